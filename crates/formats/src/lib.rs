@@ -1,0 +1,5 @@
+//! Other tools' files, a module each, to and from the model.
+//!
+//! Internal to tallyprof: this API may change in any release.
+
+#![forbid(unsafe_code)]

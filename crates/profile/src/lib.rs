@@ -1,0 +1,43 @@
+//! The one model that every input fills and every view reads.
+//!
+//! Internal to tallyprof: this API may change in any release.
+
+#![forbid(unsafe_code)]
+
+mod code;
+mod counts;
+mod ids;
+mod run;
+mod stacks;
+
+pub use code::*;
+pub use counts::*;
+pub use ids::*;
+pub use run::*;
+pub use stacks::*;
+
+use serde::{Deserialize, Serialize};
+
+/// Everything known about one or more runs. Ids index the tables here.
+///
+/// Structs are saved as arrays, so a new field goes last, with `#[serde(default)]`; a new variant keeps the names of
+/// the others.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Profile {
+    pub runs: Vec<Run>,
+    pub processes: Vec<Process>,
+    pub threads: Vec<Thread>,
+    pub modules: Vec<Module>,
+    pub files: Vec<SourceFile>,
+    pub functions: Vec<Function>,
+    pub frames: Vec<Frame>,
+    pub stacks: Vec<Stack>,
+    /// What [`Sample::weight`] measures.
+    pub unit: Unit,
+    /// `None` where the input has no stacks, or nothing was sampled on purpose.
+    pub samples: Option<Vec<Sample>>,
+    /// At most one entry for each process.
+    pub counts: Vec<Counts>,
+    /// What could not be measured, and why, as whole sentences.
+    pub warnings: Vec<String>,
+}

@@ -1,0 +1,72 @@
+//! What ran, and how it was measured.
+
+use crate::{ProcessId, RunId};
+use serde::{Deserialize, Serialize};
+
+/// One recording, or one file of another tool.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub origin: Origin,
+    pub command: Vec<String>,
+    pub host: Option<String>,
+    /// Seconds since 1970.
+    pub started: Option<u64>,
+    pub wall_seconds: Option<f64>,
+    /// As a shell shows it: death by signal N is 128 + N.
+    pub exit_status: Option<i32>,
+    pub clock: Option<Clock>,
+    pub sampler: Option<Sampler>,
+    /// Samples a second, per thread.
+    pub frequency: Option<f64>,
+    pub counting: Counting,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Origin {
+    #[default]
+    Recorded,
+    Gmon,
+    TraceLog,
+    Profraw,
+    Folded,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Clock {
+    #[default]
+    Cpu,
+    Wall,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Sampler {
+    Perf,
+    Ptrace,
+}
+
+/// How much was counted; each level includes those before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Counting {
+    #[default]
+    None,
+    /// Function entries and arcs.
+    Calls,
+    /// Blocks, branches, lines and instructions too.
+    Lines,
+}
+
+/// One program in one process: `exec` starts a new one with the same `pid`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub run: RunId,
+    pub pid: Option<u32>,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Thread {
+    pub process: ProcessId,
+    /// `None` where the input names no thread, or the row stands for many short ones.
+    pub tid: Option<u32>,
+    pub name: String,
+}

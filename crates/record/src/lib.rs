@@ -1,0 +1,3 @@
+//! Runs a program under ptrace and measures it.
+//!
+//! Internal to tallyprof: this API may change in any release.

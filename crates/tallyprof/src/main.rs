@@ -1,0 +1,3 @@
+//! The `tallyprof` command.
+
+fn main() {}
