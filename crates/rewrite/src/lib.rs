@@ -3,3 +3,7 @@
 //! Internal to tallyprof: this API may change in any release.
 
 #![forbid(unsafe_code)]
+
+mod counts;
+
+pub use counts::{BlockRun, BranchRun, EdgeRun, FunctionRun};

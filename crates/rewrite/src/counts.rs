@@ -1,0 +1,39 @@
+//! What the counters say once solved, in the addresses of the ELF file.
+
+/// One function that ran, with its cold parts.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FunctionRun {
+    pub entry: u64,
+    pub calls: u64,
+    /// In address order, unreached ones included. Empty when only calls were counted.
+    pub blocks: Vec<BlockRun>,
+    /// The ways between blocks that were taken. What else a block's count holds came from outside: a call of this
+    /// function, an indirect jump, an exception or `longjmp`.
+    pub edges: Vec<EdgeRun>,
+    pub branches: Vec<BranchRun>,
+}
+
+/// Consecutive instructions that each ran `count` times.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct BlockRun {
+    pub address: u64,
+    /// Of each instruction.
+    pub lengths: Vec<u8>,
+    pub count: u64,
+}
+
+/// Control that passed from the end of one block to the start of another, also by returning from a call.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct EdgeRun {
+    /// An index into [`FunctionRun::blocks`].
+    pub from: u32,
+    pub to: u32,
+    pub count: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct BranchRun {
+    pub address: u64,
+    pub taken: u64,
+    pub not_taken: u64,
+}
