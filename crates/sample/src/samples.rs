@@ -1,0 +1,90 @@
+//! What sampling found.
+
+use crate::ImageId;
+use std::sync::Arc;
+use tallyprof_binary::{Binary, FileAddress};
+use tallyprof_profile::Sampler;
+
+/// Where a frame is: the sampled instruction or, in a caller, a byte of the call (as a rule its last).
+#[derive(Clone)]
+pub enum Place {
+    File {
+        binary: Arc<Binary>,
+        address: FileAddress,
+    },
+    /// Code that no readable ELF file holds, such as a JIT's. The address is the process's own.
+    Anonymous {
+        image: ImageId,
+        address: u64,
+    },
+    /// The only frame of time that was measured but that no sample located. Show it as `[kernel]` where
+    /// [`Sample::in_kernel`] is set, and as `[unsampled]` otherwise.
+    Unknown,
+}
+
+/// A frame under its caller. Stacks share their outer frames, so they form a tree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Node {
+    /// An earlier entry of [`Samples::nodes`].
+    pub caller: Option<u32>,
+    /// An entry of [`Samples::places`].
+    pub place: u32,
+}
+
+/// All the samples of one thread on one stack.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sample {
+    /// The innermost frame: an entry of [`Samples::nodes`].
+    pub node: u32,
+    /// How many samples stand behind `seconds`; 0 for [`Place::Unknown`].
+    pub count: u64,
+    pub seconds: f64,
+    /// In a system call or a page fault, or waiting.
+    pub in_kernel: bool,
+    /// The outermost frames are missing.
+    pub cut: bool,
+}
+
+/// A thread that has samples.
+#[derive(Clone, Debug)]
+pub struct Thread {
+    /// Without a tracer, images are numbered here, from 0.
+    pub image: ImageId,
+    pub pid: i32,
+    /// `None` where the row stands for many short threads.
+    pub tid: Option<i32>,
+    pub name: String,
+    pub samples: Vec<Sample>,
+}
+
+/// One program in one process.
+#[derive(Clone, Debug)]
+pub struct Image {
+    pub id: ImageId,
+    pub pid: i32,
+    /// The kernel's name for the process, which has at most 15 bytes.
+    pub name: String,
+}
+
+#[derive(Clone)]
+pub struct Samples {
+    pub sampler: Sampler,
+    /// Every image that was seen, by rising id.
+    pub images: Vec<Image>,
+    pub threads: Vec<Thread>,
+    /// Each distinct place once.
+    pub places: Vec<Place>,
+    pub nodes: Vec<Node>,
+    /// Time in the profiler's own probes, which is part of no sample.
+    pub probe_seconds: f64,
+    /// What was lost, cut or estimated, as whole sentences.
+    pub warnings: Vec<String>,
+}
+
+impl Samples {
+    /// The frames of a stack, innermost first.
+    pub fn frames(&self, node: u32) -> impl Iterator<Item = &Place> {
+        std::iter::successors(Some(node), |&node| self.nodes[node as usize].caller)
+            .map(|node| &self.places[self.nodes[node as usize].place as usize])
+    }
+}
