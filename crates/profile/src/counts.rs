@@ -12,6 +12,10 @@ pub struct Counts {
     pub blocks: Vec<BlockCount>,
     pub branches: Vec<BranchCount>,
     pub lines: Vec<LineCount>,
+    /// In a sum of very many processes, only `functions` is this process's own; the first entry holds the other rows
+    /// of them all.
+    #[serde(default)]
+    pub pooled: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

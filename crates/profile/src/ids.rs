@@ -1,6 +1,6 @@
 //! Typed indexes into the tables of a [`Profile`].
 
-use crate::{Frame, Function, Module, Process, Profile, Run, SourceFile, Stack, Thread};
+use crate::{Frame, Function, IdMap, Module, Process, Profile, References, Run, SourceFile, Stack, Thread};
 use serde::{Deserialize, Serialize};
 
 macro_rules! table_ids {
@@ -17,6 +17,16 @@ macro_rules! table_ids {
 
             pub fn index(self) -> usize {
                 self.0 as usize
+            }
+        }
+
+        impl References for $id {
+            fn resolves_in(&self, profile: &Profile) -> bool {
+                self.index() < profile.$table.len()
+            }
+
+            fn remap(&mut self, map: &IdMap) {
+                *self = map.$table[self.index()];
             }
         }
 

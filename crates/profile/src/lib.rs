@@ -4,24 +4,36 @@
 
 #![forbid(unsafe_code)]
 
+mod atomic;
 mod code;
 mod counts;
+mod file;
 mod ids;
+mod merge;
+mod pool;
+mod references;
 mod run;
 mod stacks;
+mod validate;
 
+pub use atomic::*;
 pub use code::*;
 pub use counts::*;
+pub use file::*;
 pub use ids::*;
+pub use merge::*;
+pub use pool::*;
+pub use references::*;
 pub use run::*;
 pub use stacks::*;
+pub use validate::*;
 
 use serde::{Deserialize, Serialize};
 
 /// Everything known about one or more runs. Ids index the tables here.
 ///
 /// Structs are saved as arrays, so a new field goes last, with `#[serde(default)]`; a new variant keeps the names of
-/// the others.
+/// the others. A new section is listed in `references.rs` and added up in `merge.rs`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
     pub runs: Vec<Run>,

@@ -1,6 +1,6 @@
 //! What ran, and how it was measured.
 
-use crate::{ProcessId, RunId};
+use crate::{ProcessId, Profile, RunId};
 use serde::{Deserialize, Serialize};
 
 /// One recording, or one file of another tool.
@@ -69,4 +69,11 @@ pub struct Thread {
     /// `None` where the input names no thread, or the row stands for many short ones.
     pub tid: Option<u32>,
     pub name: String,
+}
+
+impl Profile {
+    /// The clock of its times. Runs with different clocks are never summed.
+    pub fn clock(&self) -> Option<Clock> {
+        self.runs.iter().find_map(|run| run.clock)
+    }
 }

@@ -1,6 +1,7 @@
 //! Call stacks, as a tree of frames, and the samples that fell on them.
 
 use crate::{FrameId, FunctionId, Profile, SourceLine, StackId, ThreadId};
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 /// A place in a function. An inlined call is a frame of its own, with the address of the frame that holds it.
@@ -45,5 +46,34 @@ impl Profile {
     /// The frames of a stack, innermost first.
     pub fn frames_of(&self, stack: StackId) -> impl Iterator<Item = &Frame> {
         std::iter::successors(Some(stack), |&id| self[id].caller).map(|id| &self[self[id].frame])
+    }
+}
+
+/// Adds frames and stacks to one profile, each only once.
+#[derive(Default)]
+pub struct StackInterner {
+    frames: FxHashMap<Frame, FrameId>,
+    stacks: FxHashMap<Stack, StackId>,
+}
+
+impl StackInterner {
+    pub fn frame(&mut self, profile: &mut Profile, frame: Frame) -> FrameId {
+        *self.frames.entry(frame).or_insert_with(|| {
+            profile.frames.push(frame);
+            FrameId::from_index(profile.frames.len() - 1)
+        })
+    }
+
+    pub fn stack(&mut self, profile: &mut Profile, stack: Stack) -> StackId {
+        *self.stacks.entry(stack).or_insert_with(|| {
+            profile.stacks.push(stack);
+            StackId::from_index(profile.stacks.len() - 1)
+        })
+    }
+
+    /// The stack of `frame` called from `caller`.
+    pub fn push(&mut self, profile: &mut Profile, caller: Option<StackId>, frame: Frame) -> StackId {
+        let frame = self.frame(profile, frame);
+        self.stack(profile, Stack { caller, frame })
     }
 }

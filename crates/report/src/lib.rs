@@ -3,3 +3,5 @@
 //! Internal to tallyprof: this API may change in any release.
 
 #![forbid(unsafe_code)]
+
+pub mod text;

@@ -1,3 +1,5 @@
 //! The `tallyprof` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    tallyprof::run(std::env::args_os())
+}

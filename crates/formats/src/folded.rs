@@ -1,0 +1,75 @@
+//! Folded stacks: a line such as `main;parse;read 12` for each stack.
+
+use rustc_hash::FxHashMap;
+use tallyprof_profile::{
+    Frame, Function, FunctionId, MAX_STACK_DEPTH, MAX_WEIGHT, Origin, Process, Profile, Run, Sample, StackInterner,
+    Thread, Unit,
+};
+
+const UNNAMED_FRAME: &str = "[unknown]";
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("line {line} ends in `{found}`, not in a weight; folded stacks look like `main;parse;read 12.5`")]
+    Weight { line: usize, found: String },
+    #[error("line {line} has more than the limit of {MAX_STACK_DEPTH} frames")]
+    TooDeep { line: usize },
+    #[error("it has no stacks")]
+    Empty,
+}
+
+/// Whether the start of a file looks like folded stacks. One good line is enough, so that a bad one gets named.
+pub fn recognises(head: &str) -> bool {
+    let mut lines = stack_lines(head).take(20).enumerate();
+    !head.contains('\0')
+        && lines.any(|(index, (_, line))| (index == 0 || line.contains(';')) && split_weight(line).is_ok())
+}
+
+pub fn read(text: &str) -> Result<Profile, Error> {
+    let mut profile = Profile {
+        runs: vec![Run { origin: Origin::Folded, ..Run::default() }],
+        processes: vec![Process::default()],
+        threads: vec![Thread::default()],
+        unit: Unit::Weight,
+        ..Profile::default()
+    };
+    let mut functions = FxHashMap::default();
+    let mut interner = StackInterner::default();
+    let mut samples = Vec::new();
+    for (number, line) in stack_lines(text) {
+        let (names, weight) = split_weight(line)
+            .map_err(|found| Error::Weight { line: number, found: found.chars().take(40).collect() })?;
+        let mut stack = None;
+        for (depth, name) in names.trim_end_matches(';').split(';').map(str::trim).enumerate() {
+            if depth == MAX_STACK_DEPTH as usize {
+                return Err(Error::TooDeep { line: number });
+            }
+            let name = if name.is_empty() { UNNAMED_FRAME } else { name };
+            let function = *functions.entry(name).or_insert_with(|| {
+                profile.functions.push(Function { name: name.into(), ..Function::default() });
+                FunctionId::from_index(profile.functions.len() - 1)
+            });
+            stack = Some(interner.push(&mut profile, stack, Frame { function, ..Frame::default() }));
+        }
+        samples.extend(stack.map(|stack| Sample { stack, weight, ..Sample::default() }));
+    }
+    if samples.is_empty() {
+        return Err(Error::Empty);
+    }
+    profile.samples = Some(samples);
+    Ok(profile)
+}
+
+/// The lines that are neither blank nor comments, with their numbers.
+fn stack_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    // Files joined with `cat` have byte-order marks in the middle.
+    let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim_end());
+    (1..).zip(lines).filter(|(_, line)| !line.is_empty() && *line != "#" && !line.starts_with("# "))
+}
+
+/// Splits a line into its frames and its weight, or gives the word that should have been a weight.
+fn split_weight(line: &str) -> Result<(&str, f64), &str> {
+    let (names, word) = line.rsplit_once([' ', '\t']).ok_or(line)?;
+    let weight = word.parse().ok().filter(|weight| (0.0..=MAX_WEIGHT).contains(weight)).ok_or(word)?;
+    Ok((names.trim_end(), weight))
+}

@@ -1,0 +1,219 @@
+//! Adding profiles up, one at a time.
+
+use crate::pool::Pool;
+use crate::*;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum MergeError {
+    #[error("seconds and the weights of folded stacks cannot be summed; read them separately")]
+    Units,
+    #[error("CPU time and wall-clock time cannot be summed; read them separately, or record with one `--clock`")]
+    Clocks,
+    #[error("in the sum, {0}; read fewer profiles at once")]
+    Invalid(#[from] Invalid),
+}
+
+/// Sums valid profiles. Code and stacks are shared; every run, process and thread keeps its own row.
+#[derive(Default)]
+pub struct Merger {
+    /// Held back, so that a lone profile costs nothing.
+    first: Option<Profile>,
+    added: usize,
+    sum: Profile,
+    modules: FxHashMap<(RawPath, Option<String>), ModuleId>,
+    files: FxHashMap<(RawPath, Option<u64>), FileId>,
+    functions: FxHashMap<FunctionKey, FunctionId>,
+    stacks: StackInterner,
+    pool: Pool,
+    clock: Option<Clock>,
+    some_unsampled: bool,
+    warnings: FxHashSet<String>,
+}
+
+/// Each build is a module of its own, so equal addresses of different builds never meet.
+#[derive(PartialEq, Eq, Hash)]
+struct FunctionKey {
+    module: Option<ModuleId>,
+    address: Option<u64>,
+    name: String,
+    symbol: Option<String>,
+    inlined: bool,
+    /// Tells apart namesakes that have no address.
+    source: Option<SourceLine>,
+}
+
+impl Merger {
+    pub fn sum(profiles: impl IntoIterator<Item = Profile>) -> Result<Profile, MergeError> {
+        let mut merger = Self::default();
+        profiles.into_iter().try_for_each(|profile| merger.add(profile))?;
+        merger.finish()
+    }
+
+    pub fn add(&mut self, profile: Profile) -> Result<(), MergeError> {
+        self.added += 1;
+        if self.added == 1 {
+            self.first = Some(profile);
+            return Ok(());
+        }
+        if let Some(first) = self.first.take() {
+            self.absorb(first)?;
+        }
+        self.absorb(profile)
+    }
+
+    pub fn finish(mut self) -> Result<Profile, MergeError> {
+        if let Some(only) = self.first {
+            return Ok(only);
+        }
+        if self.some_unsampled && self.sum.samples.is_some() {
+            self.warn("Some of these runs have no samples, so the stacks cover only the others.".into());
+        }
+        self.warn_of_rebuilds();
+        self.pool.finish(&mut self.sum.counts);
+        self.sum.validate()?;
+        Ok(self.sum)
+    }
+
+    fn absorb(&mut self, mut profile: Profile) -> Result<(), MergeError> {
+        self.check_measure(&profile)?;
+        let map = self.absorb_tables(&mut profile);
+        // No `..` here: a new section of the model must say how it adds up.
+        let Profile {
+            runs: _,
+            processes: _,
+            threads: _,
+            modules: _,
+            files: _,
+            functions: _,
+            frames: _,
+            stacks: _,
+            unit: _,
+            samples,
+            counts,
+            warnings,
+        } = profile;
+        match map.apply(samples) {
+            Some(samples) => self.sum.samples.get_or_insert_default().extend(samples),
+            None => self.some_unsampled = true,
+        }
+        self.pool.add(&mut self.sum.counts, map.apply(counts));
+        warnings.into_iter().for_each(|warning| self.warn(warning));
+        Ok(())
+    }
+
+    fn check_measure(&mut self, profile: &Profile) -> Result<(), MergeError> {
+        let clock = profile.clock();
+        let has_measure = |samples: &Option<_>, clock: Option<Clock>| samples.is_some() || clock.is_some();
+        if !has_measure(&profile.samples, clock) {
+            return Ok(());
+        }
+        if has_measure(&self.sum.samples, self.clock) && self.sum.unit != profile.unit {
+            return Err(MergeError::Units);
+        }
+        if clock.zip(self.clock).is_some_and(|(new, old)| new != old) {
+            return Err(MergeError::Clocks);
+        }
+        self.sum.unit = profile.unit;
+        self.clock = self.clock.or(clock);
+        Ok(())
+    }
+
+    /// Moves the rows that ids point at. Each table refers only to those before it.
+    fn absorb_tables(&mut self, profile: &mut Profile) -> IdMap {
+        let mut map = IdMap::default();
+        for run in profile.runs.drain(..) {
+            map.runs.push(RunId::from_index(push(&mut self.sum.runs, run)));
+        }
+        for process in profile.processes.drain(..) {
+            map.processes.push(ProcessId::from_index(push(&mut self.sum.processes, map.apply(process))));
+        }
+        for thread in profile.threads.drain(..) {
+            map.threads.push(ThreadId::from_index(push(&mut self.sum.threads, map.apply(thread))));
+        }
+        map.modules = profile.modules.drain(..).map(|module| self.module(module)).collect();
+        map.files = profile.files.drain(..).map(|file| self.file(file)).collect();
+        map.functions = profile.functions.drain(..).map(|function| self.function(map.apply(function))).collect();
+        map.frames = profile.frames.iter().map(|&frame| self.stacks.frame(&mut self.sum, map.apply(frame))).collect();
+        for &stack in &profile.stacks {
+            map.stacks.push(self.stacks.stack(&mut self.sum, map.apply(stack)));
+        }
+        map
+    }
+
+    fn module(&mut self, module: Module) -> ModuleId {
+        // One build may sit in different folders on different machines.
+        let place =
+            if module.build_id.is_some() { RawPath::from(&*module.path.base_name()) } else { module.path.clone() };
+        let next = ModuleId::from_index(self.sum.modules.len());
+        let id = *self.modules.entry((place, module.build_id.clone())).or_insert(next);
+        if id == next {
+            self.sum.modules.push(module);
+        } else if self.sum[id].counting != module.counting {
+            let name = module.path.base_name();
+            self.warn(format!("These runs counted {name} in different detail, so its counts cover only some of them."));
+            if module.counting > self.sum[id].counting {
+                self.sum[id] = module;
+            }
+        }
+        id
+    }
+
+    fn file(&mut self, file: SourceFile) -> FileId {
+        let next = FileId::from_index(self.sum.files.len());
+        let id = *self.files.entry((file.path.clone(), file.checksum)).or_insert(next);
+        if id == next {
+            self.sum.files.push(file);
+        } else if self.sum[id].text.is_none() {
+            self.sum[id].text = file.text;
+        }
+        id
+    }
+
+    fn function(&mut self, function: Function) -> FunctionId {
+        let key = FunctionKey {
+            module: function.module,
+            address: function.address,
+            name: function.name.clone(),
+            symbol: function.symbol.clone(),
+            inlined: function.inlined,
+            source: function.source.filter(|_| function.address.is_none()),
+        };
+        let next = FunctionId::from_index(self.sum.functions.len());
+        let id = *self.functions.entry(key).or_insert(next);
+        if id == next {
+            self.sum.functions.push(function);
+            return id;
+        }
+        let known = &mut self.sum[id];
+        known.source = known.source.or(function.source);
+        known.size = known.size.or(function.size);
+        known.uncounted = known.uncounted.take().or(function.uncounted);
+        if known.code.is_empty() {
+            known.code = function.code;
+        }
+        id
+    }
+
+    fn warn_of_rebuilds(&mut self) {
+        let mut paths: Vec<_> = self.sum.modules.iter().map(|module| module.path.clone()).collect();
+        paths.sort();
+        for builds in paths.chunk_by(PartialEq::eq).filter(|builds| builds.len() > 1) {
+            let path = builds[0].text();
+            self.warn(format!(
+                "These runs used different builds of {path}; each build's functions have their own rows."
+            ));
+        }
+    }
+
+    fn warn(&mut self, warning: String) {
+        if self.warnings.insert(warning.clone()) {
+            self.sum.warnings.push(warning);
+        }
+    }
+}
+
+fn push<T>(table: &mut Vec<T>, row: T) -> usize {
+    table.push(row);
+    table.len() - 1
+}

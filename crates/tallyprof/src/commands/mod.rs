@@ -1,0 +1,28 @@
+//! A file for each subcommand. Each has an `Args`, whose comment is its help, and a `run`.
+
+pub mod merge;
+
+use std::process::ExitCode;
+
+macro_rules! commands {
+    ($($variant:ident => $module:ident,)*) => {
+        #[derive(clap::Subcommand)]
+        pub enum Command {
+            $($variant(Box<$module::Args>),)*
+        }
+
+        impl Command {
+            /// An error is printed by the caller, and exits with 2, or 125 for `record`.
+            pub fn run(self) -> anyhow::Result<ExitCode> {
+                match self {
+                    $(Self::$variant(args) => $module::run(*args),)*
+                }
+            }
+        }
+    };
+}
+
+// In the order that `--help` lists them.
+commands! {
+    Merge => merge,
+}

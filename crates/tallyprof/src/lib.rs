@@ -1,0 +1,46 @@
+//! The command line that `tallyprof` and `cargo-tallyprof` share.
+//!
+//! Internal to tallyprof: this API may change in any release.
+
+pub mod commands;
+pub mod input;
+pub mod output;
+
+use clap::Parser;
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+/// A threshold such as `--fail-above` was passed.
+pub const EXIT_THRESHOLD: u8 = 1;
+/// Bad usage or bad input.
+pub const EXIT_USAGE: u8 = 2;
+/// `record` itself failed. Lower codes belong to the program that it runs.
+pub const EXIT_RECORD: u8 = 125;
+
+/// Exact counts and sampled time for unmodified native Linux programs
+#[derive(Parser)]
+#[command(name = "tallyprof", version, max_term_width = 100, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  tallyprof record -- ./program args   Run a program and write tally.prof
+  tallyprof report                     See where the time went
+  tallyprof help report                Read about one command";
+
+/// Runs a whole command line, whose first word is the command's own name.
+pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
+    let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
+    let failure = if arguments.get(1).is_some_and(|word| word == "record") { EXIT_RECORD } else { EXIT_USAGE };
+    match Cli::try_parse_from(arguments) {
+        Ok(cli) => cli.command.run().unwrap_or_else(|error| output::fail(&error, failure)),
+        Err(error) => {
+            // Help that is piped into `head` may find the pipe closed.
+            let _ = error.print();
+            ExitCode::from(if error.use_stderr() { failure } else { 0 })
+        }
+    }
+}
