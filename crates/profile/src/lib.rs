@@ -7,6 +7,7 @@
 mod atomic;
 mod code;
 mod counts;
+mod durations;
 mod file;
 mod ids;
 mod merge;
@@ -14,11 +15,13 @@ mod pool;
 mod references;
 mod run;
 mod stacks;
+mod times;
 mod validate;
 
 pub use atomic::*;
 pub use code::*;
 pub use counts::*;
+pub use durations::*;
 pub use file::*;
 pub use ids::*;
 pub use merge::*;
@@ -26,6 +29,7 @@ pub use pool::*;
 pub use references::*;
 pub use run::*;
 pub use stacks::*;
+pub use times::*;
 pub use validate::*;
 
 use serde::{Deserialize, Serialize};
@@ -52,4 +56,7 @@ pub struct Profile {
     pub counts: Vec<Counts>,
     /// What could not be measured, and why, as whole sentences.
     pub warnings: Vec<String>,
+    /// At most one entry for each process.
+    #[serde(default)]
+    pub times: Vec<Times>,
 }

@@ -10,6 +10,8 @@ pub enum MergeError {
     Units,
     #[error("CPU time and wall-clock time cannot be summed; read them separately, or record with one `--clock`")]
     Clocks,
+    #[error("ticks of an unknown rate cannot be summed with other kinds of time; read them separately")]
+    Ticks,
     #[error("in the sum, {0}; read fewer profiles at once")]
     Invalid(#[from] Invalid),
 }
@@ -92,17 +94,22 @@ impl Merger {
             samples,
             counts,
             warnings,
+            times,
         } = profile;
         match map.apply(samples) {
             Some(samples) => self.sum.samples.get_or_insert_default().extend(samples),
             None => self.some_unsampled = true,
         }
         self.pool.add(&mut self.sum.counts, map.apply(counts));
+        self.sum.times.extend(map.apply(times));
         warnings.into_iter().for_each(|warning| self.warn(warning));
         Ok(())
     }
 
     fn check_measure(&mut self, profile: &Profile) -> Result<(), MergeError> {
+        if self.sum.time_unit().zip(profile.time_unit()).is_some_and(|(old, new)| old != new) {
+            return Err(MergeError::Ticks);
+        }
         let clock = profile.clock();
         let has_measure = |samples: &Option<_>, clock: Option<Clock>| samples.is_some() || clock.is_some();
         if !has_measure(&profile.samples, clock) {

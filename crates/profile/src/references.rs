@@ -65,7 +65,7 @@ macro_rules! references {
 }
 
 references! {
-    Profile { processes, threads, functions, frames, stacks, samples, counts }
+    Profile { processes, threads, functions, frames, stacks, samples, counts, times }
     Process { run }
     Thread { process }
     SourceLine { file }
@@ -79,4 +79,10 @@ references! {
     BlockCount { function }
     BranchCount { function, source }
     LineCount { function, source }
+    Times { process, functions, arcs, places, timeline }
+    FunctionTime { function }
+    ArcTime { caller, callee }
+    PlaceTime { function, source }
+    Timeline { calls }
+    TimedCall { thread, function }
 }

@@ -1,0 +1,117 @@
+//! Times that do not come from stacks: a gmon.out's histogram, a trace.log's ticks, and timed calls.
+
+use crate::validate::{is_weight, require, summable};
+use crate::{Durations, FunctionId, Invalid, ProcessId, Profile, SourceLine, ThreadId};
+use serde::{Deserialize, Serialize};
+
+/// How a time was found.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum TimeBasis {
+    /// A clock was read at every entry and exit.
+    #[default]
+    Timed,
+    Sampled,
+    /// Shared out by call counts, as if every call of a function cost the same.
+    Estimated,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum TimeUnit {
+    #[default]
+    Seconds,
+    /// Of a clock whose rate is not known, so that they cannot be turned into seconds.
+    Ticks,
+}
+
+/// The times of one process, all in `unit`. Its calls are in the [`Counts`](crate::Counts) of the same process.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Times {
+    pub process: ProcessId,
+    pub unit: TimeUnit,
+    /// Of self times.
+    pub self_basis: TimeBasis,
+    /// Of total times and of arcs.
+    pub total_basis: TimeBasis,
+    /// Of the clock that was read, or of the sampler, where `unit` is seconds and the input states it.
+    pub ticks_per_second: Option<f64>,
+    /// At most one row for each function.
+    pub functions: Vec<FunctionTime>,
+    /// At most one row for each pair. An arc without a row has an unknown time.
+    pub arcs: Vec<ArcTime>,
+    /// Where within the functions the self time fell; empty where that is not known.
+    pub places: Vec<PlaceTime>,
+    pub timeline: Option<Timeline>,
+}
+
+/// Times can be slightly negative where a tool took its own cost out.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FunctionTime {
+    pub function: FunctionId,
+    pub self_time: f64,
+    /// With its callees; under recursion, only the outermost call counts.
+    pub total_time: f64,
+    /// Of each call, with its callees.
+    pub durations: Option<Durations>,
+}
+
+/// The time spent in the callee and below, when called by this caller.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ArcTime {
+    pub caller: FunctionId,
+    pub callee: FunctionId,
+    pub time: f64,
+}
+
+/// The self time at one address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PlaceTime {
+    pub function: FunctionId,
+    pub address: u64,
+    pub source: Option<SourceLine>,
+    pub time: f64,
+}
+
+/// Single calls, up to a limit. The totals in [`Times`] include those that were left out here.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Timeline {
+    pub calls: Vec<TimedCall>,
+    pub left_out: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TimedCall {
+    pub thread: ThreadId,
+    pub function: FunctionId,
+    /// From the start of the run.
+    pub start_nanoseconds: u64,
+    pub nanoseconds: u64,
+}
+
+impl Profile {
+    /// What the times and samples are in; `None` where there are neither.
+    pub fn time_unit(&self) -> Option<TimeUnit> {
+        self.times.first().map(|times| times.unit).or(self.samples.as_ref().map(|_| TimeUnit::Seconds))
+    }
+
+    pub(crate) fn validate_times(&self) -> Result<(), Invalid> {
+        let mut seen = vec![false; self.processes.len()];
+        for times in &self.times {
+            require(!std::mem::replace(&mut seen[times.process.index()], true), "a process is timed twice")?;
+            let comparable = times.unit == TimeUnit::Seconds || self.samples.is_none();
+            require(comparable && Some(times.unit) == self.time_unit(), "ticks are mixed with seconds")?;
+            let of_functions = times.functions.iter().flat_map(|row| [row.self_time, row.total_time]);
+            let of_arcs = times.arcs.iter().map(|row| row.time);
+            let mut all = of_functions.chain(of_arcs).chain(times.places.iter().map(|row| row.time));
+            require(all.all(|time| is_weight(time.abs())), "a time is out of range")?;
+            let rate_fits = times.ticks_per_second.is_none_or(|rate| rate > 0.0 && is_weight(rate));
+            require(rate_fits, "a clock's rate is out of range")?;
+            let mut durations = times.functions.iter().filter_map(|row| row.durations.as_ref());
+            require(durations.all(Durations::is_valid), "a histogram of durations is impossible")?;
+            let mut calls = times.timeline.iter().flat_map(|timeline| &timeline.calls);
+            let end = |call: &TimedCall| call.start_nanoseconds.checked_add(call.nanoseconds);
+            require(calls.all(|call| end(call).is_some()), "a call in the timeline has no end")?;
+        }
+        let left_out = self.times.iter().filter_map(|times| Some(times.timeline.as_ref()?.left_out));
+        require(summable(left_out), "too many calls are missing from the timeline to add up")
+    }
+}
