@@ -1,0 +1,16 @@
+//! A suite is a file with a `run` function that prints tables.
+
+mod distortion;
+mod growth;
+mod overhead;
+mod startup;
+
+type Suite = (&'static str, fn(&crate::Bench));
+
+#[rustfmt::skip]
+pub const ALL: &[Suite] = &[
+    ("overhead", overhead::run),
+    ("startup", startup::run),
+    ("growth", growth::run),
+    ("distortion", distortion::run),
+];

@@ -1,0 +1,82 @@
+//! The programs that are measured. `workloads/build` builds them.
+
+use crate::Bench;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub struct Workload {
+    pub name: &'static str,
+    /// One that starts with `./` is a file in the folder of workloads.
+    args: &'static [&'static str],
+    /// The most that `tallyprof record` may cost, as a multiple of a plain run's wall time.
+    pub ceiling: f64,
+    /// Whether it is built from C or C++, and so can be rebuilt with `-pg`.
+    pub rebuildable: bool,
+}
+
+const fn workload(name: &'static str, args: &'static [&'static str], ceiling: f64, rebuildable: bool) -> Workload {
+    Workload { name, args, ceiling, rebuildable }
+}
+
+const ALL: [Workload; 10] = [
+    workload("tiny", &[], 1.7, true),
+    workload("threads", &[], 1.3, true),
+    workload("shapes", &[], 1.35, true),
+    workload("lua", &["./mix.lua"], 1.3, true),
+    workload("sqlite", &[], 1.3, true),
+    workload("zstd", &["./sqlite3.c"], 1.15, true),
+    workload("ripgrep", &["-j1", "--count-matches", r"\b\w+\s*[(]\w*[)]|\w+_\w+", "./corpus.txt"], 1.5, false),
+    workload("python", &["./mix.py"], 1.5, false),
+    workload("perl", &["./mix.pl"], 1.5, false),
+    workload("cc1", &["-quiet", "-O2", "-fpreprocessed", "./lvm.i", "-o", "-"], 1.5, false),
+];
+
+pub fn names() -> [&'static str; ALL.len()] {
+    ALL.map(|workload| workload.name)
+}
+
+impl Workload {
+    fn command(&self, folder: &Path, compiler_flags: &str) -> Vec<OsString> {
+        let argument = |word: &&str| word.strip_prefix("./").map_or(word.into(), |file| folder.join(file).into());
+        let program = build(folder, self.name, compiler_flags);
+        std::iter::once(program.into()).chain(self.args.iter().map(argument)).collect()
+    }
+}
+
+impl Bench {
+    /// The workloads that `--only` allows.
+    pub fn chosen(&self) -> impl Iterator<Item = &'static Workload> {
+        ALL.iter().filter(|workload| self.only.is_empty() || self.only.iter().any(|name| name == workload.name))
+    }
+
+    /// The command line of a workload, which is built if need be.
+    pub fn job(&self, name: &str) -> Vec<OsString> {
+        find(name).command(&self.workloads, "")
+    }
+
+    /// The same, built with `-pg`.
+    pub fn gprof_job(&self, name: &str) -> Vec<OsString> {
+        find(name).command(&self.workloads.join("pg"), "-pg")
+    }
+
+    /// Any program that `workloads/build` knows.
+    pub fn program(&self, name: &str) -> PathBuf {
+        build(&self.workloads, name, "")
+    }
+}
+
+fn find(name: &str) -> &'static Workload {
+    ALL.iter().find(|workload| workload.name == name).unwrap_or_else(|| panic!("no workload is named {name}"))
+}
+
+fn build(folder: &Path, name: &str, compiler_flags: &str) -> PathBuf {
+    let program = folder.join(name);
+    if !program.exists() {
+        eprintln!("building {}", program.display());
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/workloads/build");
+        let status = Command::new(script).arg(folder).arg(name).env("EXTRA", compiler_flags).status();
+        assert!(status.is_ok_and(|status| status.success()), "cannot build {name}");
+    }
+    program
+}
