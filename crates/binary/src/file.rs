@@ -1,11 +1,19 @@
 //! Opening ELF files, each only once.
 
+use crate::dwarf::DebugInfo;
+use crate::symbols::Symbols;
 use memmap2::Mmap;
+use object::{Endian, Object, ObjectKind, ObjectSection, ObjectSegment};
 use rustc_hash::FxHashMap;
 use std::fs::File;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+/// Path prefixes, so that `/usr/lib` also stands for `/usr/lib64`. `[` starts the names of the kernel's own modules.
+const SYSTEM_FOLDERS: [&str; 6] = ["/lib", "/usr/lib", "/nix/store/", "/gnu/store/", "/snap/", "["];
 
 /// An address as the ELF file states it, before the load bias is added.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,25 +27,85 @@ pub enum Error {
     Malformed { path: PathBuf, cause: String },
 }
 
+/// Bytes that neither move nor change while they are held.
+pub(crate) enum Bytes {
+    Mapped(Mmap),
+    Owned(Vec<u8>),
+}
+
+impl std::ops::Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Mapped(map) => map,
+            Self::Owned(bytes) => bytes,
+        }
+    }
+}
+
+/// The part of a loadable segment that comes from the file.
+struct Segment {
+    address: u64,
+    offset: u64,
+    size: u64,
+    executable: bool,
+}
+
 /// An ELF file in memory. It stays readable after the file is deleted or replaced.
 pub struct Binary {
     path: PathBuf,
-    data: Mmap,
+    data: Arc<Bytes>,
+    segments: Vec<Segment>,
+    executable: bool,
+    debug_file: OnceLock<Option<Box<Binary>>>,
+    symbols: OnceLock<Symbols>,
+    debug_info: OnceLock<Option<DebugInfo>>,
+}
+
+impl std::fmt::Debug for Binary {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_tuple("Binary").field(&self.path).finish()
+    }
 }
 
 impl Binary {
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let file = File::open(path).map_err(|cause| Error::Io { path: path.into(), cause })?;
+        let file = open_regular(path).map_err(|cause| Error::Io { path: path.into(), cause })?;
         Self::from_file(&file, path)
+    }
+
+    /// An image that is in no file, such as the vdso. `path` is what to call it.
+    pub fn from_bytes(path: &Path, bytes: Vec<u8>) -> Result<Self, Error> {
+        Self::new(path, Bytes::Owned(bytes))
     }
 
     fn from_file(file: &File, path: &Path) -> Result<Self, Error> {
         // SAFETY: the map is read-only and parsed as untrusted. Linkers replace their output rather than shorten it,
         // which is the one change that would fault.
         let data = unsafe { Mmap::map(file) }.map_err(|cause| Error::Io { path: path.into(), cause })?;
-        object::File::parse(&*data)
-            .map_err(|error| Error::Malformed { path: path.into(), cause: error.to_string() })?;
-        Ok(Self { path: path.into(), data })
+        Self::new(path, Bytes::Mapped(data))
+    }
+
+    fn new(path: &Path, data: Bytes) -> Result<Self, Error> {
+        let malformed = |cause: String| Error::Malformed { path: path.into(), cause };
+        if !data.starts_with(b"\x7fELF") {
+            return Err(malformed(if data.is_empty() { "it is empty" } else { "it has no ELF header" }.into()));
+        }
+        let elf = object::File::parse(&*data).map_err(|error| malformed(error.to_string()))?;
+        let segments = elf.segments().map(|segment| {
+            let (offset, size) = segment.file_range();
+            Segment { address: segment.address(), offset, size, executable: segment.permissions().executable() }
+        });
+        Ok(Self {
+            path: path.into(),
+            segments: segments.collect(),
+            executable: is_executable(&elf, path),
+            data: Arc::new(data),
+            debug_file: OnceLock::new(),
+            symbols: OnceLock::new(),
+            debug_info: OnceLock::new(),
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -47,19 +115,158 @@ impl Binary {
     pub fn data(&self) -> &[u8] {
         &self.data
     }
+
+    pub(crate) fn shared_data(&self) -> Arc<Bytes> {
+        self.data.clone()
+    }
+
+    /// `None` only if the file was overwritten in place after it was opened.
+    pub(crate) fn elf(&self) -> Option<object::File<'_>> {
+        object::File::parse(self.data()).ok()
+    }
+
+    /// Whether it is a program rather than a shared library.
+    pub fn is_executable(&self) -> bool {
+        self.executable
+    }
+
+    /// Whether it is a library in the system's folders.
+    pub fn is_system(&self) -> bool {
+        let path = self.path.as_os_str().as_bytes();
+        !self.executable && SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder.as_bytes()))
+    }
+
+    /// The ID that the linker gave it, in hexadecimal.
+    pub fn linker_build_id(&self) -> Option<String> {
+        self.elf()?.build_id().ok().flatten().filter(|id| !id.is_empty()).map(hexadecimal)
+    }
+
+    /// In hexadecimal; a checksum of the code where the linker gave it no ID.
+    pub fn build_id(&self) -> String {
+        self.linker_build_id().unwrap_or_else(|| {
+            let mut checksum = flate2::Crc::new();
+            for range in self.code_ranges() {
+                checksum.update(self.bytes_at(FileAddress(range.start), range.end - range.start).unwrap_or_default());
+            }
+            format!("{:08x}{:08x}", checksum.amount(), checksum.sum())
+        })
+    }
+
+    /// The executable sections, or segments where there are no section headers, in address order.
+    pub fn code_ranges(&self) -> Vec<Range<u64>> {
+        let span = |address: u64, size: u64| address..address.saturating_add(size);
+        let mut ranges = Vec::new();
+        if let Some(elf) = self.elf() {
+            let code = elf.sections().filter(is_code);
+            ranges.extend(code.map(|section| span(section.address(), section.size())));
+        }
+        if ranges.is_empty() {
+            let code = self.segments.iter().filter(|segment| segment.executable);
+            ranges.extend(code.map(|segment| span(segment.address, segment.size)));
+        }
+        ranges.sort_unstable_by_key(|range| range.start);
+        ranges
+    }
+
+    /// The bytes that are loaded at `address`, if the file holds them all.
+    pub fn bytes_at(&self, address: FileAddress, len: u64) -> Option<&[u8]> {
+        self.segments.iter().find_map(|segment| {
+            let within = address.0.checked_sub(segment.address)?;
+            if within.checked_add(len)? > segment.size {
+                return None;
+            }
+            let start = usize::try_from(segment.offset.checked_add(within)?).ok()?;
+            self.data.get(start..)?.get(..usize::try_from(len).ok()?)
+        })
+    }
+
+    /// Where the byte at `file_offset` is loaded.
+    pub fn address_of_offset(&self, file_offset: u64) -> Option<FileAddress> {
+        self.segments.iter().find_map(|segment| {
+            let within = file_offset.checked_sub(segment.offset).filter(|&within| within < segment.size)?;
+            segment.address.checked_add(within).map(FileAddress)
+        })
+    }
+
+    pub fn has_section(&self, name: &str) -> bool {
+        let in_file = |section: object::Section<'_, '_>| section.file_range().is_some_and(|(_, size)| size > 0);
+        self.elf().is_some_and(|elf| elf.section_by_name(name).is_some_and(in_file))
+    }
+
+    /// The separate file that holds what was stripped from this one.
+    pub fn debug_file(&self) -> Option<&Binary> {
+        self.debug_file.get_or_init(|| crate::debug_files::find_debug_file(self).map(Box::new)).as_deref()
+    }
+
+    /// The file that holds the DWARF: this one or its debug file.
+    pub fn dwarf_file(&self) -> Option<&Binary> {
+        let has_dwarf = |binary: &&Binary| binary.has_section(".debug_info");
+        Some(self).filter(has_dwarf).or_else(|| self.debug_file().filter(has_dwarf))
+    }
+
+    pub fn symbols(&self) -> &Symbols {
+        self.symbols.get_or_init(|| Symbols::read(self))
+    }
+
+    /// Lines and inlining. The first call decompresses the sections; units are read when they are asked about.
+    pub fn debug_info(&self) -> Option<&DebugInfo> {
+        self.debug_info.get_or_init(|| DebugInfo::read(self)).as_ref()
+    }
 }
+
+/// Opening a FIFO would block for ever.
+fn open_regular(path: &Path) -> std::io::Result<File> {
+    if !std::fs::metadata(path)?.is_file() {
+        return Err(std::io::Error::other("it is not a regular file"));
+    }
+    File::open(path)
+}
+
+pub(crate) fn is_code(section: &object::Section<'_, '_>) -> bool {
+    matches!(section.flags(), object::SectionFlags::Elf { sh_flags, .. } if sh_flags.contains(object::elf::SHF_EXECINSTR))
+}
+
+pub(crate) fn hexadecimal(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// An interpreter does not tell: the C library has one.
+fn is_executable(elf: &object::File<'_>, path: &Path) -> bool {
+    const DT_SONAME: u64 = 14;
+    const DT_DEBUG: u64 = 21;
+    const DT_FLAGS_1: u64 = 0x6fff_fffb;
+    const DF_1_PIE: u64 = 0x0800_0000;
+    if elf.kind() != ObjectKind::Dynamic {
+        return elf.kind() == ObjectKind::Executable;
+    }
+    let Some(dynamic) = elf.section_by_name(".dynamic").and_then(|section| section.data().ok()) else {
+        return !path.file_name().unwrap_or_default().to_string_lossy().contains(".so");
+    };
+    let width = if elf.is_64() { 8 } else { 4 };
+    let word = |bytes: &[u8]| {
+        let push = |word: u64, &byte: &u8| word << 8 | u64::from(byte);
+        if elf.endianness().is_big_endian() { bytes.iter().fold(0, push) } else { bytes.iter().rev().fold(0, push) }
+    };
+    let value =
+        |tag| dynamic.chunks_exact(2 * width).find(|entry| word(&entry[..width]) == tag).map(|e| word(&e[width..]));
+    value(DT_FLAGS_1).is_some_and(|flags| flags & DF_1_PIE != 0)
+        || (value(DT_DEBUG).is_some() && value(DT_SONAME).is_none())
+}
+
+/// Device, inode and time of modification.
+type FileIdentity = (u64, u64, i64, i64);
 
 /// The binaries of a recording. One file always gives the same `Arc`, so its pointer identifies the module.
 #[derive(Default)]
 pub struct Catalog {
-    by_inode: Mutex<FxHashMap<(u64, u64, i64, i64), Arc<Binary>>>,
+    by_inode: Mutex<FxHashMap<FileIdentity, Arc<Binary>>>,
 }
 
 impl Catalog {
     /// Opens `via`, such as `/proc/PID/exe`, as the file that users know as `path`.
     pub fn open(&self, via: &Path, path: &Path) -> Result<Arc<Binary>, Error> {
         let io_error = |cause| Error::Io { path: path.into(), cause };
-        let file = File::open(via).map_err(io_error)?;
+        let file = open_regular(via).map_err(io_error)?;
         let meta = file.metadata().map_err(io_error)?;
         let key = (meta.dev(), meta.ino(), meta.mtime(), meta.mtime_nsec());
         let mut by_inode = self.by_inode.lock().unwrap_or_else(PoisonError::into_inner);

@@ -3,7 +3,18 @@
 //! Internal to tallyprof: this API may change in any release.
 
 mod code;
+mod debug_files;
+mod demangle;
+mod dwarf;
 mod file;
+mod outline;
+mod symbols;
 
 pub use code::{CodeFacts, CodeRange};
+pub use demangle::demangle;
+pub use dwarf::{
+    DebugInfo, Declaration, DeclarationId, InlineFrame, InlinedCall, LineRange, Scopes, SourceFileId, SourcePosition,
+};
 pub use file::{Binary, Catalog, Error, FileAddress};
+pub use outline::FunctionOutline;
+pub use symbols::{FunctionSymbol, Symbols, unnamed};

@@ -1,0 +1,104 @@
+//! Finding the files that hold a binary's debug info. One that belongs to another build is never used.
+
+use crate::Binary;
+use crate::file::hexadecimal;
+use object::Object;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+pub(crate) fn path_of(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+fn debug_folders() -> Vec<PathBuf> {
+    let listed = std::env::var_os("TALLYPROF_DEBUG_DIRS").unwrap_or_default();
+    let listed = std::env::split_paths(&listed).filter(|folder| !folder.as_os_str().is_empty());
+    listed.chain([PathBuf::from("/usr/lib/debug")]).collect()
+}
+
+/// Where `debuginfod-find` and gdb keep what they have downloaded.
+fn debuginfod_cache() -> Option<PathBuf> {
+    let variable = |name| std::env::var_os(name).map(PathBuf::from);
+    variable("DEBUGINFOD_CACHE_PATH").or_else(|| {
+        let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")))?;
+        Some(cache.join("debuginfod_client"))
+    })
+}
+
+fn open_with_build_id(path: &Path, id: &str) -> Option<Binary> {
+    Binary::open(path).ok().filter(|file| file.linker_build_id().as_deref() == Some(id))
+}
+
+fn find_by_build_id(id: &str) -> Option<Binary> {
+    let (first, rest) = id.split_at_checked(2)?;
+    let installed = debug_folders().into_iter().map(|folder| folder.join(format!(".build-id/{first}/{rest}.debug")));
+    let downloaded = debuginfod_cache().map(|cache| cache.join(id).join("debuginfo"));
+    installed.chain(downloaded).find_map(|path| open_with_build_id(&path, id))
+}
+
+/// The folder that holds the file itself, with links resolved.
+fn folder_of(binary: &Binary) -> PathBuf {
+    let path = binary.path().canonicalize().unwrap_or_else(|_| binary.path().into());
+    path.parent().map(Path::to_path_buf).unwrap_or_default()
+}
+
+fn find_by_debuglink(binary: &Binary, build_id: Option<&str>) -> Option<Binary> {
+    let (name, checksum) = binary.elf()?.gnu_debuglink().ok()??;
+    let folder = folder_of(binary);
+    let mirrored = debug_folders().into_iter().map(|root| root.join(folder.strip_prefix("/").unwrap_or(&folder)));
+    let folders = [folder.clone(), folder.join(".debug")].into_iter().chain(mirrored).chain(debug_folders());
+    let fits = |file: &Binary| match (build_id, file.linker_build_id()) {
+        (Some(wanted), Some(found)) => wanted == found,
+        _ => {
+            let mut sum = flate2::Crc::new();
+            sum.update(file.data());
+            sum.sum() == checksum
+        }
+    };
+    // The link may have the binary's own name, which then has the right ID too.
+    let is_another = |file: &Binary| file.data() != binary.data();
+    folders.filter_map(|folder| Binary::open(&folder.join(path_of(name))).ok()).filter(is_another).find(fits)
+}
+
+pub(crate) fn find_debug_file(binary: &Binary) -> Option<Binary> {
+    if binary.has_section(".debug_info") && binary.has_section(".symtab") {
+        return None;
+    }
+    let build_id = binary.linker_build_id();
+    build_id.as_deref().and_then(find_by_build_id).or_else(|| find_by_debuglink(binary, build_id.as_deref()))
+}
+
+/// The file into which dwz moved what several binaries share.
+pub(crate) fn find_supplement(dwarf_file: &Binary) -> Option<Binary> {
+    let elf = dwarf_file.elf()?;
+    if let Some((name, id)) = elf.gnu_debugaltlink().ok()? {
+        let id = hexadecimal(id);
+        return open_with_build_id(&folder_of(dwarf_file).join(path_of(name)), &id).or_else(|| find_by_build_id(&id));
+    }
+    let (name, checksum) = debug_sup(dwarf_file)?;
+    let file = Binary::open(&folder_of(dwarf_file).join(path_of(name))).ok()?;
+    (debug_sup(&file)?.1 == checksum).then_some(file)
+}
+
+/// The file name and checksum in DWARF 5's `.debug_sup`, which follow a version and a flag.
+fn debug_sup(file: &Binary) -> Option<(&[u8], &[u8])> {
+    let elf = file.elf()?;
+    let data = object::ObjectSection::data(&elf.section_by_name(".debug_sup")?).ok()?.get(3..)?;
+    Some(data.split_at(data.iter().position(|&byte| byte == 0)?))
+}
+
+/// The `.dwp` package. Its units are matched by their own IDs.
+pub(crate) fn find_package(binary: &Binary, dwarf_file: &Binary) -> Option<Binary> {
+    [binary, dwarf_file].into_iter().find_map(|file| {
+        let mut path = file.path().canonicalize().ok()?.into_os_string();
+        path.push(".dwp");
+        Binary::open(Path::new(&path)).ok()
+    })
+}
+
+/// The places where a `.dwo` file may be: where it was built, or beside the binary.
+pub(crate) fn split_unit_paths(binary: &Path, built_in: &Path, name: &Path) -> [PathBuf; 3] {
+    let beside = binary.parent().unwrap_or(binary);
+    [built_in.join(name), beside.join(name), beside.join(name.file_name().unwrap_or_default())]
+}

@@ -1,0 +1,78 @@
+//! The names of functions and where they are defined.
+
+use super::sections::Slice;
+use super::{DebugInfo, SourcePosition};
+use gimli::{AttributeValue, DebuggingInformationEntry, UnitOffset};
+
+/// A copy refers to its abstract function, and that to its declaration. Longer chains are cycles.
+const LONGEST_CHAIN: usize = 8;
+
+/// Stands for a function's entry within one [`DebugInfo`]. Each unit that uses a function may have its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DeclarationId {
+    pub(super) unit: usize,
+    pub(super) offset: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Declaration {
+    /// Demangled.
+    pub name: Option<String>,
+    pub symbol: Option<String>,
+    pub position: Option<SourcePosition>,
+}
+
+impl DebugInfo {
+    pub fn declaration(&self, function: DeclarationId) -> Declaration {
+        let text = |names: &[gimli::DwAt]| {
+            self.chain(function).find_map(|(unit, entry)| {
+                let value = names.iter().find_map(|&name| entry.attr_value(name))?;
+                Some(self.entries_of(unit)?.attr_string(value).ok()?.to_string_lossy().into_owned())
+            })
+        };
+        let symbol = text(&[gimli::DW_AT_linkage_name, gimli::DW_AT_MIPS_linkage_name]);
+        let demangled = symbol.as_deref().map(crate::demangle).filter(|name| Some(&**name) != symbol.as_deref());
+        let name = demangled.map(Into::into).or_else(|| text(&[gimli::DW_AT_name])).or_else(|| symbol.clone());
+        Declaration { name, symbol, position: self.declared_at(function) }
+    }
+
+    pub fn declared_at(&self, function: DeclarationId) -> Option<SourcePosition> {
+        // A definition states only what differs from its declaration, so the two may come from different entries.
+        let (mut file, mut line) = (None, None);
+        for (unit, entry) in self.chain(function) {
+            let number = |name| entry.attr(name).and_then(gimli::Attribute::udata_value);
+            file = file.or_else(|| Some((unit, number(gimli::DW_AT_decl_file)?)));
+            line = line.or_else(|| number(gimli::DW_AT_decl_line));
+            if let (Some((unit, file)), Some(line)) = (file, line) {
+                return self.position(unit, file, line);
+            }
+        }
+        None
+    }
+
+    /// A function's entry and those that it takes attributes from, each with its unit.
+    fn chain(&self, function: DeclarationId) -> impl Iterator<Item = (usize, DebuggingInformationEntry<Slice>)> {
+        let mut next = Some(function);
+        let entries = std::iter::from_fn(move || {
+            let DeclarationId { unit, offset } = next?;
+            let entry = self.entries_of(unit)?.entry(UnitOffset(offset)).ok()?;
+            let link = entry.attr_value(gimli::DW_AT_abstract_origin).or(entry.attr_value(gimli::DW_AT_specification));
+            next = link.and_then(|link| self.follow(unit, link));
+            Some((unit, entry))
+        });
+        entries.take(LONGEST_CHAIN)
+    }
+
+    /// The entry that a reference made in `unit` leads to.
+    pub(super) fn follow(&self, unit: usize, reference: AttributeValue<Slice>) -> Option<DeclarationId> {
+        let (offset, supplementary) = match reference {
+            AttributeValue::UnitRef(offset) => return Some(DeclarationId { unit, offset: offset.0 }),
+            AttributeValue::DebugInfoRef(offset) => (offset, unit >= self.own_units),
+            AttributeValue::DebugInfoRefSup(offset) => (offset, true),
+            _ => return None,
+        };
+        let is_split = self.entries_of(unit)?.dwarf.file_type == gimli::DwarfFileType::Dwo;
+        let unit = if is_split { unit } else { self.unit_holding(offset, supplementary)? };
+        Some(DeclarationId { unit, offset: offset.to_unit_offset(&self.entries_of(unit)?.header)?.0 })
+    }
+}
