@@ -7,10 +7,12 @@
 mod atomic;
 mod code;
 mod counts;
+mod coverage;
 mod durations;
 mod file;
 mod ids;
 mod merge;
+mod named_counters;
 mod pool;
 mod references;
 mod run;
@@ -21,10 +23,12 @@ mod validate;
 pub use atomic::*;
 pub use code::*;
 pub use counts::*;
+pub use coverage::*;
 pub use durations::*;
 pub use file::*;
 pub use ids::*;
 pub use merge::*;
+pub use named_counters::*;
 pub use pool::*;
 pub use references::*;
 pub use run::*;
@@ -59,4 +63,9 @@ pub struct Profile {
     /// At most one entry for each process.
     #[serde(default)]
     pub times: Vec<Times>,
+    #[serde(default)]
+    pub coverage: Coverage,
+    /// One row for each name and kind.
+    #[serde(default)]
+    pub named_counters: Vec<NamedCounter>,
 }

@@ -73,6 +73,8 @@ impl Merger {
         }
         self.warn_of_rebuilds();
         self.pool.finish(&mut self.sum.counts);
+        self.sum.coverage.combine(&self.sum.functions);
+        NamedCounter::combine(&mut self.sum.named_counters);
         self.sum.validate()?;
         Ok(self.sum)
     }
@@ -95,7 +97,11 @@ impl Merger {
             counts,
             warnings,
             times,
+            coverage,
+            named_counters,
         } = profile;
+        self.sum.coverage.append(map.apply(coverage));
+        self.sum.named_counters.extend(named_counters);
         match map.apply(samples) {
             Some(samples) => self.sum.samples.get_or_insert_default().extend(samples),
             None => self.some_unsampled = true,

@@ -63,9 +63,10 @@ macro_rules! references {
         }
     )*};
 }
+pub(crate) use references;
 
 references! {
-    Profile { processes, threads, functions, frames, stacks, samples, counts, times }
+    Profile { processes, threads, functions, frames, stacks, samples, counts, coverage, times }
     Process { run }
     Thread { process }
     SourceLine { file }

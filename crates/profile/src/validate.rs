@@ -18,6 +18,8 @@ impl Profile {
         require(self.resolves_in(self), "a row refers to one that does not exist")?;
         self.validate_stacks()?;
         self.validate_counts()?;
+        self.coverage.validate()?;
+        self.named_counters.iter().try_for_each(crate::NamedCounter::validate)?;
         self.validate_times()?;
         let mut run_numbers = self.runs.iter().flat_map(|run| [run.wall_seconds, run.frequency]).flatten();
         require(run_numbers.all(is_weight), "a run's length or frequency is out of range")
