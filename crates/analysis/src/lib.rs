@@ -3,3 +3,6 @@
 //! Internal to tallyprof: this API may change in any release.
 
 #![forbid(unsafe_code)]
+
+pub mod coverage;
+pub mod generics;

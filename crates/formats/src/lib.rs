@@ -4,5 +4,8 @@
 
 #![forbid(unsafe_code)]
 
+pub mod cobertura;
 pub mod folded;
+pub mod lcov;
+pub mod profraw;
 pub mod text;

@@ -1,0 +1,130 @@
+//! Coverage from a recording: the counted machine code, and the functions that it never reached.
+
+use super::{Branch, FileCoverage, FunctionCoverage, NamedCalls, Tally, Totals, push_run};
+use crate::generics::generic_name;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use tallyprof_profile::{FunctionId, Profile, RawPath, SourceLine};
+
+/// One copy of a function in machine code.
+#[derive(Default)]
+struct Instance<'a> {
+    name: &'a str,
+    symbol: Option<&'a str>,
+    source: Option<SourceLine>,
+    calls: u64,
+    /// In address order.
+    branches: Vec<(SourceLine, [u64; 2])>,
+}
+
+#[derive(Default)]
+struct Gathered<'a> {
+    lines: BTreeMap<u32, u64>,
+    /// The nth jump of a line is taken to be the same in every instance of a function.
+    branches: BTreeMap<(u32, Cow<'a, str>, u32), [u64; 2]>,
+    functions: BTreeMap<(u32, Cow<'a, str>), Vec<NamedCalls<'a>>>,
+}
+
+struct Files<'a> {
+    profile: &'a Profile,
+    kept: &'a [bool],
+    by_path: FxHashMap<&'a RawPath, Gathered<'a>>,
+}
+
+pub fn files(profile: &Profile, kept: &[bool]) -> Vec<FileCoverage> {
+    let mut files = Files { profile, kept, by_path: FxHashMap::default() };
+    let mut reached = FxHashSet::default();
+    for (id, instance) in counted_instances(profile) {
+        reached.extend(profile[id].module.zip(profile[id].address));
+        files.add_instance(instance);
+    }
+    for row in profile.rows(|counts| &counts.lines) {
+        files.add_line(row.source, row.count);
+    }
+    // Whether these ran is unknown.
+    let uncounted = profile.functions.iter().filter(|function| function.uncounted.is_some());
+    reached.extend(uncounted.filter_map(|function| function.module.zip(function.address)));
+    for code in &profile.coverage.unreached {
+        for function in code.functions.iter().filter(|function| !reached.contains(&(code.module, function.address))) {
+            function.lines.iter().for_each(|&line| files.add_line(line, 0));
+            files.add_instance(Instance {
+                name: &function.name,
+                symbol: function.symbol.as_deref(),
+                source: function.source,
+                calls: 0,
+                branches: function.branches.iter().map(|&line| (line, [0, 0])).collect(),
+            });
+        }
+    }
+    files.by_path.into_iter().map(|(path, gathered)| gathered.finish(path)).collect()
+}
+
+fn counted_instances(profile: &Profile) -> BTreeMap<FunctionId, Instance<'_>> {
+    let mut instances = BTreeMap::new();
+    for row in profile.rows(|counts| &counts.functions).filter(|row| row.instructions.is_some()) {
+        let function = &profile[row.function];
+        let (name, symbol, source) = (function.name.as_str(), function.symbol.as_deref(), function.source);
+        instances.entry(row.function).or_insert(Instance { name, symbol, source, ..Instance::default() }).calls +=
+            row.calls;
+    }
+    let mut branches = BTreeMap::new();
+    for row in profile.rows(|counts| &counts.branches) {
+        let Some(source) = row.source else { continue };
+        let (_, sums) = branches.entry((row.function, row.address)).or_insert((source, [0, 0]));
+        *sums = [sums[0] + row.taken, sums[1] + row.not_taken];
+    }
+    for ((function, _), branch) in branches {
+        instances.entry(function).and_modify(|instance| instance.branches.push(branch));
+    }
+    instances
+}
+
+impl<'a> Files<'a> {
+    fn of(&mut self, source: SourceLine) -> Option<&mut Gathered<'a>> {
+        self.kept[source.file.index()].then(|| self.by_path.entry(&self.profile[source.file].path).or_default())
+    }
+
+    fn add_line(&mut self, source: SourceLine, count: u64) {
+        if let Some(file) = self.of(source) {
+            *file.lines.entry(source.line).or_default() += count;
+        }
+    }
+
+    fn add_instance(&mut self, instance: Instance<'a>) {
+        let shared_name = generic_name(instance.name);
+        if let Some(source) = instance.source
+            && let Some(file) = self.of(source)
+        {
+            let namesakes = file.functions.entry((source.line, shared_name.clone())).or_default();
+            namesakes.push((instance.name, instance.symbol, instance.calls));
+        }
+        let mut jumps_on_line: FxHashMap<SourceLine, u32> = FxHashMap::default();
+        for (source, [taken, not_taken]) in instance.branches {
+            let Some(file) = self.of(source) else { continue };
+            let nth = *jumps_on_line.entry(source).and_modify(|nth| *nth += 1).or_default();
+            let sums = file.branches.entry((source.line, shared_name.clone(), nth)).or_default();
+            *sums = [sums[0] + taken, sums[1] + not_taken];
+        }
+    }
+}
+
+impl Gathered<'_> {
+    fn finish(self, path: &RawPath) -> FileCoverage {
+        let mut file = FileCoverage { path: path.clone(), ..FileCoverage::default() };
+        self.lines.into_iter().for_each(|(line, count)| push_run(&mut file.lines, line, line, count));
+        for ((line, ..), outcomes) in self.branches {
+            file.branches.push(Branch { line, column: None, outcomes: outcomes.map(Some) });
+        }
+        for ((line, _), instances) in self.functions {
+            file.functions.push(FunctionCoverage::of(line, &instances));
+        }
+        file.totals = Totals {
+            lines: Tally::of_lines(&file.lines),
+            regions: Tally::default(),
+            branches: Tally::of_branches(&file.branches),
+            functions: Tally::of(file.functions.iter().map(|function| function.calls)),
+        };
+        file
+    }
+}
