@@ -5,4 +5,15 @@
 #![forbid(unsafe_code)]
 
 pub mod coverage;
+pub mod cycles;
+pub mod flat;
 pub mod generics;
+pub mod groups;
+pub mod imbalance;
+pub mod lookup;
+pub mod measure;
+pub mod select;
+pub mod system;
+mod tail_calls;
+pub mod tree;
+pub mod walk;

@@ -4,4 +4,14 @@
 
 #![forbid(unsafe_code)]
 
+pub mod flat;
+pub mod graph;
+pub mod groups;
+pub mod json;
+pub mod numbers;
+pub mod page;
+pub mod table;
 pub mod text;
+pub mod tree;
+
+pub use flat::summary;

@@ -5,6 +5,7 @@
 pub mod commands;
 pub mod input;
 pub mod output;
+pub mod view;
 
 use clap::Parser;
 use std::ffi::OsString;

@@ -1,6 +1,9 @@
 //! A file for each subcommand. Each has an `Args`, whose comment is its help, and a `run`.
 
+pub mod graph;
 pub mod merge;
+pub mod report;
+pub mod tree;
 
 use std::process::ExitCode;
 
@@ -24,5 +27,8 @@ macro_rules! commands {
 
 // In the order that `--help` lists them.
 commands! {
+    Report => report,
+    Graph => graph,
+    Tree => tree,
     Merge => merge,
 }

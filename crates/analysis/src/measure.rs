@@ -1,0 +1,94 @@
+//! Sampled amounts, and how far they can be trusted.
+
+use std::ops::AddAssign;
+use tallyprof_profile::{Profile, Sample, Unit};
+
+/// A share is uncertain below this many samples, or when its 95% margin is wider than [`WIDE_MARGIN`].
+pub const FEW_SAMPLES: u64 = 25;
+const WIDE_MARGIN: f64 = 0.05;
+
+/// A weight, with the number of samples behind it: 0 where it was not sampled.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Amount {
+    pub weight: f64,
+    pub samples: u64,
+}
+
+impl AddAssign for Amount {
+    fn add_assign(&mut self, other: Self) {
+        self.weight += other.weight;
+        self.samples = self.samples.saturating_add(other.samples);
+    }
+}
+
+impl From<&Sample> for Amount {
+    fn from(sample: &Sample) -> Self {
+        Self { weight: sample.weight, samples: sample.count }
+    }
+}
+
+/// What the weights of a view are, and their sum.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Measure {
+    pub unit: Unit,
+    pub whole: Amount,
+}
+
+impl Measure {
+    /// `None` where the profile has no stacks.
+    pub fn of_samples(profile: &Profile) -> Option<Self> {
+        let mut whole = Amount::default();
+        profile.samples.as_ref()?.iter().for_each(|sample| whole += sample.into());
+        Some(Self { unit: profile.unit, whole })
+    }
+
+    /// From 0 to 1.
+    pub fn share(&self, weight: f64) -> f64 {
+        if self.whole.weight > 0.0 { weight / self.whole.weight } else { 0.0 }
+    }
+
+    pub fn is_uncertain(&self, amount: Amount) -> bool {
+        let share = self.share(amount.weight);
+        let margin = || 1.96 * (share * (1.0 - share) / self.whole.samples as f64).sqrt();
+        amount.samples > 0 && (amount.samples < FEW_SAMPLES || margin() > WIDE_MARGIN)
+    }
+
+    pub fn seconds(&self, weight: f64) -> Option<f64> {
+        (self.unit == Unit::Seconds).then_some(weight)
+    }
+}
+
+/// A sum of counts, which is unknown when it has no part or an unknown one.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum KnownSum {
+    #[default]
+    Empty,
+    Known(u64),
+    Unknown,
+}
+
+impl KnownSum {
+    pub fn add(&mut self, part: Option<u64>) {
+        *self = match (*self, part) {
+            (Self::Unknown, _) | (_, None) => Self::Unknown,
+            (Self::Empty, Some(part)) => Self::Known(part),
+            (Self::Known(sum), Some(part)) => Self::Known(sum + part),
+        };
+    }
+
+    /// The sum, or `empty` where nothing was added.
+    pub fn or(self, empty: Option<u64>) -> Option<u64> {
+        match self {
+            Self::Empty => empty,
+            Self::Known(sum) => Some(sum),
+            Self::Unknown => None,
+        }
+    }
+}
+
+/// Adds what is known of a part to what is known of a sum.
+pub fn add_known(sum: &mut Option<u64>, part: Option<u64>) {
+    if let Some(part) = part {
+        *sum = Some(sum.unwrap_or(0).saturating_add(part));
+    }
+}

@@ -1,0 +1,140 @@
+//! Prepares a profile for the views. Each step rewrites the profile, so every view and export obeys all of them.
+//!
+//! Rows of the function table keep their ids. Ids of stacks change, and only `samples` follows them.
+
+use crate::{tail_calls, walk};
+use tallyprof_profile::{Counting, FunctionId, ProcessId, Profile, Stack, StackId, StackInterner, ThreadId};
+
+/// What the user asked to see.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    /// Names or process ids; empty for all.
+    pub processes: Vec<String>,
+    /// Names or thread ids; empty for all.
+    pub threads: Vec<String>,
+    /// Charge inlined code to the function that holds it.
+    pub fold_inlined: bool,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("no {kind} has the name or number `{query}`; `tallyprof report --by {kind}` lists them")]
+pub struct NoSuchTask {
+    kind: &'static str,
+    query: String,
+}
+
+impl Selection {
+    pub fn apply(&self, mut profile: Profile) -> Result<Profile, NoSuchTask> {
+        if !self.processes.is_empty() {
+            let tasks: Vec<_> = profile.processes.iter().map(|process| (process.pid, &*process.name)).collect();
+            let kept = matching("process", &self.processes, &tasks)?;
+            keep_processes(&mut profile, |process| kept[process.index()]);
+        }
+        if !self.threads.is_empty() {
+            let tasks: Vec<_> = profile.threads.iter().map(|thread| (thread.tid, &*thread.name)).collect();
+            let kept = matching("thread", &self.threads, &tasks)?;
+            keep_threads(&mut profile, |thread| kept[thread.index()]);
+        }
+        tail_calls::restore(&mut profile);
+        if self.fold_inlined {
+            let inlined: Vec<bool> = profile.functions.iter().map(|function| function.inlined).collect();
+            hide_functions(&mut profile, |function| inlined[function.index()]);
+        }
+        Ok(profile)
+    }
+}
+
+/// The whole profile, as the views show it by default.
+pub fn everything(mut profile: Profile) -> Profile {
+    tail_calls::restore(&mut profile);
+    profile
+}
+
+/// Marks the tasks that each query names: by number or whole name, or else by a part of the name.
+fn matching(kind: &'static str, queries: &[String], tasks: &[(Option<u32>, &str)]) -> Result<Vec<bool>, NoSuchTask> {
+    let mut kept = vec![false; tasks.len()];
+    for query in queries {
+        let number = query.parse::<u32>().ok();
+        let exact = |&(id, name): &(Option<u32>, &str)| name == query || (id.is_some() && id == number);
+        let by_part = number.is_none() && !tasks.iter().any(exact);
+        let matches = |task: &(Option<u32>, &str)| exact(task) || (by_part && task.1.contains(query));
+        if !tasks.iter().any(matches) {
+            return Err(NoSuchTask { kind, query: query.clone() });
+        }
+        kept.iter_mut().zip(tasks).for_each(|(kept, task)| *kept |= matches(task));
+    }
+    Ok(kept)
+}
+
+pub fn keep_processes(profile: &mut Profile, keep: impl Fn(ProcessId) -> bool) {
+    if let Some(samples) = &mut profile.samples {
+        samples.retain(|sample| keep(profile.threads[sample.thread.index()].process));
+    }
+    let before = profile.counts.len();
+    profile.counts.retain(|counts| keep(counts.process));
+    if profile.counts.len() < before && profile.counts.iter().any(|counts| counts.pooled) {
+        for counts in &mut profile.counts {
+            (counts.arcs, counts.blocks, counts.branches, counts.lines) = Default::default();
+        }
+        let warning = "In a sum of so many processes, arcs and lines are counted only for all of them together; \
+                       read one process's own file to see its own.";
+        profile.warnings.push(warning.into());
+    }
+}
+
+pub fn keep_threads(profile: &mut Profile, keep: impl Fn(ThreadId) -> bool) {
+    let mut some_kept = vec![false; profile.processes.len()];
+    let mut some_dropped = some_kept.clone();
+    for (index, thread) in profile.threads.iter().enumerate() {
+        let side = if keep(ThreadId::from_index(index)) { &mut some_kept } else { &mut some_dropped };
+        side[thread.process.index()] = true;
+    }
+    keep_processes(profile, |process| some_kept[process.index()]);
+    if let Some(samples) = &mut profile.samples {
+        samples.retain(|sample| keep(sample.thread));
+    }
+    if profile.counts.iter().any(|counts| some_dropped[counts.process.index()]) {
+        profile.counts.clear();
+        profile.modules.iter_mut().for_each(|module| module.counting = Counting::None);
+        profile.warnings.push("Counts are kept for each process, so a single thread has only its time.".into());
+    }
+}
+
+/// Charges the time of some functions to their callers, and drops their counts and arcs.
+/// A stack with no other frame keeps its outermost one.
+pub fn hide_functions(profile: &mut Profile, hidden: impl Fn(FunctionId) -> bool) {
+    let shown = walk::nearest(profile, |frame| !hidden(frame.function));
+    let old_stacks = std::mem::take(&mut profile.stacks);
+    let mut interner = StackInterner::default();
+    let mut moved: Vec<StackId> = Vec::with_capacity(old_stacks.len());
+    for stack in old_stacks {
+        moved.push(match stack.caller {
+            Some(caller) if hidden(profile[stack.frame].function) => moved[caller.index()],
+            caller => {
+                let caller = caller.and_then(|caller| shown[caller.index()]).map(|caller| moved[caller.index()]);
+                interner.stack(profile, Stack { caller, ..stack })
+            }
+        });
+    }
+    profile.samples.iter_mut().flatten().for_each(|sample| sample.stack = moved[sample.stack.index()]);
+    for counts in &mut profile.counts {
+        counts.functions.retain(|row| !hidden(row.function));
+        counts.arcs.retain(|row| !hidden(row.caller) && !hidden(row.callee));
+        counts.blocks.retain(|row| !hidden(row.function));
+        counts.branches.retain(|row| !hidden(row.function));
+        counts.lines.retain(|row| !hidden(row.function));
+    }
+}
+
+/// Gives the time and counts of each function to the one of its module that stands for it.
+pub fn unite_functions(profile: &mut Profile, representative: impl Fn(FunctionId) -> FunctionId) {
+    let unite = |function: &mut FunctionId| *function = representative(*function);
+    profile.frames.iter_mut().for_each(|frame| unite(&mut frame.function));
+    for counts in &mut profile.counts {
+        counts.functions.iter_mut().for_each(|row| unite(&mut row.function));
+        counts.arcs.iter_mut().flat_map(|row| [&mut row.caller, &mut row.callee]).for_each(unite);
+        counts.blocks.iter_mut().for_each(|row| unite(&mut row.function));
+        counts.branches.iter_mut().for_each(|row| unite(&mut row.function));
+        counts.lines.iter_mut().for_each(|row| unite(&mut row.function));
+    }
+}

@@ -1,0 +1,121 @@
+//! The flat profile as text, and the summary that ends a recording.
+
+use crate::numbers::{self, grouped};
+use crate::page::{Page, Rows, function_cell, location_cell, warnings, weight_cell};
+use crate::table::{BOLD, CYAN, Cell, Column, DIM, PLAIN, Table};
+use std::path::Path;
+use tallyprof_analysis::flat::{Flat, FunctionRow};
+use tallyprof_analysis::select;
+use tallyprof_profile::Profile;
+
+const SUMMARY_ROWS: usize = 8;
+/// The column of system time is shown from this share on.
+const NOTABLE_SYSTEM_SHARE: f64 = 0.01;
+
+pub(crate) const LOWER_BOUND_KEY: &str = "≥ leaves out the calls from code that was not counted.";
+const SYSTEM_KEY: &str = "The share includes system time, spent in the kernel under a library call.";
+const WRAPPER_KEY: &str = "A share in brackets is also in its callers' rows.";
+
+pub fn report(profile: &Profile, flat: &Flat, rows: &Rows, width: usize) -> String {
+    let mut page = Page::with_heading(profile, flat.measure.as_ref(), flat.instructions, width);
+    let (shown, left_out) = rows.cut(flat.functions.iter().filter(|row| rows.admits_function(&profile[row.function])));
+    let keys = function_table(&mut page, profile, flat, &shown);
+    page.more(left_out, "function");
+    page.finish(&keys, &warnings(profile))
+}
+
+/// The top functions, the warnings, and the commands to try next on the profile saved at `path`.
+pub fn summary(profile: &Profile, path: &Path, width: usize) -> String {
+    let has_lines = profile.rows(|counts| &counts.lines).next().is_some();
+    let profile = &select::everything(profile.clone());
+    let flat = Flat::new(profile);
+    let mut page = Page::with_heading(profile, flat.measure.as_ref(), flat.instructions, width);
+    let top: Vec<&FunctionRow> = flat.functions.iter().take(SUMMARY_ROWS).collect();
+    let keys = function_table(&mut page, profile, &flat, &top);
+
+    let mut next = Page::new(width);
+    let is_default =
+        path == Path::new("tally.prof") || std::path::absolute("tally.prof").is_ok_and(|usual| usual == path);
+    let argument = if is_default { String::new() } else { format!(" {}", shell_word(&path.to_string_lossy())) };
+    next.paragraph(
+        BOLD,
+        &format!("Wrote {}. Next:", if is_default { Path::new("tally.prof") } else { path }.display()),
+    );
+    let has_stacks = profile.samples.as_ref().is_some_and(|samples| !samples.is_empty());
+    let commands = [
+        (true, "report", "every function"),
+        (has_stacks, "tree", "the paths that lead to them"),
+        (!has_stacks, "graph", "who calls whom"),
+        (has_lines, "annotate", "the source, with counts and time"),
+    ];
+    let mut table = Table::new([Column::text("").at_least(usize::MAX / 1024), Column::text("").optional(0)]);
+    for (_, command, purpose) in commands.into_iter().filter(|command| command.0) {
+        table.row([Cell::new(format!("  tallyprof {command}{argument}"), CYAN), Cell::new(purpose, DIM)]);
+    }
+    // A command that is cut short is of no use, so these may overflow.
+    table.render(&mut next.text, width.max(argument.len() + 24));
+    format!("{}\n{}", page.finish(&keys, &warnings(profile)), next.text)
+}
+
+fn shell_word(text: &str) -> String {
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-+,:@%".contains(c));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// Writes the table, and gives the keys to the marks in it.
+fn function_table(page: &mut Page, profile: &Profile, flat: &Flat, rows: &[&FunctionRow]) -> Vec<&'static str> {
+    if rows.is_empty() {
+        page.paragraph(
+            PLAIN,
+            if flat.functions.is_empty() { "No function was seen to run." } else { "No function matches." },
+        );
+    }
+    let measure = flat.measure.as_ref();
+    let is_notable = |weight| measure.is_some_and(|measure| measure.share(weight) >= NOTABLE_SYSTEM_SHARE);
+    let has_system = rows.iter().any(|row| is_notable(row.system_time.weight));
+    let mut table = Table::new([
+        Column::number("share"),
+        Column::number("self"),
+        Column::number("system").optional(5),
+        Column::number("total").optional(4),
+        Column::number("calls"),
+        Column::number("per call").optional(1),
+        Column::number("instructions").optional(2),
+        Column::name("function"),
+        Column::path("where").optional(3),
+    ]);
+    for row in rows {
+        let function = &profile[row.function];
+        let share = match measure.filter(|_| row.is_wrapper()) {
+            Some(measure) => Cell::new(format!("({})", numbers::percent(measure.share(row.self_time.weight))), DIM),
+            None => page.share(measure, row.own_time()),
+        };
+        let per_call = measure.zip(row.per_call()).filter(|(_, per_call)| *per_call > 0.0);
+        table.row([
+            share,
+            weight_cell(measure, row.self_time.weight),
+            weight_cell(measure.filter(|_| has_system), row.system_time.weight),
+            weight_cell(measure, row.total_time.weight),
+            calls_cell(row),
+            per_call.map(|(measure, per_call)| numbers::lone_weight(measure.unit, per_call)).into(),
+            page.large_count(row.instructions),
+            function_cell(function, PLAIN),
+            location_cell(profile, function),
+        ]);
+    }
+    page.table(&table);
+    let keys = [
+        (rows.iter().any(|row| has_lower_bound(row)), LOWER_BOUND_KEY),
+        (has_system, SYSTEM_KEY),
+        (rows.iter().any(|row| row.is_wrapper()), WRAPPER_KEY),
+    ];
+    keys.into_iter().filter_map(|(used, key)| used.then_some(key)).collect()
+}
+
+pub(crate) fn has_lower_bound(row: &FunctionRow) -> bool {
+    row.calls.is_none() && row.calls_seen > 0
+}
+
+pub(crate) fn calls_cell(row: &FunctionRow) -> Cell {
+    if has_lower_bound(row) { format!("≥{}", grouped(row.calls_seen)).into() } else { row.calls.map(grouped).into() }
+}

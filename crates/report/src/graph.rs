@@ -1,0 +1,153 @@
+//! The call graph as text: each function between its callers and its callees.
+
+use crate::flat::{LOWER_BOUND_KEY, calls_cell, has_lower_bound};
+use crate::numbers::{self, counted, grouped};
+use crate::page::{Page, Rows, full_name, location_cell, warnings, weight_cell};
+use crate::table::{BOLD, Cell, Column, DIM, PLAIN, Table};
+use tallyprof_analysis::cycles::Cycles;
+use tallyprof_analysis::flat::{ArcKind, ArcRow, Flat, FunctionRow};
+use tallyprof_analysis::measure::Measure;
+use tallyprof_profile::{FunctionId, Profile};
+
+/// Unless everything is asked for, an entry lists this many callers and as many callees.
+const ARCS_SHOWN: usize = 8;
+const CYCLE_MEMBERS_SHOWN: usize = 6;
+const KEY: &str = "Callers stand above each function and callees below it, with the calls and time of that arc alone.";
+
+/// Shows the `chosen` functions with all their arcs, or else the first `rows` of `flat`.
+pub fn graph(profile: &Profile, flat: &Flat, chosen: &[FunctionId], rows: &Rows, width: usize) -> String {
+    let admitted = |row: &&FunctionRow| {
+        (chosen.is_empty() || chosen.contains(&row.function)) && rows.admits_function(&profile[row.function])
+    };
+    let (entries, left_out) = rows.cut(flat.functions.iter().filter(admitted));
+    let mut writer = Writer {
+        profile,
+        measure: flat.measure.as_ref(),
+        cycles: Cycles::new(profile, flat),
+        arc_limit: if chosen.is_empty() && rows.limit < usize::MAX { ARCS_SHOWN } else { usize::MAX },
+        page: Page::with_heading(profile, flat.measure.as_ref(), flat.instructions, width),
+        table: Table::new([
+            Column::number("share"),
+            Column::number("total"),
+            Column::number("self").optional(2),
+            Column::number("calls"),
+            Column::name("function").at_least(32),
+            Column::path("where").optional(1),
+        ]),
+    };
+    let mut callers = vec![Vec::new(); profile.functions.len()];
+    let mut callees = callers.clone();
+    for arc in &flat.arcs {
+        callees[arc.caller.index()].push(arc);
+        if arc.kind != ArcKind::FromInlined && arc.caller != arc.callee {
+            callers[arc.callee.index()].push(arc);
+        }
+    }
+    for row in &entries {
+        writer.entry(row, &mut callers[row.function.index()], &mut callees[row.function.index()]);
+    }
+    if entries.is_empty() {
+        writer.page.paragraph(PLAIN, "No function matches.");
+    }
+    writer.page.table(&writer.table);
+    writer.page.gap();
+    writer.page.more(left_out, "function");
+    writer.name_cycles(&entries);
+    let mut keys = vec![if flat.arcs.is_empty() { "This profile does not say who called whom." } else { KEY }];
+    keys.extend(entries.iter().any(|row| has_lower_bound(row)).then_some(LOWER_BOUND_KEY));
+    writer.page.finish(&keys, &warnings(profile))
+}
+
+struct Writer<'a> {
+    profile: &'a Profile,
+    measure: Option<&'a Measure>,
+    cycles: Cycles,
+    arc_limit: usize,
+    page: Page,
+    table: Table,
+}
+
+impl Writer<'_> {
+    fn entry<'f>(&mut self, row: &FunctionRow, callers: &mut [&'f ArcRow], callees: &mut [&'f ArcRow]) {
+        if !self.table.is_empty() {
+            self.table.row([]);
+        }
+        let weight = |arc: &ArcRow| arc.time.map_or(0.0, |time| time.weight);
+        for arcs in [&mut *callers, &mut *callees] {
+            arcs.sort_by(|a, b| weight(b).total_cmp(&weight(a)).then(b.calls.cmp(&a.calls)));
+        }
+        // On both sides, the costliest arc is the nearest to the function.
+        let mut guide = "┌ ";
+        if callers.len() > self.arc_limit {
+            self.rest(callers.len() - self.arc_limit, "more caller", std::mem::replace(&mut guide, "├ "));
+        }
+        for arc in callers.iter().take(self.arc_limit).rev() {
+            self.arc(arc, arc.caller, std::mem::replace(&mut guide, "├ "));
+        }
+        let function = &self.profile[row.function];
+        let cells = [
+            self.page.share(self.measure, row.total_time),
+            weight_cell(self.measure, row.total_time.weight),
+            weight_cell(self.measure, row.self_time.weight),
+            calls_cell(row),
+            Cell::new(full_name(function), BOLD).after(self.marks(row.function, None)),
+            location_cell(self.profile, function),
+        ];
+        self.table.row(cells);
+        for (at, arc) in callees.iter().enumerate().take(self.arc_limit) {
+            self.arc(arc, arc.callee, if at + 1 == callees.len() { "  └ " } else { "  ├ " });
+        }
+        if callees.len() > self.arc_limit {
+            self.rest(callees.len() - self.arc_limit, "more callee", "  └ ");
+        }
+    }
+
+    fn arc(&mut self, arc: &ArcRow, other: FunctionId, guide: &str) {
+        // The time of a call to itself is already in the function's own row.
+        let time = arc.time.filter(|_| arc.caller != arc.callee).unwrap_or_default();
+        let cells = [
+            self.page.share(self.measure, time),
+            weight_cell(self.measure, time.weight),
+            Cell::default(),
+            arc.calls.map(grouped).into(),
+            Cell::new(&*self.profile[other].name, PLAIN).before(guide).after(self.marks(other, Some(arc))),
+        ];
+        self.table.row(cells);
+    }
+
+    fn rest(&mut self, count: usize, noun: &str, guide: &str) {
+        let mut cells = vec![Cell::default(); 4];
+        cells.push(Cell::new(counted(count as u64, noun), DIM).before(guide));
+        self.table.row(cells);
+    }
+
+    fn marks(&self, function: FunctionId, arc: Option<&ArcRow>) -> String {
+        let marks = [
+            self.profile[function].inlined.then(|| "inlined".into()),
+            arc.filter(|arc| arc.caller == arc.callee).map(|_| "recursive".into()),
+            arc.filter(|arc| arc.calls == Some(arc.tail_calls)).map(|_| "tail call".into()),
+            self.cycles.number_of(function).map(|number| format!("cycle {number}")),
+        ];
+        let marks: Vec<String> = marks.into_iter().flatten().collect();
+        if marks.is_empty() { String::new() } else { format!(" ({})", marks.join(", ")) }
+    }
+
+    fn name_cycles(&mut self, entries: &[&FunctionRow]) {
+        let numbers: std::collections::BTreeSet<_> =
+            entries.iter().filter_map(|row| self.cycles.number_of(row.function)).collect();
+        self.page.gap();
+        for number in numbers {
+            let cycle = &self.cycles.all[number - 1];
+            let members = cycle.members.iter().take(self.arc_limit.max(CYCLE_MEMBERS_SHOWN));
+            let names: Vec<_> = members.map(|&member| crate::text::cut_name(&self.profile[member].name, 60)).collect();
+            let rest = match cycle.members.len() - names.len() {
+                0 => String::new(),
+                more => format!(" and {more} more"),
+            };
+            let time = self.measure.zip(cycle.total_time).filter(|(_, total)| total.weight > 0.0);
+            let time = time.map(|(measure, total)| format!(" ({} in all)", numbers::share(measure, total)));
+            self.page
+                .paragraph(PLAIN, &format!("Cycle {number}{}: {}{rest}", time.unwrap_or_default(), names.join(", ")));
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! The JSON of `report` and `graph`. Its field names are promises.
+
+use crate::page::{Rows, unit_name, warnings};
+use serde::Serialize;
+use serde_json::{Map, Value};
+use std::borrow::Cow;
+use tallyprof_analysis::cycles::Cycles;
+use tallyprof_analysis::flat::{ArcKind, Flat, FunctionRow};
+use tallyprof_analysis::groups;
+use tallyprof_profile::{Clock, Counting, ModuleId, Profile, Sampler};
+
+#[derive(Serialize)]
+pub struct Report<'a> {
+    clock: Option<&'static str>,
+    seconds: Option<f64>,
+    samples: Option<u64>,
+    instructions: Option<u64>,
+    unit: Option<&'static str>,
+    total: Option<f64>,
+    sampler: Option<&'static str>,
+    warnings: Vec<String>,
+    runs: Vec<Run<'a>>,
+    modules: Vec<Module<'a>>,
+    functions: Vec<Function<'a>>,
+    arcs: Vec<Arc>,
+    /// What a grouping or a section of the profile adds.
+    #[serde(flatten)]
+    pub more: Map<String, Value>,
+}
+
+#[derive(Serialize)]
+struct Run<'a> {
+    command: &'a [String],
+    host: Option<&'a str>,
+    wall_seconds: Option<f64>,
+    exit_status: Option<i32>,
+}
+
+#[derive(Serialize)]
+struct Module<'a> {
+    path: Cow<'a, str>,
+    build_id: Option<&'a str>,
+    counted: &'static str,
+    uncounted: Option<&'a str>,
+    calls: Option<u64>,
+    instructions: Option<u64>,
+    self_seconds: Option<f64>,
+}
+
+#[derive(Serialize)]
+struct Function<'a> {
+    name: &'a str,
+    symbol: Option<&'a str>,
+    aliases: &'a [String],
+    module: Option<Cow<'a, str>>,
+    address: Option<u64>,
+    file: Option<Cow<'a, str>>,
+    line: Option<u32>,
+    inlined: bool,
+    uncounted: Option<&'a str>,
+    cycle: Option<usize>,
+    calls: Option<u64>,
+    instructions: Option<u64>,
+    self_seconds: Option<f64>,
+    total_seconds: Option<f64>,
+    system_seconds: Option<f64>,
+    self_samples: Option<u64>,
+    #[serde(rename = "self")]
+    self_weight: Option<f64>,
+    total: Option<f64>,
+}
+
+#[derive(Serialize)]
+struct Arc {
+    caller: usize,
+    callee: usize,
+    calls: Option<u64>,
+    tail_calls: Option<u64>,
+    inlined: bool,
+    seconds: Option<f64>,
+    total: Option<f64>,
+}
+
+impl<'a> Report<'a> {
+    /// Lists every function that the filters of `rows` admit, and the arcs between them.
+    pub fn new(profile: &'a Profile, flat: &Flat, rows: &Rows) -> Self {
+        let listed: Vec<&FunctionRow> =
+            flat.functions.iter().filter(|row| rows.admits_function(&profile[row.function])).collect();
+        let mut positions = vec![None; profile.functions.len()];
+        listed.iter().enumerate().for_each(|(at, row)| positions[row.function.index()] = Some(at));
+        let arcs = flat.arcs.iter().filter(|arc| arc.kind != ArcKind::FromInlined).filter_map(|arc| {
+            Some(Arc {
+                caller: positions[arc.caller.index()]?,
+                callee: positions[arc.callee.index()]?,
+                calls: arc.calls,
+                tail_calls: arc.calls.map(|_| arc.tail_calls),
+                inlined: arc.kind == ArcKind::Inlined,
+                seconds: arc.time.and_then(|time| seconds(flat, time.weight)),
+                total: arc.time.map(|time| time.weight),
+            })
+        });
+        let runs = profile.runs.iter().map(|run| Run {
+            command: &run.command,
+            host: run.host.as_deref(),
+            wall_seconds: run.wall_seconds,
+            exit_status: run.exit_status,
+        });
+        let cycles = Cycles::new(profile, flat);
+        let whole = flat.measure.map(|measure| measure.whole);
+        Self {
+            clock: profile.clock().filter(|_| whole.is_some()).map(|clock| match clock {
+                Clock::Cpu => "cpu",
+                Clock::Wall => "wall",
+            }),
+            seconds: whole.and_then(|whole| seconds(flat, whole.weight)),
+            samples: whole.filter(|_| is_sampled(flat)).map(|whole| whole.samples),
+            instructions: flat.instructions,
+            unit: flat.measure.map(|measure| unit_name(measure.unit)),
+            total: whole.map(|whole| whole.weight),
+            sampler: profile.runs.iter().find_map(|run| run.sampler).map(|sampler| match sampler {
+                Sampler::Perf => "perf",
+                Sampler::Ptrace => "ptrace",
+            }),
+            warnings: warnings(profile),
+            runs: runs.collect(),
+            modules: modules(profile, flat),
+            functions: listed.iter().map(|row| function(profile, flat, &cycles, row)).collect(),
+            arcs: arcs.collect(),
+            more: Map::new(),
+        }
+    }
+}
+
+fn seconds(flat: &Flat, weight: f64) -> Option<f64> {
+    flat.measure?.seconds(weight)
+}
+
+/// Weights that come with no number of samples were not sampled by us.
+fn is_sampled(flat: &Flat) -> bool {
+    flat.measure.is_some_and(|measure| measure.whole.samples > 0 || measure.whole.weight == 0.0)
+}
+
+fn modules<'a>(profile: &'a Profile, flat: &Flat) -> Vec<Module<'a>> {
+    let mut costs = vec![groups::Cost::default(); profile.modules.len()];
+    for (module, cost) in groups::by_module(profile, flat) {
+        module.into_iter().for_each(|module: ModuleId| costs[module.index()] = cost);
+    }
+    let rows = profile.modules.iter().zip(costs).map(|(module, cost)| Module {
+        path: module.path.text(),
+        build_id: module.build_id.as_deref(),
+        counted: match module.counting {
+            Counting::None => "none",
+            Counting::Calls => "calls",
+            Counting::Lines => "lines",
+        },
+        uncounted: module.uncounted.as_deref(),
+        calls: cost.count,
+        instructions: cost.instructions,
+        self_seconds: seconds(flat, cost.time.weight),
+    });
+    rows.collect()
+}
+
+fn function<'a>(profile: &'a Profile, flat: &Flat, cycles: &Cycles, row: &FunctionRow) -> Function<'a> {
+    let function = &profile[row.function];
+    Function {
+        name: &function.name,
+        symbol: function.symbol.as_deref(),
+        aliases: &function.aliases,
+        module: function.module.map(|module| profile[module].path.text()),
+        address: function.address,
+        file: function.source.map(|source| profile[source.file].path.text()),
+        line: function.source.map(|source| source.line),
+        inlined: function.inlined,
+        uncounted: function.uncounted.as_deref(),
+        cycle: cycles.number_of(row.function),
+        calls: row.calls,
+        instructions: row.instructions,
+        self_seconds: seconds(flat, row.self_time.weight),
+        total_seconds: seconds(flat, row.total_time.weight),
+        system_seconds: profile.samples.as_ref().and(seconds(flat, row.system_time.weight)),
+        self_samples: is_sampled(flat).then_some(row.self_time.samples),
+        self_weight: flat.measure.map(|_| row.self_time.weight),
+        total: flat.measure.map(|_| row.total_time.weight),
+    }
+}

@@ -1,0 +1,208 @@
+//! What the text views share: the heading, the notes, and the cells for shares and functions.
+
+use crate::numbers::{self, counted, grouped};
+use crate::table::{BOLD, Cell, DIM, PLAIN, Table, YELLOW, heat, paint};
+use crate::text::{cut_end, printable, wrap};
+use anstyle::Style;
+use tallyprof_analysis::measure::{Amount, FEW_SAMPLES, Measure};
+use tallyprof_profile::{Clock, Function, Profile, Sampler, SourceLine, Unit};
+
+/// From this width on, large counts are shown to the last digit.
+const WIDE: usize = 110;
+/// Prose is wrapped here even where there is more room.
+const PROSE_WIDTH: usize = 120;
+
+/// Styled text that is being written, for a terminal `width` columns wide.
+pub struct Page {
+    pub text: String,
+    pub width: usize,
+    has_uncertain_share: bool,
+}
+
+impl Page {
+    pub fn new(width: usize) -> Self {
+        Self { text: String::new(), width, has_uncertain_share: false }
+    }
+
+    /// Starts with what ran and what was measured.
+    pub fn with_heading(profile: &Profile, measure: Option<&Measure>, instructions: Option<u64>, width: usize) -> Self {
+        let mut page = Self::new(width);
+        let title = title(profile);
+        if !title.is_empty() {
+            page.line(BOLD, &title);
+        }
+        let mut facts: Vec<String> = measure.iter().map(|measure| describe(profile, measure)).collect();
+        facts.extend(instructions.map(|instructions| counted(instructions, "instruction")));
+        if !facts.is_empty() {
+            page.paragraph(PLAIN, &facts.join(", "));
+        }
+        page.gap();
+        page
+    }
+
+    /// One line, cut to fit.
+    pub fn line(&mut self, style: Style, text: &str) {
+        paint(&mut self.text, style, &cut_end(&printable(text), self.width));
+        self.text.push('\n');
+    }
+
+    pub fn paragraph(&mut self, style: Style, text: &str) {
+        for line in wrap(&printable(text), self.width.min(PROSE_WIDTH.max(self.width / 2))) {
+            paint(&mut self.text, style, &line);
+            self.text.push('\n');
+        }
+    }
+
+    /// An empty line, unless the page is empty or has just had one.
+    pub fn gap(&mut self) {
+        if !self.text.is_empty() && !self.text.ends_with("\n\n") {
+            self.text.push('\n');
+        }
+    }
+
+    pub fn table(&mut self, table: &Table) {
+        table.render(&mut self.text, self.width);
+    }
+
+    /// Says how many rows were left out, if any.
+    pub fn more(&mut self, left_out: usize, noun: &str) {
+        if left_out > 0 {
+            self.line(DIM, &format!("… and {}; --all shows them", counted(left_out as u64, &format!("more {noun}"))));
+        }
+    }
+
+    /// Blank for nothing.
+    pub fn share(&mut self, measure: Option<&Measure>, amount: Amount) -> Cell {
+        let Some(measure) = measure.filter(|_| amount.weight != 0.0) else { return Cell::default() };
+        let text = numbers::share(measure, amount);
+        self.has_uncertain_share |= text.starts_with('~');
+        Cell::new(text, heat(measure.share(amount.weight)))
+    }
+
+    /// A count that matters for its size, and is rounded where room is short.
+    pub fn large_count(&self, count: Option<u64>) -> Cell {
+        count.map(if self.width >= WIDE { grouped } else { numbers::compact }).into()
+    }
+
+    /// Ends with a key to the marks that were used, and with the warnings.
+    pub fn finish(mut self, keys: &[&str], warnings: &[String]) -> String {
+        self.gap();
+        let uncertain = self.has_uncertain_share.then_some("~ marks a share drawn from few samples.");
+        let keys: Vec<&str> = uncertain.into_iter().chain(keys.iter().copied()).collect();
+        if !keys.is_empty() {
+            self.paragraph(DIM, &keys.join(" "));
+        }
+        for warning in warnings {
+            self.paragraph(YELLOW, warning);
+        }
+        self.text.truncate(self.text.trim_end_matches('\n').len());
+        self.text + "\n"
+    }
+}
+
+fn title(profile: &Profile) -> String {
+    let command = profile.runs.first().map_or(&[][..], |run| &run.command);
+    let same = profile.runs.iter().all(|run| run.command == command);
+    match (profile.runs.len(), command.join(" ")) {
+        (0 | 1, command) => command,
+        (runs, command) if same && !command.is_empty() => format!("{runs} runs of {command}"),
+        (runs, _) => format!("{runs} runs"),
+    }
+}
+
+fn describe(profile: &Profile, measure: &Measure) -> String {
+    let whole = numbers::lone_weight(measure.unit, measure.whole.weight);
+    let sampler = match profile.runs.iter().find_map(|run| run.sampler) {
+        Some(Sampler::Perf) => " (perf)",
+        Some(Sampler::Ptrace) => " (ptrace)",
+        None => "",
+    };
+    let amount = match (measure.unit, profile.clock()) {
+        (Unit::Seconds, _) if measure.whole == Amount::default() => return format!("No samples{sampler}"),
+        (Unit::Seconds, Some(Clock::Cpu)) => format!("{whole} of CPU time"),
+        (Unit::Seconds, Some(Clock::Wall)) => format!("{whole} of wall-clock time"),
+        (Unit::Seconds, None) => whole,
+        (unit, _) => format!("Total {}: {whole}", unit_name(unit)),
+    };
+    match measure.whole.samples {
+        0 => amount,
+        samples => format!("{amount} in {}{sampler}", counted(samples, "sample")),
+    }
+}
+
+pub fn unit_name(unit: Unit) -> &'static str {
+    match unit {
+        Unit::Seconds => "seconds",
+        Unit::Weight => "weight",
+    }
+}
+
+/// What the reader must know to trust the numbers: the profile's own warnings, and what follows from its samples.
+pub fn warnings(profile: &Profile) -> Vec<String> {
+    let mut warnings = profile.warnings.clone();
+    let Some(measure) = Measure::of_samples(profile).filter(|measure| measure.unit == Unit::Seconds) else {
+        return warnings;
+    };
+    if measure.whole.samples < FEW_SAMPLES && !warnings.iter().any(|warning| warning.contains("few samples")) {
+        warnings.push("There are too few samples to say where the time went; use a longer run or a higher -F.".into());
+    }
+    let cut: f64 = profile.samples.iter().flatten().filter(|sample| sample.cut).map(|sample| sample.weight).sum();
+    if measure.share(cut) >= 0.01 && !warnings.iter().any(|warning| warning.contains("outermost")) {
+        let share = numbers::percent(measure.share(cut));
+        warnings.push(format!("{share} of the time has stacks without their outermost frames, whose totals are low."));
+    }
+    warnings
+}
+
+/// Blank for nothing.
+pub fn weight_cell(measure: Option<&Measure>, weight: f64) -> Cell {
+    measure.filter(|_| weight != 0.0).map(|measure| numbers::weight(measure, weight)).into()
+}
+
+/// The name, with those of the functions that share its code.
+pub fn full_name(function: &Function) -> String {
+    std::iter::once(&function.name).chain(&function.aliases).map(String::as_str).collect::<Vec<_>>().join(" = ")
+}
+
+pub fn function_cell(function: &Function, style: Style) -> Cell {
+    Cell::new(full_name(function), style).after(if function.inlined { " (inlined)" } else { "" })
+}
+
+/// `file.c:12`.
+pub fn line_label(profile: &Profile, source: SourceLine) -> String {
+    format!("{}:{}", profile[source.file].path.base_name(), source.line)
+}
+
+/// Where a function is defined, or else its module.
+pub fn location_cell(profile: &Profile, function: &Function) -> Cell {
+    let module = || function.module.map(|module| profile[module].path.base_name().into_owned());
+    Cell::new(function.source.map(|source| line_label(profile, source)).or_else(module).unwrap_or_default(), DIM)
+}
+
+/// Which rows of a table to show.
+#[derive(Clone, Debug)]
+pub struct Rows {
+    pub limit: usize,
+    /// Only rows with one of these in their name, whatever the case; empty for all.
+    pub filters: Vec<String>,
+}
+
+impl Rows {
+    pub fn top(limit: usize) -> Self {
+        Self { limit, filters: Vec::new() }
+    }
+
+    pub fn admits(&self, name: &str) -> bool {
+        self.filters.is_empty() || self.filters.iter().any(|part| name.to_lowercase().contains(&part.to_lowercase()))
+    }
+
+    pub fn admits_function(&self, function: &Function) -> bool {
+        self.admits(&function.name) || function.aliases.iter().any(|alias| self.admits(alias))
+    }
+
+    /// The rows to show, and how many more there are.
+    pub fn cut<T>(&self, rows: impl Iterator<Item = T>) -> (Vec<T>, usize) {
+        let mut rows = rows.fuse();
+        (rows.by_ref().take(self.limit).collect(), rows.count())
+    }
+}

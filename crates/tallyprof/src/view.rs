@@ -1,0 +1,79 @@
+//! The arguments that views share, so that a flag means the same thing everywhere.
+
+use crate::input::Inputs;
+use anyhow::Result;
+use tallyprof_analysis::select::Selection;
+use tallyprof_profile::Profile;
+use tallyprof_report::page::Rows;
+
+/// Profiles, and what to see of them.
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct View {
+    #[command(flatten)]
+    pub inputs: Inputs,
+
+    #[command(flatten)]
+    pub selection: SelectionArgs,
+}
+
+impl View {
+    /// The sum of the profiles, prepared for any view or export.
+    pub fn load(&self) -> Result<Profile> {
+        self.selection.apply(self.inputs.load()?)
+    }
+}
+
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct SelectionArgs {
+    /// Only this process, by name or number; repeatable
+    #[arg(long = "process", value_name = "NAME|PID", help_heading = "Selection")]
+    processes: Vec<String>,
+
+    /// Only this thread, by name or number; repeatable
+    #[arg(long = "thread", value_name = "NAME|TID", help_heading = "Selection")]
+    threads: Vec<String>,
+
+    /// Charge inlined code to the function that holds it
+    #[arg(long, help_heading = "Selection")]
+    no_inline: bool,
+}
+
+impl SelectionArgs {
+    pub fn apply(&self, profile: Profile) -> Result<Profile> {
+        let selection = Selection {
+            processes: self.processes.clone(),
+            threads: self.threads.clone(),
+            fold_inlined: self.no_inline,
+        };
+        Ok(selection.apply(profile)?)
+    }
+}
+
+/// Which rows of a table to show.
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct RowArgs {
+    /// Show this many rows [default: a screenful]
+    #[arg(short = 'n', long, value_name = "ROWS")]
+    top: Option<std::num::NonZeroUsize>,
+
+    /// Show every row
+    #[arg(short, long, conflicts_with = "top")]
+    all: bool,
+
+    /// Only rows with this in their name; repeatable
+    #[arg(long = "filter", value_name = "TEXT")]
+    filters: Vec<String>,
+}
+
+impl RowArgs {
+    pub fn rows(&self, screenful: usize) -> Rows {
+        let limit = if self.all { usize::MAX } else { self.top.map_or(screenful, usize::from) };
+        Rows { limit, filters: self.filters.clone() }
+    }
+}
+
+/// Parses `2.5` or `2.5%`, for clap.
+pub fn percent(text: &str) -> Result<f64, String> {
+    let number = text.strip_suffix('%').unwrap_or(text).parse::<f64>().ok();
+    number.filter(|number| number.is_finite() && *number >= 0.0).ok_or_else(|| "expected a percentage, like 2.5".into())
+}
