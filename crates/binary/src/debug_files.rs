@@ -102,3 +102,23 @@ pub(crate) fn split_unit_paths(binary: &Path, built_in: &Path, name: &Path) -> [
     let beside = binary.parent().unwrap_or(binary);
     [built_in.join(name), beside.join(name), beside.join(name.file_name().unwrap_or_default())]
 }
+
+impl Binary {
+    /// A sentence for the user, fitted to where the file seems to come from.
+    pub fn how_to_get_debug_info(&self) -> String {
+        let elf = self.elf();
+        let comment = elf.as_ref().and_then(|elf| object::ObjectSection::data(&elf.section_by_name(".comment")?).ok());
+        let link = elf.as_ref().and_then(|elf| elf.gnu_debuglink().ok().flatten());
+        let installed = ["/usr/bin", "/usr/sbin", "/usr/libexec", "/usr/lib", "/usr/lib64", "/bin", "/sbin", "/lib"];
+        if installed.iter().any(|folder| self.path().starts_with(folder)) {
+            "Install its debug symbols (the package ending in -dbgsym or -debuginfo).".into()
+        } else if let Some((name, _)) = link {
+            let name = path_of(name).display();
+            format!("Put {name} from the same build beside it, or in a folder listed in TALLYPROF_DEBUG_DIRS.")
+        } else if comment.is_some_and(|comment| comment.windows(5).any(|word| word == b"rustc")) {
+            "Set debug = true and strip = false in Cargo's profile.".into()
+        } else {
+            "Build it with -g, which does not change the code, and do not strip it.".into()
+        }
+    }
+}

@@ -1,3 +1,5 @@
 //! Runs a program under ptrace and measures it.
 //!
 //! Internal to tallyprof: this API may change in any release.
+
+pub mod naming;

@@ -1,0 +1,133 @@
+//! Adds what the counters found.
+
+use super::lines::{LineRun, count_lines};
+use super::{Namer, describe, map_in_parallel};
+use std::sync::Arc;
+use tallyprof_binary::{Binary, DebugInfo, FileAddress, SourcePosition};
+use tallyprof_profile::{
+    ArcCount, BlockCount, BranchCount, Counts, Function, FunctionCount, FunctionId, LineCount, ProcessId,
+};
+use tallyprof_rewrite::FunctionRun;
+
+/// The calls from one instruction to one function.
+#[derive(Clone, Debug)]
+pub struct ArcRun {
+    pub site: FileAddress,
+    /// `None` for code that no file holds.
+    pub callee: Option<(Arc<Binary>, FileAddress)>,
+    pub calls: u64,
+    pub tail: bool,
+}
+
+/// What can be worked out for one function without the profile, and so on any thread.
+struct Prepared {
+    function: Function,
+    lines: Vec<LineRun>,
+    branch_positions: Vec<Option<SourcePosition>>,
+}
+
+fn prepare(binary: &Binary, info: Option<&DebugInfo>, run: &FunctionRun) -> Prepared {
+    Prepared {
+        function: describe(binary, FileAddress(run.entry)),
+        lines: info.map(|info| count_lines(info, run)).unwrap_or_default(),
+        branch_positions: run.branches.iter().map(|branch| info?.position_at(FileAddress(branch.address))).collect(),
+    }
+}
+
+impl Namer {
+    /// Adds the functions of `binary` that ran in `process`, with their blocks, branches and lines.
+    pub fn counts(&mut self, process: ProcessId, binary: &Arc<Binary>, runs: &[FunctionRun]) {
+        let index = self.index_of(binary);
+        self.binaries[index].wants_lines = true;
+        let counts = self.counts_of(process);
+        let info = runs.first().and_then(|_| binary.debug_info());
+        let prepared = map_in_parallel(runs, |run| prepare(binary, info, run));
+        let mut rows = std::mem::take(&mut self.profile.counts[counts]);
+        for (run, Prepared { function, lines, branch_positions }) in runs.iter().zip(prepared) {
+            let function = self.function_in(index, FileAddress(run.entry), || function);
+            let instructions = self.add_blocks(&mut rows, binary, function, run);
+            self.binaries[index].weight.0 += instructions.unwrap_or(0);
+            let calls = if is_cold(binary, FileAddress(run.entry)) { 0 } else { run.calls };
+            rows.functions.push(FunctionCount { function, calls, instructions });
+            for (branch, position) in run.branches.iter().zip(branch_positions) {
+                let (address, taken, not_taken) = (branch.address, branch.taken, branch.not_taken);
+                rows.branches.push(BranchCount {
+                    function,
+                    address,
+                    source: self.line_in(index, position),
+                    taken,
+                    not_taken,
+                });
+            }
+            rows.lines.extend(lines.into_iter().filter_map(|LineRun { position, count, instructions }| {
+                Some(LineCount { function, source: self.line_in(index, Some(position))?, count, instructions })
+            }));
+        }
+        sum_repeated_functions(&mut rows.functions);
+        self.profile.counts[counts] = rows;
+    }
+
+    /// Adds the calls that `process` made from `binary`. A jump into a cold part is no call, and is left out.
+    pub fn arcs(&mut self, process: ProcessId, binary: &Arc<Binary>, arcs: impl IntoIterator<Item = ArcRun>) {
+        let counts = self.counts_of(process);
+        for ArcRun { site, callee, calls, tail } in arcs {
+            let callee = match callee {
+                Some((module, address)) if tail && is_cold(&module, address) => continue,
+                Some((module, address)) => self.function(&module, address),
+                None => {
+                    let frame = self.frames(&[super::Spot::Jit(None)])[0][0];
+                    self.profile[frame].function
+                }
+            };
+            let (caller, source) = (self.function(binary, site), self.source_line(binary, site));
+            let arc = ArcCount { caller, callee, address: Some(site.0), source, calls, tail };
+            self.profile.counts[counts].arcs.push(arc);
+        }
+    }
+
+    fn counts_of(&mut self, process: ProcessId) -> usize {
+        *self.counted.entry(process).or_insert_with(|| {
+            self.profile.counts.push(Counts { process, ..Counts::default() });
+            self.profile.counts.len() - 1
+        })
+    }
+
+    /// Gives the instructions executed, where blocks were counted.
+    fn add_blocks(
+        &mut self,
+        rows: &mut Counts,
+        binary: &Arc<Binary>,
+        function: FunctionId,
+        run: &FunctionRun,
+    ) -> Option<u64> {
+        let mut executed = 0_u64;
+        let mut end = run.entry;
+        for block in &run.blocks {
+            if block.address != end {
+                self.attach_cold_part(binary, FileAddress(block.address), FileAddress(run.entry));
+            }
+            let size: u32 = block.lengths.iter().copied().map(u32::from).sum();
+            let instructions = block.lengths.len() as u32;
+            rows.blocks.push(BlockCount { function, address: block.address, size, instructions, count: block.count });
+            executed = executed.saturating_add(block.count.saturating_mul(instructions.into()));
+            end = block.address + u64::from(size);
+        }
+        (!run.blocks.is_empty()).then_some(executed)
+    }
+}
+
+fn is_cold(binary: &Binary, address: FileAddress) -> bool {
+    binary.symbols().at(address).is_some_and(|symbol| !symbol.range().contains(&address.0))
+}
+
+/// The rewriter may see several functions where there is one symbol.
+fn sum_repeated_functions(rows: &mut Vec<FunctionCount>) {
+    rows.sort_by_key(|row| row.function);
+    rows.dedup_by(|row, kept| {
+        if row.function == kept.function {
+            kept.calls = kept.calls.saturating_add(row.calls);
+            kept.instructions = kept.instructions.zip(row.instructions).map(|(a, b)| a.saturating_add(b));
+        }
+        row.function == kept.function
+    });
+}

@@ -1,0 +1,231 @@
+//! Turns addresses into the modules, files, functions and stacks of a profile.
+
+mod counts;
+mod flow;
+mod jit;
+mod lines;
+mod samples;
+mod sources;
+mod stacks;
+
+pub use counts::ArcRun;
+pub use stacks::Spot;
+
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+use tallyprof_binary::{Binary, DebugInfo, DeclarationId, FileAddress, SourceFileId, SourcePosition, unnamed};
+use tallyprof_profile::{
+    Counting, FileId, Function, FunctionId, Module, ModuleId, ProcessId, Profile, RawPath, SourceFile, SourceLine,
+    StackInterner, Thread, ThreadId,
+};
+
+/// Beyond this, reading all units ahead costs more memory than it is likely to save time.
+const LARGEST_PREFETCH: usize = 64 << 20;
+/// Fewer items than this are not worth waking other threads for.
+const LEAST_PARALLEL: usize = 32;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Keep the text of source files and the machine code of functions in the profile.
+    pub embed_sources: bool,
+}
+
+/// Reads what naming will need of `binary`. Call it on another thread while the program runs; nobody need wait for it.
+pub fn prefetch(binary: &Binary) {
+    prefetch_while(binary, || true);
+}
+
+/// As [`prefetch`], but gives up soon after `go_on` turns false, so as not to compete with the naming itself.
+pub fn prefetch_while(binary: &Binary, go_on: impl Fn() -> bool) {
+    binary.symbols();
+    if !binary.is_system()
+        && go_on()
+        && let Some(info) = binary.debug_info().filter(|info| info.size() <= LARGEST_PREFETCH)
+    {
+        info.index_units(go_on);
+    }
+}
+
+/// What has been named in one binary.
+struct Named {
+    binary: Arc<Binary>,
+    id: ModuleId,
+    /// Its debug info is worth reading, although it may be a system library.
+    wants_lines: bool,
+    /// By entry, and by the start of a cold part that has no symbol.
+    functions: FxHashMap<u64, FunctionId>,
+    inlined: FxHashMap<DeclarationId, FunctionId>,
+    files: FxHashMap<SourceFileId, FileId>,
+    /// Instructions and seconds: they decide whose lack of symbols is worth a warning.
+    weight: (u64, f64),
+}
+
+/// Fills a [`Profile`], adding each thing only once. Give it counts before samples: they tell which system libraries
+/// need lines, and which cold parts of a stripped binary belong to which function.
+#[derive(Default)]
+pub struct Namer {
+    options: Options,
+    profile: Profile,
+    binaries: Vec<Named>,
+    /// Indexes into `binaries`, by the address of the `Binary`, which is kept alive there.
+    binary_indexes: FxHashMap<usize, usize>,
+    pseudo_modules: FxHashMap<&'static str, ModuleId>,
+    files: FxHashMap<RawPath, FileId>,
+    /// Inlined functions, and those of pseudo-modules.
+    without_address: FxHashMap<(Option<ModuleId>, String, Option<SourceLine>), FunctionId>,
+    threads: FxHashMap<(ProcessId, Option<u32>), ThreadId>,
+    /// Indexes into the profile's counts.
+    counted: FxHashMap<ProcessId, usize>,
+    stacks: StackInterner,
+}
+
+impl Namer {
+    pub fn new(options: Options) -> Self {
+        Self { options, ..Self::default() }
+    }
+
+    /// For runs, processes and warnings, and to say how a module or function was counted. Remove nothing.
+    pub fn profile_mut(&mut self) -> &mut Profile {
+        &mut self.profile
+    }
+
+    pub fn module(&mut self, binary: &Arc<Binary>) -> ModuleId {
+        let index = self.index_of(binary);
+        self.binaries[index].id
+    }
+
+    /// The row of a thread, which takes the last name given.
+    pub fn thread(&mut self, process: ProcessId, tid: Option<u32>, name: &str) -> ThreadId {
+        let threads = &mut self.profile.threads;
+        let id = *self.threads.entry((process, tid)).or_insert_with(|| {
+            threads.push(Thread { process, tid, name: String::new() });
+            ThreadId::from_index(threads.len() - 1)
+        });
+        name.clone_into(&mut threads[id.index()].name);
+        id
+    }
+
+    /// The function whose machine code holds `address`, never an inlined one.
+    pub fn function(&mut self, binary: &Arc<Binary>, address: FileAddress) -> FunctionId {
+        let index = self.index_of(binary);
+        self.function_in(index, address, || describe(binary, address))
+    }
+
+    /// The line of the instruction at `address`; within inlined code, that of the innermost function.
+    pub fn source_line(&mut self, binary: &Arc<Binary>, address: FileAddress) -> Option<SourceLine> {
+        let index = self.index_of(binary);
+        let position = self.debug_info(index, binary)?.position_at(address);
+        self.line_in(index, position)
+    }
+
+    /// Says that the unnamed code at `part` is a cold part of the function at `entry`. Counted blocks say so too.
+    pub fn attach_cold_part(&mut self, binary: &Arc<Binary>, part: FileAddress, entry: FileAddress) {
+        if let Some(part) = binary.symbols().at(part).filter(|part| part.names.is_empty()) {
+            let (index, function) = (self.index_of(binary), self.function(binary, entry));
+            self.binaries[index].functions.entry(part.address).or_insert(function);
+        }
+    }
+
+    /// Adds where functions are defined, the checksums of sources, and advice on missing symbols.
+    pub fn finish(mut self) -> Profile {
+        for index in 0..self.binaries.len() {
+            self.define_functions(index);
+        }
+        self.read_sources();
+        if self.options.embed_sources {
+            self.embed_code();
+        }
+        self.advise();
+        self.profile
+    }
+
+    fn index_of(&mut self, binary: &Arc<Binary>) -> usize {
+        *self.binary_indexes.entry(Arc::as_ptr(binary) as usize).or_insert_with(|| {
+            let (path, system) = (binary.path().into(), binary.is_system());
+            self.profile.modules.push(Module { path, build_id: Some(binary.build_id()), system, ..Module::default() });
+            self.binaries.push(Named {
+                binary: binary.clone(),
+                id: ModuleId::from_index(self.profile.modules.len() - 1),
+                wants_lines: !system,
+                functions: FxHashMap::default(),
+                inlined: FxHashMap::default(),
+                files: FxHashMap::default(),
+                weight: (0, 0.0),
+            });
+            self.binaries.len() - 1
+        })
+    }
+
+    fn debug_info<'a>(&self, index: usize, binary: &'a Binary) -> Option<&'a DebugInfo> {
+        let named = &self.binaries[index];
+        (named.wants_lines || self.profile[named.id].counting > Counting::None).then(|| binary.debug_info())?
+    }
+
+    fn function_in(&mut self, index: usize, address: FileAddress, describe: impl FnOnce() -> Function) -> FunctionId {
+        let named = &mut self.binaries[index];
+        let entry = named.binary.symbols().at(address).map_or(address.0, |symbol| symbol.address);
+        *named.functions.entry(entry).or_insert_with(|| {
+            self.profile.functions.push(Function { module: Some(named.id), ..describe() });
+            FunctionId::from_index(self.profile.functions.len() - 1)
+        })
+    }
+
+    fn function_without_address(&mut self, function: Function) -> FunctionId {
+        *self.without_address.entry((function.module, function.name.clone(), function.source)).or_insert_with(|| {
+            self.profile.functions.push(function);
+            FunctionId::from_index(self.profile.functions.len() - 1)
+        })
+    }
+
+    fn line_in(&mut self, index: usize, position: Option<SourcePosition>) -> Option<SourceLine> {
+        let SourcePosition { file, line } = position?;
+        let Named { binary, files, .. } = &mut self.binaries[index];
+        let info = binary.debug_info()?;
+        let file = *files.entry(file).or_insert_with(|| {
+            *self.files.entry(RawPath::from(&info.path(file))).or_insert_with_key(|path| {
+                self.profile.files.push(SourceFile { path: path.clone(), ..SourceFile::default() });
+                FileId::from_index(self.profile.files.len() - 1)
+            })
+        });
+        Some(SourceLine { file, line })
+    }
+
+    /// Left to the end, when it is known whose debug info is read.
+    fn define_functions(&mut self, index: usize) {
+        let binary = self.binaries[index].binary.clone();
+        let mut functions: Vec<_> = self.binaries[index].functions.iter().map(|(&entry, &id)| (id, entry)).collect();
+        functions.retain(|&(id, entry)| self.profile[id].address == Some(entry));
+        functions.sort_unstable();
+        let Some(info) = functions.first().and_then(|_| self.debug_info(index, &binary)) else { return };
+        let definitions = map_in_parallel(&functions, |&(_, entry)| info.definition_at(FileAddress(entry)));
+        for ((id, entry), definition) in functions.into_iter().zip(definitions) {
+            self.profile[id].source = self.line_in(index, definition);
+            let function = &mut self.profile[id];
+            if function.symbol.is_none()
+                && function.size.is_some()
+                && let Some(name) = info.function_at(FileAddress(entry)).and_then(|id| info.declaration(id).name)
+            {
+                function.name = name;
+            }
+        }
+    }
+}
+
+fn describe(binary: &Binary, address: FileAddress) -> Function {
+    let Some(symbol) = binary.symbols().at(address) else {
+        return Function { name: unnamed(binary, address), address: Some(address.0), ..Function::default() };
+    };
+    Function {
+        name: symbol.name(binary),
+        symbol: symbol.symbol().map(Into::into),
+        aliases: symbol.aliases(),
+        address: Some(symbol.address),
+        size: Some(symbol.size),
+        ..Function::default()
+    }
+}
+
+fn map_in_parallel<T: Sync, U: Send>(items: &[T], map: impl Fn(&T) -> U + Send + Sync) -> Vec<U> {
+    if items.len() < LEAST_PARALLEL { items.iter().map(map).collect() } else { items.par_iter().map(map).collect() }
+}

@@ -1,0 +1,110 @@
+//! Adds what the sampler found.
+
+use super::jit::JitNames;
+use super::{Namer, Spot};
+use rustc_hash::FxHashMap;
+use tallyprof_profile::{ProcessId, Sample, StackId};
+use tallyprof_sample::{ImageId, Place, Samples, Thread};
+
+/// A system library gets lines when it holds this share of the time,
+const SHARE_WORTH_LINES: f64 = 0.1;
+/// and decompressing them adds at most about 1% to the run.
+const BYTES_PER_SAMPLED_SECOND: f64 = 300_000.0;
+const SHARE_WORTH_JIT_ADVICE: f64 = 0.01;
+
+impl Namer {
+    /// Adds the samples with their threads and warnings. `process_of` says which process each thread was part of.
+    pub fn add_samples(&mut self, samples: Samples, mut process_of: impl FnMut(&Thread) -> ProcessId) {
+        let mut seconds_at = vec![0.0; samples.places.len()];
+        for sample in samples.threads.iter().flat_map(|thread| &thread.samples) {
+            seconds_at[samples.nodes[sample.node as usize].place as usize] += sample.seconds;
+        }
+        self.weigh_modules(&samples.places, &seconds_at);
+        let jit_names = self.read_jit_names(&samples);
+        let spots: Vec<Spot<'_>> = samples.places.iter().map(|place| spot_of(place, &jit_names)).collect();
+        self.advise_on_jit(&spots, &seconds_at);
+
+        let frames = self.frames(&spots.iter().copied().filter(|spot| !is_label(spot)).collect::<Vec<_>>());
+        let mut frames = frames.into_iter();
+        let frames: Vec<_> = spots.iter().map(|spot| if is_label(spot) { None } else { frames.next() }).collect();
+        let mut stacks: Vec<Option<StackId>> = Vec::with_capacity(samples.nodes.len());
+        for node in &samples.nodes {
+            let caller = node.caller.and_then(|caller| stacks[caller as usize]);
+            stacks.push(self.push_frames(caller, frames[node.place as usize].as_deref().unwrap_or_default()));
+        }
+
+        let mut rows = self.profile.samples.take().unwrap_or_default();
+        // Stacks that differed only in a PLT stub or within a JIT's function are now the same.
+        let mut row_of = FxHashMap::default();
+        for source in &samples.threads {
+            let thread = self.thread(process_of(source), source.tid.map(i32::cast_unsigned), &source.name);
+            for &tallyprof_sample::Sample { node, count, seconds, in_kernel, cut } in &source.samples {
+                let stack = match samples.places[samples.nodes[node as usize].place as usize] {
+                    Place::Unknown => self.stack([Spot::Label(if in_kernel { "[kernel]" } else { "[unsampled]" })]),
+                    _ => self.or_unknown(stacks[node as usize]),
+                };
+                let row = *row_of.entry((stack, thread, in_kernel, cut)).or_insert_with(|| {
+                    rows.push(Sample { stack, thread, in_kernel, cut, ..Sample::default() });
+                    rows.len() - 1
+                });
+                rows[row].count += count;
+                rows[row].weight += seconds;
+            }
+        }
+        self.profile.samples = Some(rows);
+        self.profile.warnings.extend(samples.warnings);
+    }
+
+    fn weigh_modules(&mut self, places: &[Place], seconds_at: &[f64]) {
+        for (place, seconds) in places.iter().zip(seconds_at) {
+            if let Place::File { binary, .. } = place {
+                let index = self.index_of(binary);
+                self.binaries[index].weight.1 += seconds;
+            }
+        }
+        let total: f64 = seconds_at.iter().sum();
+        for named in self.binaries.iter_mut().filter(|named| !named.wants_lines) {
+            named.wants_lines = named.weight.1 > SHARE_WORTH_LINES * total
+                && named.binary.compressed_dwarf_bytes() as f64 <= BYTES_PER_SAMPLED_SECOND * total;
+        }
+    }
+
+    fn read_jit_names(&self, samples: &Samples) -> FxHashMap<ImageId, JitNames> {
+        let mut addresses: FxHashMap<ImageId, Vec<u64>> = FxHashMap::default();
+        for place in &samples.places {
+            if let Place::Anonymous { image, address } = *place {
+                addresses.entry(image).or_default().push(address);
+            }
+        }
+        let started = self.profile.runs.last().and_then(|run| run.started);
+        let read = |image: &tallyprof_sample::Image| {
+            Some((image.id, JitNames::of_process(image.pid, started, addresses.remove(&image.id)?)))
+        };
+        samples.images.iter().filter_map(read).collect()
+    }
+
+    fn advise_on_jit(&mut self, spots: &[Spot<'_>], seconds_at: &[f64]) {
+        let unnamed = spots.iter().zip(seconds_at).filter(|(spot, _)| matches!(spot, Spot::Jit(None)));
+        if unnamed.map(|(_, seconds)| seconds).sum::<f64>() > SHARE_WORTH_JIT_ADVICE * seconds_at.iter().sum::<f64>() {
+            self.profile.warnings.push(
+                "Code that was made while the program ran has no names, and shows as [jit]. Have its runtime write \
+                 /tmp/perf-PID.map: node --perf-basic-prof, java -XX:+UnlockDiagnosticVMOptions \
+                 -XX:+DumpPerfMapAtExit, or DOTNET_PerfMapEnabled=1."
+                    .into(),
+            );
+        }
+    }
+}
+
+/// A label's text depends on the sample, so it gets no frame ahead of time.
+fn is_label(spot: &Spot<'_>) -> bool {
+    matches!(spot, Spot::Label(_))
+}
+
+fn spot_of<'a>(place: &'a Place, jit_names: &'a FxHashMap<ImageId, JitNames>) -> Spot<'a> {
+    match place {
+        Place::File { binary, address } => Spot::File(binary, *address),
+        Place::Anonymous { image, address } => Spot::Jit(jit_names.get(image).and_then(|names| names.at(*address))),
+        Place::Unknown => Spot::Label(""),
+    }
+}

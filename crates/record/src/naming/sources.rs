@@ -1,0 +1,73 @@
+//! What a profile keeps of the sources and the code, and its advice when there are no names or lines.
+
+use super::{Named, Namer, map_in_parallel};
+use std::path::Path;
+use tallyprof_binary::{Binary, FileAddress};
+use tallyprof_profile::CodeBytes;
+
+/// Debug info can name any file. A larger one is not source code.
+const LARGEST_SOURCE: u64 = 256 << 20;
+
+fn read_source(path: &Path) -> Option<Vec<u8>> {
+    // Files in /proc have no size, and reading some of them never ends.
+    std::fs::metadata(path).ok().filter(|meta| meta.is_file() && (1..=LARGEST_SOURCE).contains(&meta.len()))?;
+    std::fs::read(path).ok()
+}
+
+impl Namer {
+    pub(super) fn read_sources(&mut self) {
+        let embed = self.options.embed_sources;
+        let contents = map_in_parallel(&self.profile.files, |file| {
+            let bytes = read_source(file.path.as_path())?;
+            Some((tallyprof_profile::checksum(&bytes), embed.then(|| String::from_utf8_lossy(&bytes).into_owned())))
+        });
+        for (file, contents) in self.profile.files.iter_mut().zip(contents) {
+            if let Some((checksum, text)) = contents {
+                (file.checksum, file.text) = (Some(checksum), text);
+            }
+        }
+    }
+
+    pub(super) fn embed_code(&mut self) {
+        for Named { binary, functions, .. } in &self.binaries {
+            for (&entry, &function) in functions {
+                let ranges = binary.symbols().at(FileAddress(entry)).into_iter().flat_map(|symbol| symbol.ranges());
+                let function = &mut self.profile[function];
+                function.code.extend(ranges.filter_map(|range| {
+                    let bytes = binary.bytes_at(FileAddress(range.start), range.end - range.start)?;
+                    Some(CodeBytes { address: range.start, bytes: bytes.into() })
+                }));
+                function.code.sort_by_key(|code| (Some(code.address) != function.address, code.address));
+            }
+        }
+    }
+
+    /// Only for the program that did most: a shell or build tool around it is not what is being profiled.
+    pub(super) fn advise(&mut self) {
+        let programs = self.binaries.iter().rev().filter(|named| named.binary.is_executable());
+        let main = programs.max_by(|a, b| a.weight.1.total_cmp(&b.weight.1).then(a.weight.0.cmp(&b.weight.0)));
+        self.profile.warnings.extend(main.and_then(|named| advice_on(&named.binary)));
+        let read = self.binaries.iter().filter(|named| !named.files.is_empty());
+        if let Some(path) = read.filter_map(|named| named.binary.debug_info()?.missing_split_unit()).next() {
+            self.profile.warnings.push(format!(
+                "The split debug info {} is missing or from another build, so inlined functions there are not shown. \
+                 Put the .dwo files, or the .dwp package, beside the binary.",
+                path.display()
+            ));
+        }
+    }
+}
+
+fn advice_on(program: &Binary) -> Option<String> {
+    let name = program.path().file_name()?.to_string_lossy();
+    if program.dwarf_file().is_some() {
+        None
+    } else if program.symbols().is_complete() {
+        Some(format!("{name} has no debug info, so there are no source lines. {}", program.how_to_get_debug_info()))
+    } else {
+        Some(format!(
+            "{name} is stripped of its symbols, so functions are named by address. {}",
+            program.how_to_get_debug_info()
+        ))
+    }
+}
