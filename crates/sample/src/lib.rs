@@ -1,10 +1,25 @@
 //! Samples and unwinds the threads of a running program.
 //!
+//! [`Sampling`] is the entry point. Perf events give the samples where they are allowed. The tracer's interrupts give
+//! them where they are not, and fill in what perf events cannot see: kernel time that is hidden from an ordinary user,
+//! and stacks too large to copy. Waits are read from `/proc`, without disturbing the thread.
+//!
 //! Internal to tallyprof: this API may change in any release.
 
+mod arch;
+mod look;
+mod perf;
+mod procfs;
 mod samples;
+mod sampling;
+mod session;
+mod tally;
+mod unwind;
+mod watched;
 
 pub use samples::{Image, Node, Place, Sample, Samples, Thread};
+pub use sampling::{Error, Sampling, warm_up};
+pub use unwind::{AddressSpace, Ending, Frame, LiveMemory, Memory, RegisterSet, Stack, StackCopy, Unwinder};
 
 use std::ops::Range;
 use tallyprof_profile::{Clock, Sampler};

@@ -1,0 +1,181 @@
+//! Looking at threads from outside: which to interrupt, where they wait, and what an interrupt finds.
+
+use crate::session::Session;
+use crate::tally::{Key, State};
+use crate::unwind::{Ending, LiveMemory, RegisterSet};
+use crate::watched::{Hidden, Interrupt, Watched};
+use crate::{ImageId, Registers, arch};
+use std::time::{Duration, Instant};
+use tallyprof_profile::{Clock, Sampler};
+
+/// Seconds between looks while perf events see all there is.
+const IDLE_INTERVAL: f64 = 0.020;
+/// Kernel time below this share of a thread's time is not worth interrupting it for.
+const HIDDEN_SHARE: f64 = 0.02;
+/// CPU seconds, or interrupts, after which a search for kernel time ends.
+const HIDDEN_PATIENCE: f64 = 0.25;
+const MAX_MISSES: u32 = 48;
+/// How far the scheduler's account of a running thread can lag.
+const USAGE_LAG: f64 = 0.010;
+/// How many cut samples one whole stack may stand for.
+const SAMPLES_PER_WHOLE_STACK: usize = 4;
+
+pub struct Look {
+    pub interrupt: Vec<i32>,
+    /// Seconds until the next look.
+    pub interval: f64,
+}
+
+impl Session {
+    pub fn look(&mut self) -> Look {
+        let is_wall = self.options.clock == Clock::Wall;
+        let is_only_sampler = self.sampler == Sampler::Ptrace;
+        let idle = if is_wall || is_only_sampler { self.period } else { IDLE_INTERVAL.max(self.period) };
+        let mut look = Look { interrupt: Vec::new(), interval: idle };
+        let (now, period) = (Instant::now(), self.period);
+        let mut waiting = Vec::new();
+        for (&tid, thread) in &mut self.threads {
+            let wants_whole_stack = wants_whole_stack(thread, now);
+            if !(is_wall || is_only_sampler || self.hides_kernel || wants_whole_stack) {
+                continue;
+            }
+            let has_run = thread.refresh();
+            // A thread that has not run is where it was. On the CPU clock it has earned no sample, even if it is
+            // queued: it may just have woken.
+            let mut runnable = None;
+            if is_wall {
+                let elapsed = now.saturating_duration_since(thread.wall.looked_at).as_secs_f64();
+                thread.wall.looked_at = now;
+                match thread.wall.waiting_at {
+                    Some(key) if !has_run => thread.weights.add(key, 1, elapsed),
+                    _ if *runnable.insert(thread.task.is_runnable()) => {
+                        thread.wall.waiting_at = None;
+                        thread.wall.running_seconds += elapsed;
+                    }
+                    _ => waiting.push((tid, elapsed)),
+                }
+            }
+            let wants_kernel_stack = self.hides_kernel && wants_kernel_stack(thread, period);
+            if wants_whole_stack && has_run {
+                look.interval = look.interval.min(2.0 * period);
+            } else if has_run && (wants_kernel_stack || thread.hidden.last_found.is_some()) {
+                look.interval = look.interval.min(4.0 * period);
+            }
+            let is_wanted = self.options.traced && (is_only_sampler || wants_kernel_stack || wants_whole_stack);
+            if is_wanted && has_run && runnable.unwrap_or_else(|| thread.task.is_runnable()) {
+                thread.interrupt = Some(Interrupt { turns: thread.usage.turns });
+                look.interrupt.push(tid);
+            }
+        }
+        waiting.into_iter().for_each(|(tid, seconds)| self.add_wait(tid, seconds));
+        look
+    }
+
+    fn add_wait(&mut self, tid: i32, seconds: f64) {
+        let Some(thread) = self.threads.get(&tid) else { return };
+        let image = thread.image;
+        let is_unwound = thread
+            .task
+            .blocked()
+            .is_some_and(|at| self.unwind_live(image, tid, RegisterSet::new(at.ip, at.sp, None), at.in_system_call));
+        let Some(thread) = self.threads.get_mut(&tid) else { return };
+        let turns = thread.usage.turns;
+        thread.refresh();
+        if thread.usage.turns != turns || !is_unwound && thread.task.is_runnable() {
+            // It woke while its stack was being read, so the time is left for the next look.
+            thread.wall.looked_at -= Duration::from_secs_f64(seconds);
+            thread.wall.waiting_at = None;
+            return;
+        }
+        let key =
+            if is_unwound { self.tree.key(image, &self.stack, State::Waiting) } else { Key::unknown(State::Waiting) };
+        thread.weights.add(key, is_unwound.into(), seconds);
+        thread.wall.waiting_at = Some(key);
+    }
+
+    /// Unwinds a thread that is stopped or blocked, into `self.stack`.
+    fn unwind_live(&mut self, image: ImageId, tid: i32, registers: RegisterSet, in_call: bool) -> bool {
+        const LEAST_AGE: Duration = Duration::from_millis(50);
+        let Some(process) = self.processes.get_mut(&image) else { return false };
+        let mut memory = LiveMemory::new(tid);
+        if !process.is_stale {
+            self.unwinder.unwind(&process.space, registers, in_call, &mut memory, &mut self.stack);
+            if self.sampler == Sampler::Perf {
+                return true;
+            }
+            let is_unmapped = self.stack.ending == Ending::Unmapped;
+            let may_be_new = is_unmapped && self.stack.frames.len() == 1
+                || self.stack.ending != Ending::Whole && process.read_at.elapsed() > LEAST_AGE;
+            if !may_be_new && self.unwinder.is_current(&process.space, tid, &self.stack) {
+                return true;
+            }
+        }
+        self.unwinder.read_mappings(&mut process.space, tid);
+        (process.is_stale, process.read_at) = (false, Instant::now());
+        self.unwinder.unwind(&process.space, registers, in_call, &mut memory, &mut self.stack);
+        true
+    }
+
+    pub fn add_stop(&mut self, tid: i32, registers: &Registers) {
+        let Some(thread) = self.threads.get_mut(&tid) else { return };
+        let Some(interrupt) = thread.interrupt.take() else { return };
+        thread.refresh();
+        // A thread that was queued on its way out of a wait did not spend its CPU time there.
+        if thread.usage.turns != interrupt.turns && registers.in_system_call && arch::stopped_after_wait(tid) {
+            return;
+        }
+        let in_kernel = registers.in_system_call || arch::stopped_after_fault(tid);
+        let is_only_sampler = self.sampler == Sampler::Ptrace;
+        thread.hidden.misses += u32::from(self.hides_kernel && !in_kernel && thread.owed() > 2.0 * self.period);
+        let is_useful = if in_kernel { self.hides_kernel } else { !thread.deep.unfinished.is_empty() };
+        let image = thread.image;
+        if !(is_only_sampler || is_useful) || !self.unwind_live(image, tid, registers.into(), registers.in_system_call)
+        {
+            return;
+        }
+        let state = if in_kernel { State::Kernel } else { State::User };
+        let Some(thread) = self.threads.get_mut(&tid) else { return };
+        let mut key = || (!self.stack.in_probe).then(|| self.tree.key(image, &self.stack, state));
+        if is_only_sampler {
+            thread.charge(key(), 1, thread.owed().max(0.0));
+        } else if in_kernel {
+            // On average, half a period is still to be sampled.
+            let seconds = thread.owed() - self.period / 2.0;
+            if seconds > 0.0 {
+                let key = key();
+                thread.charge(key, 1, seconds);
+                thread.hidden = Hidden { settled_at: thread.usage.seconds, misses: 0, last_found: key };
+            }
+        } else if self.stack.ending != Ending::Whole {
+            thread.deep.paused_until = Some(Instant::now() + Duration::from_millis(250));
+        } else if self.stack.bytes > self.stack_copy as u64
+            && let Some(key) = key()
+        {
+            // Both samplers draw from the moments when the stack is large, so one can stand for the other.
+            let moved = thread.deep.unfinished.len().min(SAMPLES_PER_WHOLE_STACK);
+            thread.deep.unfinished.drain(..moved);
+            thread.weights.add(key, 1, moved as f64 * self.period);
+        }
+    }
+}
+
+/// Cut stacks are not worth interrupting system calls for, so a thread that makes many is left alone.
+fn wants_whole_stack(thread: &Watched, now: Instant) -> bool {
+    let deep = &thread.deep;
+    deep.cut_history.count_ones() >= 4
+        && deep.kernel_history.count_ones() <= 2
+        && deep.paused_until.is_none_or(|until| until <= now)
+}
+
+/// Whether enough of the thread's CPU time has gone unsampled to search for it.
+fn wants_kernel_stack(thread: &mut Watched, period: f64) -> bool {
+    // Samples also count time that a hypervisor took, which must not mask later kernel time.
+    thread.accounted = thread.accounted.min(thread.usage.seconds + USAGE_LAG);
+    let since = thread.usage.seconds - thread.hidden.settled_at;
+    let is_wanted = thread.owed() > 2.0 * period + HIDDEN_SHARE * since;
+    if thread.hidden.misses > MAX_MISSES || !is_wanted && since > HIDDEN_PATIENCE.max(100.0 * period) {
+        thread.write_off_hidden(period);
+        return false;
+    }
+    is_wanted
+}

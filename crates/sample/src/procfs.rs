@@ -1,0 +1,151 @@
+//! What `/proc` says about threads and mappings.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+/// An executable mapping.
+pub struct MappedCode<'a> {
+    pub range: Range<u64>,
+    pub offset: u64,
+    pub inode: u64,
+    pub name: &'a [u8],
+}
+
+/// The executable mappings in the text of a `maps` file.
+pub fn mapped_code(maps: &[u8]) -> impl Iterator<Item = MappedCode<'_>> {
+    maps.split(|&byte| byte == b'\n').filter_map(|line| {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let mut field = || str::from_utf8(fields.next()?).ok();
+        let (start, end) = field()?.split_once('-')?;
+        field()?.contains('x').then_some(())?;
+        let (offset, _device, inode) = (hex(field()?)?, field()?, field()?.parse().ok()?);
+        let name = fields.next().unwrap_or_default().trim_ascii_start();
+        Some(MappedCode { range: hex(start)?..hex(end)?, offset, inode, name })
+    })
+}
+
+fn hex(text: &str) -> Option<u64> {
+    u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
+}
+
+pub fn threads_of(pid: i32) -> Vec<i32> {
+    let entries = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// The numbers of the processors that are online.
+pub fn processors() -> Vec<i32> {
+    let list = std::fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
+    let ranges = list.trim().split(',').filter_map(|range| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    });
+    let listed: Vec<i32> = ranges.flatten().collect();
+    // SAFETY: `sysconf` takes no pointer.
+    if listed.is_empty() { (0..unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) } as i32).collect() } else { listed }
+}
+
+/// The scheduler's account of a thread.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Usage {
+    /// Exact while the thread is off the processor, and up to a scheduler tick behind while it is on it.
+    pub seconds: f64,
+    /// How often it was given a processor; `None` on kernels that keep no such count.
+    pub turns: Option<u64>,
+}
+
+/// Where a blocked thread will go on.
+pub struct Blocked {
+    pub ip: u64,
+    pub sp: u64,
+    pub in_system_call: bool,
+}
+
+/// The files of one thread.
+pub struct Task {
+    pid: i32,
+    tid: i32,
+    /// Whether the two files that every look reads may stay open.
+    pub keeps_files: bool,
+    schedstat: Option<File>,
+    stat: Option<File>,
+}
+
+impl Task {
+    pub fn new(pid: i32, tid: i32, keeps_files: bool) -> Self {
+        Self { pid, tid, keeps_files, schedstat: None, stat: None }
+    }
+
+    fn open(&self, name: &str) -> Option<File> {
+        File::open(format!("/proc/{}/task/{}/{name}", self.pid, self.tid)).ok()
+    }
+
+    pub fn name(&self) -> Option<String> {
+        let mut buffer = [0; 64];
+        let name = read(&self.open("comm")?, &mut buffer)?;
+        Some(String::from_utf8_lossy(name.strip_suffix(b"\n")?).into_owned())
+    }
+
+    pub fn usage(&mut self) -> Option<Usage> {
+        self.exact_usage().or_else(|| {
+            // SAFETY: `sysconf` takes no pointer.
+            let ticks_a_second = unsafe { libc::sysconf(libc::_SC_CLK_TCK) } as f64;
+            self.with_stat(|stat| {
+                let ticks: f64 = stat.split(' ').skip(11).take(2).filter_map(|field| field.parse::<f64>().ok()).sum();
+                Usage { seconds: ticks / ticks_a_second, turns: None }
+            })
+        })
+    }
+
+    fn exact_usage(&mut self) -> Option<Usage> {
+        let file = self.schedstat.take().or_else(|| self.open("schedstat"))?;
+        let mut buffer = [0; 96];
+        let text = str::from_utf8(read(&file, &mut buffer)?).ok()?;
+        self.schedstat = self.keeps_files.then_some(file);
+        let mut fields = text.split_ascii_whitespace().map(|field| field.parse::<u64>().ok());
+        let (nanoseconds, turns) = (fields.next()??, fields.nth(1)??);
+        // A kernel that keeps no account shows zeros.
+        (turns > 0).then_some(Usage { seconds: nanoseconds as f64 / 1e9, turns: Some(turns) })
+    }
+
+    /// Whether the thread is on a processor or queued for one.
+    pub fn is_runnable(&mut self) -> bool {
+        self.with_stat(|stat| stat.starts_with('R')).unwrap_or(false)
+    }
+
+    /// Passes the fields that follow the thread's name.
+    fn with_stat<T>(&mut self, use_fields: impl FnOnce(&str) -> T) -> Option<T> {
+        let file = self.stat.take().or_else(|| self.open("stat"))?;
+        let mut buffer = [0; 384];
+        let text = read(&file, &mut buffer)?;
+        self.stat = self.keeps_files.then_some(file);
+        let after_name = text.iter().rposition(|&byte| byte == b')')? + 2;
+        Some(use_fields(str::from_utf8(text.get(after_name..)?).ok()?))
+    }
+
+    pub fn blocked(&self) -> Option<Blocked> {
+        let mut buffer = [0; 256];
+        let text = str::from_utf8(read(&self.open("syscall")?, &mut buffer)?).ok()?;
+        let mut fields = text.split_ascii_whitespace().rev();
+        let (ip, sp) = (hex(fields.next()?)?, hex(fields.next()?)?);
+        (ip != 0).then_some(Blocked { ip, sp, in_system_call: !text.starts_with('-') })
+    }
+}
+
+fn read<'a>(file: &File, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    let length = file.read_at(buffer, 0).ok()?;
+    Some(&buffer[..length])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_in_maps_keep_their_spaces_and_bytes() {
+        let maps = b"1000-2000 r--p 00000000 fe:00 7   /a\n2000-3000 r-xp 00001000 fe:00 7   /a b\xff\n4000-5000 rwxp 00000000 00:00 0 \n";
+        let found: Vec<_> = mapped_code(maps).map(|code| (code.range, code.offset, code.inode, code.name)).collect();
+        assert_eq!(found, [(0x2000..0x3000, 0x1000, 7, &b"/a b\xff"[..]), (0x4000..0x5000, 0, 0, b"")]);
+    }
+}
