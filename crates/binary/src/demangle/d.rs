@@ -28,7 +28,7 @@ pub(super) fn demangle(symbol: &str) -> Option<String> {
 }
 
 fn whole_symbol(symbol: &str) -> Option<String> {
-    let mut parser = Parser { text: symbol.as_bytes(), at: 0, depth: 0, fuel: 4 * LONGEST_NAME };
+    let mut parser = Parser { text: symbol.as_bytes(), at: 0, depth: 0, following: usize::MAX, fuel: 4 * LONGEST_NAME };
     let name = parser.mangled_name()?;
     (parser.at == symbol.len() && !name.is_empty()).then_some(name)
 }
@@ -37,6 +37,8 @@ struct Parser<'a> {
     text: &'a [u8],
     at: usize,
     depth: u32,
+    /// The back-reference being followed. One at or after it would lead round in a circle.
+    following: usize,
     /// Bounds the work, which back-references and backtracking could make exponential.
     fuel: usize,
 }
@@ -112,10 +114,14 @@ impl<'a> Parser<'a> {
 
     fn follow(&mut self, parse: impl FnOnce(&mut Self) -> Option<String>) -> Option<String> {
         let (target, len) = self.back_reference()?;
-        self.take(len)?;
-        let resume = std::mem::replace(&mut self.at, target);
+        if self.at >= self.following {
+            return None;
+        }
+        let outer = std::mem::replace(&mut self.following, self.at);
+        let resume = self.at + len;
+        self.at = target;
         let parsed = self.nested(parse);
-        self.at = resume;
+        (self.at, self.following) = (resume, outer);
         parsed
     }
 
@@ -155,10 +161,11 @@ impl<'a> Parser<'a> {
                 if !name.is_empty() {
                     name.push('.');
                 }
-                let signature = self.attempt(|parser| parser.signature_in_name(show_qualifiers)).unwrap_or_default();
-                match part.as_str() {
-                    "__postblit" if signature == "()" => name += "this(this)",
-                    _ => name.extend([part, signature]),
+                if part == "__postblit" && self.eat("MFZ") {
+                    name += "this(this)";
+                } else {
+                    name += &part;
+                    name.extend(self.attempt(|parser| parser.signature_in_name(show_qualifiers)));
                 }
             }
             if !self.at_name() {
@@ -169,8 +176,15 @@ impl<'a> Parser<'a> {
 
     /// The parameters of a function in a qualified name. More must follow, or else this is the symbol's type.
     fn signature_in_name(&mut self, show_qualifiers: bool) -> Option<String> {
-        let qualifiers = if self.eat("M") { self.qualifiers() } else { String::new() };
-        let parameters = self.signature()?.parameters;
+        let is_method = self.eat("M");
+        let qualifiers = if is_method { self.qualifiers() } else { String::new() };
+        let parameters = if is_method && self.peek() == Some(b'Q') {
+            // It refers to the return type too, so it is read once more, as the symbol's type.
+            let reference = self.at;
+            self.follow(|parser| Some(parser.signature()?.parameters)).inspect(|_| self.at = reference)?
+        } else {
+            self.signature()?.parameters
+        };
         self.peek()?;
         Some(if show_qualifiers { parameters + &qualifiers } else { parameters })
     }

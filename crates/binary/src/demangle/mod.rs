@@ -104,9 +104,13 @@ fn cpp(symbol: &str) -> Option<String> {
     let parsing = cpp_demangle::ParseOptions::default().recursion_limit(CPP_NESTING_LIMIT);
     let printing = cpp_demangle::DemangleOptions::new().no_return_type().recursion_limit(CPP_NESTING_LIMIT);
     let mut name = Bounded::default();
-    let parsed = cpp_demangle::Symbol::new_with_options(symbol, &parsing).ok()?;
+    let (parsed, unread) = cpp_demangle::Symbol::with_tail_and_options(symbol.as_bytes(), &parsing).ok()?;
     parsed.structured_demangle(&mut name, &printing).ok()?;
-    Some(name.0)
+    match unread {
+        [] => Some(name.0),
+        // The crate cannot read some of the expressions in templates' return types, but the name comes before them.
+        _ => name.0.ends_with('>').then(|| name.0 + "(?)"),
+    }
 }
 
 /// gfortran's `__module_MOD_procedure`, and flang's `_QMmodulePprocedure`, in which only the tags are capitals.

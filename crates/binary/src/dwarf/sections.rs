@@ -14,7 +14,7 @@ pub(super) type Dwarf = gimli::Dwarf<Slice>;
 const GREATEST_COMPRESSION: u64 = 1032;
 
 /// The sections that lines, names and inlining are read from. Others are large, and not worth decompressing.
-const NEEDED: [SectionId; 12] = [
+const NEEDED: [SectionId; 10] = [
     SectionId::DebugInfo,
     SectionId::DebugLine,
     SectionId::DebugStr,
@@ -25,8 +25,6 @@ const NEEDED: [SectionId; 12] = [
     SectionId::DebugRanges,
     SectionId::DebugRngLists,
     SectionId::DebugStrOffsets,
-    SectionId::DebugCuIndex,
-    SectionId::DebugTuIndex,
 ];
 
 pub(crate) fn endian_of(elf: &object::File<'_>) -> RunTimeEndian {
@@ -68,7 +66,9 @@ impl Storage {
     fn loader(&self, file: &Binary, flavour: Flavour) -> Option<impl Fn(SectionId) -> gimli::Result<Slice> + use<'_>> {
         let elf = object::File::parse(self.keep(file.shared_data())).ok()?;
         Some(move |id| {
-            let bytes = if NEEDED.contains(&id) { self.section(&elf, id, flavour) } else { None };
+            // A package's index points into all of its sections.
+            let wanted = flavour == Flavour::Split || NEEDED.contains(&id);
+            let bytes = if wanted { self.section(&elf, id, flavour) } else { None };
             Ok(Slice::new(bytes.unwrap_or_default(), endian_of(&elf)))
         })
     }
