@@ -95,7 +95,7 @@ impl Session {
 
     /// Unwinds a thread that is stopped or blocked, into `self.stack`.
     fn unwind_live(&mut self, image: ImageId, tid: i32, registers: RegisterSet, in_call: bool) -> bool {
-        const LEAST_AGE: Duration = Duration::from_millis(50);
+        const PAUSE: Duration = Duration::from_millis(50);
         let Some(process) = self.processes.get_mut(&image) else { return false };
         let mut memory = LiveMemory::new(tid);
         if !process.is_stale {
@@ -103,16 +103,16 @@ impl Session {
             if self.sampler == Sampler::Perf {
                 return true;
             }
-            let is_unmapped = self.stack.ending == Ending::Unmapped;
-            let may_be_new = is_unmapped && self.stack.frames.len() == 1
-                || self.stack.ending != Ending::Whole && process.read_at.elapsed() > LEAST_AGE;
+            let may_be_new = !matches!(self.stack.ending, Ending::Whole | Ending::TooDeep)
+                && process.read_in_vain_at.is_none_or(|time| time.elapsed() > PAUSE);
             if !may_be_new && self.unwinder.is_current(&process.space, tid, &self.stack) {
                 return true;
             }
         }
         self.unwinder.read_mappings(&mut process.space, tid);
-        (process.is_stale, process.read_at) = (false, Instant::now());
         self.unwinder.unwind(&process.space, registers, in_call, &mut memory, &mut self.stack);
+        process.is_stale = false;
+        process.read_in_vain_at = (self.stack.ending != Ending::Whole).then(Instant::now);
         true
     }
 
@@ -127,7 +127,8 @@ impl Session {
         let in_kernel = registers.in_system_call || arch::stopped_after_fault(tid);
         let is_only_sampler = self.sampler == Sampler::Ptrace;
         thread.hidden.misses += u32::from(self.hides_kernel && !in_kernel && thread.owed() > 2.0 * self.period);
-        let is_useful = if in_kernel { self.hides_kernel } else { !thread.deep.unfinished.is_empty() };
+        let is_hidden = in_kernel && self.hides_kernel;
+        let is_useful = is_hidden || !registers.in_system_call && !thread.deep.unfinished.is_empty();
         let image = thread.image;
         if !(is_only_sampler || is_useful) || !self.unwind_live(image, tid, registers.into(), registers.in_system_call)
         {
@@ -138,7 +139,7 @@ impl Session {
         let mut key = || (!self.stack.in_probe).then(|| self.tree.key(image, &self.stack, state));
         if is_only_sampler {
             thread.charge(key(), 1, thread.owed().max(0.0));
-        } else if in_kernel {
+        } else if is_hidden {
             // On average, half a period is still to be sampled.
             let seconds = thread.owed() - self.period / 2.0;
             if seconds > 0.0 {
@@ -163,7 +164,7 @@ impl Session {
 fn wants_whole_stack(thread: &Watched, now: Instant) -> bool {
     let deep = &thread.deep;
     deep.cut_history.count_ones() >= 4
-        && deep.kernel_history.count_ones() <= 2
+        && deep.system_call_history.count_ones() <= 3
         && deep.paused_until.is_none_or(|until| until <= now)
 }
 

@@ -18,7 +18,8 @@ pub struct Process {
     pub space: AddressSpace,
     /// `space` must be read again before it is used. Only without perf events, which report each mapping.
     pub is_stale: bool,
-    pub read_at: Instant,
+    /// When reading it again last failed to make a stack whole.
+    pub read_in_vain_at: Option<Instant>,
     threads: usize,
 }
 
@@ -92,7 +93,7 @@ impl Session {
 
     fn add_image(&mut self, image: ImageId, pid: i32, space: AddressSpace, name: String) {
         let is_stale = self.sampler == Sampler::Ptrace;
-        self.processes.insert(image, Process { pid, space, is_stale, read_at: Instant::now(), threads: 0 });
+        self.processes.insert(image, Process { pid, space, is_stale, read_in_vain_at: None, threads: 0 });
         self.images.insert(image, Image { id: image, pid, name });
         self.current.insert(pid, image);
     }
@@ -222,7 +223,7 @@ impl Session {
         if outgrew_copy && copy.bytes.len() < self.stack_copy && std::mem::replace(&mut thread.deep.hole, end) != end {
             fill_holes(tid, end..end.saturating_add(self.stack_copy as u64));
         }
-        thread.charge_sample(key, in_kernel, outgrew_copy && self.options.traced, self.period);
+        thread.charge_sample(key, in_call, outgrew_copy && self.options.traced, self.period);
     }
 
     /// The thread's time so far, with all that it still owes settled.

@@ -49,7 +49,7 @@ pub struct Hidden {
 pub struct Deep {
     /// A bit for each of the last samples, the newest lowest.
     pub cut_history: u32,
-    pub kernel_history: u32,
+    pub system_call_history: u32,
     /// Cut samples whose time an interrupt may yet move to a whole stack, oldest first.
     pub unfinished: VecDeque<Key>,
     /// Where the last copy of the stack ended early.
@@ -106,10 +106,10 @@ impl Watched {
     }
 
     /// Charges a perf sample. `outgrew_copy` holds it back for a while, in the hope of a whole stack.
-    pub fn charge_sample(&mut self, key: Option<Key>, in_kernel: bool, outgrew_copy: bool, period: f64) {
-        let unfinished = key.filter(|_| outgrew_copy && !in_kernel);
+    pub fn charge_sample(&mut self, key: Option<Key>, in_system_call: bool, outgrew_copy: bool, period: f64) {
+        let unfinished = key.filter(|_| outgrew_copy && !in_system_call);
         self.deep.cut_history = self.deep.cut_history << 1 | u32::from(unfinished.is_some());
-        self.deep.kernel_history = self.deep.kernel_history << 1 | u32::from(in_kernel);
+        self.deep.system_call_history = self.deep.system_call_history << 1 | u32::from(in_system_call);
         match unfinished {
             Some(key) => {
                 self.accounted += period;
