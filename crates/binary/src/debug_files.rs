@@ -116,7 +116,7 @@ impl Binary {
             let name = path_of(name).display();
             format!("Put {name} from the same build beside it, or in a folder listed in TALLYPROF_DEBUG_DIRS.")
         } else if comment.is_some_and(|comment| comment.windows(5).any(|word| word == b"rustc")) {
-            "Set debug = true and strip = false in Cargo's profile.".into()
+            "Set debug = true and strip = false in Cargo's profile, or pass -g to rustc.".into()
         } else {
             "Build it with -g, which does not change the code, and do not strip it.".into()
         }

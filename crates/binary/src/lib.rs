@@ -6,6 +6,7 @@ mod code;
 mod debug_files;
 mod demangle;
 mod dwarf;
+mod features;
 mod file;
 mod outline;
 mod symbols;
@@ -15,6 +16,7 @@ pub use demangle::demangle;
 pub use dwarf::{
     DebugInfo, Declaration, DeclarationId, InlineFrame, InlinedCall, LineRange, Scopes, SourceFileId, SourcePosition,
 };
+pub use features::Features;
 pub use file::{Binary, Catalog, Error, FileAddress};
 pub use outline::FunctionOutline;
 pub use symbols::{FunctionSymbol, Symbols, unnamed};

@@ -29,7 +29,7 @@ struct Prepared {
 fn prepare(binary: &Binary, info: Option<&DebugInfo>, run: &FunctionRun) -> Prepared {
     Prepared {
         function: describe(binary, FileAddress(run.entry)),
-        lines: info.map(|info| count_lines(info, run)).unwrap_or_default(),
+        lines: info.map(|info| count_lines(binary, info, run)).unwrap_or_default(),
         branch_positions: run.branches.iter().map(|branch| info?.position_at(FileAddress(branch.address))).collect(),
     }
 }

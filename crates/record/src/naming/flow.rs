@@ -1,6 +1,6 @@
 //! How control flowed through a function, cut into passes: a pass ends where a loop turns back.
 
-use tallyprof_rewrite::{EdgeRun, FunctionRun};
+use tallyprof_rewrite::{BlockRun, EdgeRun, FunctionRun};
 
 const NOT_RUN: u32 = u32::MAX;
 
@@ -36,11 +36,15 @@ impl Adjacency {
 }
 
 impl Flow {
-    pub fn new(run: &FunctionRun) -> Self {
+    /// `ends_in_indirect_jump` is asked about blocks that control left by no edge.
+    pub fn new(run: &FunctionRun, ends_in_indirect_jump: impl Fn(&BlockRun) -> bool) -> Self {
         let ran = |block: u32| run.blocks.get(block as usize).is_some_and(|block| block.count > 0);
         let taken = run.edges.iter().filter(|edge| edge.count > 0 && ran(edge.from) && ran(edge.to));
-        let edges = Adjacency::new(taken.copied().collect(), run.blocks.len(), |edge| edge.from);
-        let order = reverse_postorder(run, &edges);
+        let mut edges: Vec<EdgeRun> = taken.copied().collect();
+        let mut from_outside = arrivals_by_no_edge(run, &edges);
+        link_indirect_jumps(run, &mut edges, &mut from_outside, ends_in_indirect_jump);
+        let edges = Adjacency::new(edges, run.blocks.len(), |edge| edge.from);
+        let order = reverse_postorder(run, &edges, &from_outside);
         let mut ranks = vec![NOT_RUN; run.blocks.len()];
         (0..).zip(&order).for_each(|(rank, &block)| ranks[block as usize] = rank);
         let ranked = |edge: &EdgeRun| EdgeRun { from: ranks[edge.from as usize], to: ranks[edge.to as usize], ..*edge };
@@ -109,14 +113,52 @@ impl Flow {
     }
 }
 
-/// From the entry first, then from the blocks that control came to by no edge.
-fn reverse_postorder(run: &FunctionRun, edges: &Adjacency) -> Vec<u32> {
-    let mut unexplained: Vec<u64> = run.blocks.iter().map(|block| block.count).collect();
-    for edge in &edges.edges {
-        unexplained[edge.to as usize] = unexplained[edge.to as usize].saturating_sub(edge.count);
+/// For each block, the runs that neither an edge nor a call of the function explains.
+fn arrivals_by_no_edge(run: &FunctionRun, edges: &[EdgeRun]) -> Vec<u64> {
+    let uncalled =
+        |block: &BlockRun| block.count.saturating_sub(if block.address == run.entry { run.calls } else { 0 });
+    let mut arrivals: Vec<u64> = run.blocks.iter().map(uncalled).collect();
+    for edge in edges {
+        arrivals[edge.to as usize] = arrivals[edge.to as usize].saturating_sub(edge.count);
     }
+    arrivals
+}
+
+/// The counters do not say which jump led to which case, but a `switch` normally comes shortly before its cases.
+/// Without these edges each case would start a pass, and the lines around the `switch` would count twice.
+fn link_indirect_jumps(
+    run: &FunctionRun,
+    edges: &mut Vec<EdgeRun>,
+    arrivals: &mut [u64],
+    ends_in_indirect_jump: impl Fn(&BlockRun) -> bool,
+) {
+    if arrivals.iter().all(|&count| count == 0) {
+        return;
+    }
+    let mut has_edge = vec![false; run.blocks.len()];
+    edges.iter().for_each(|edge| has_edge[edge.from as usize] = true);
+    // Each with the jumps that have no target yet.
+    let mut jumps: Vec<(u32, u64)> = Vec::new();
+    for first_round in [true, false] {
+        for (index, block) in run.blocks.iter().enumerate() {
+            while let Some((from, left)) = jumps.last_mut().filter(|_| arrivals[index] > 0) {
+                let count = arrivals[index].min(*left);
+                edges.push(EdgeRun { from: *from, to: index as u32, count });
+                arrivals[index] -= count;
+                *left -= count;
+                jumps.pop_if(|(_, left)| *left == 0);
+            }
+            if first_round && block.count > 0 && !has_edge[index] && ends_in_indirect_jump(block) {
+                jumps.push((index as u32, block.count));
+            }
+        }
+    }
+}
+
+/// From the entry first, then from the blocks that control came to from outside.
+fn reverse_postorder(run: &FunctionRun, edges: &Adjacency, from_outside: &[u64]) -> Vec<u32> {
     let mut roots: Vec<usize> = (0..run.blocks.len()).filter(|&block| run.blocks[block].count > 0).collect();
-    roots.sort_by_key(|&block| (run.blocks[block].address != run.entry, unexplained[block] == 0));
+    roots.sort_by_key(|&block| (run.blocks[block].address != run.entry, from_outside[block] == 0));
     let mut visited = vec![false; run.blocks.len()];
     let mut order = Vec::with_capacity(roots.len());
     let mut path = Vec::new();

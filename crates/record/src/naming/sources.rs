@@ -46,7 +46,7 @@ impl Namer {
     pub(super) fn advise(&mut self) {
         let programs = self.binaries.iter().rev().filter(|named| named.binary.is_executable());
         let main = programs.max_by(|a, b| a.weight.1.total_cmp(&b.weight.1).then(a.weight.0.cmp(&b.weight.0)));
-        self.profile.warnings.extend(main.and_then(|named| advice_on(&named.binary)));
+        self.profile.warnings.extend(main.and_then(advice_on));
         let read = self.binaries.iter().filter(|named| !named.files.is_empty());
         if let Some(path) = read.filter_map(|named| named.binary.debug_info()?.missing_split_unit()).next() {
             self.profile.warnings.push(format!(
@@ -58,16 +58,21 @@ impl Namer {
     }
 }
 
-fn advice_on(program: &Binary) -> Option<String> {
-    let name = program.path().file_name()?.to_string_lossy();
-    if program.dwarf_file().is_some() {
-        None
+fn advice_on(named: &Named) -> Option<String> {
+    let program = &named.binary;
+    let lack = if program.dwarf_file().is_some() {
+        only_rusts_library_has_lines(named).then_some("has debug info only for Rust's standard library")?
     } else if program.symbols().is_complete() {
-        Some(format!("{name} has no debug info, so there are no source lines. {}", program.how_to_get_debug_info()))
+        "has no debug info, so there are no source lines"
     } else {
-        Some(format!(
-            "{name} is stripped of its symbols, so functions are named by address. {}",
-            program.how_to_get_debug_info()
-        ))
-    }
+        "is stripped of its symbols, so functions are named by address"
+    };
+    Some(format!("{} {lack}. {}", program.path().file_name()?.display(), program.how_to_get_debug_info()))
+}
+
+/// Only counts show this: a few samples may all have missed the program's own code.
+fn only_rusts_library_has_lines(named: &Named) -> bool {
+    let is_rusts = |path: &Path| ["/rustc", "/rust/deps", "library"].iter().any(|folder| path.starts_with(folder));
+    let counted = named.weight.0 > 0 && !named.files.is_empty();
+    counted && named.binary.debug_info().is_some_and(|info| named.files.keys().all(|&file| is_rusts(&info.path(file))))
 }
