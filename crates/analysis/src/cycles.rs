@@ -4,6 +4,7 @@ use crate::flat::{ArcKind, Flat};
 use crate::measure::Amount;
 use crate::walk::{Inclusive, frame_of};
 use petgraph::graph::DiGraph;
+use rustc_hash::FxHashMap;
 use tallyprof_profile::{FunctionId, Profile};
 
 pub struct Cycle {
@@ -21,16 +22,12 @@ pub struct Cycles {
 
 impl Cycles {
     pub fn new(profile: &Profile, flat: &Flat) -> Self {
-        let calls = flat.arcs.iter().filter(|arc| arc.kind == ArcKind::Call);
-        let graph = DiGraph::<(), ()>::from_edges(calls.map(|arc| (arc.caller.0, arc.callee.0)));
         let mut total = vec![0.0; profile.functions.len()];
         flat.functions.iter().for_each(|row| total[row.function.index()] = row.total_time.weight);
         let costlier = |a: &FunctionId, b: &FunctionId| total[b.index()].total_cmp(&total[a.index()]).then(a.cmp(b));
 
-        // Unlike petgraph's other algorithm for this, Kosaraju's does not recurse.
-        let components = petgraph::algo::kosaraju_scc(&graph).into_iter().filter(|nodes| nodes.len() > 1);
-        let mut groups: Vec<Vec<FunctionId>> =
-            components.map(|nodes| nodes.iter().map(|node| FunctionId::from_index(node.index())).collect()).collect();
+        let mut groups = components(flat);
+        groups.retain(|members| members.len() > 1);
         groups.iter_mut().for_each(|members| members.sort_by(costlier));
         groups.sort_by(|a, b| costlier(&a[0], &b[0]));
 
@@ -48,4 +45,45 @@ impl Cycles {
     pub fn number_of(&self, function: FunctionId) -> Option<usize> {
         self.of_function[function.index()].map(|index| index + 1)
     }
+}
+
+/// Each cycle as one group and every other function alone, callees before their callers.
+fn components(flat: &Flat) -> Vec<Vec<FunctionId>> {
+    let calls = flat.arcs.iter().filter(|arc| arc.kind == ArcKind::Call);
+    let graph = DiGraph::<(), ()>::from_edges(calls.map(|arc| (arc.caller.0, arc.callee.0)));
+    // Unlike petgraph's other algorithm for this, Kosaraju's does not recurse.
+    let groups = petgraph::algo::kosaraju_scc(&graph).into_iter();
+    groups.map(|nodes| nodes.iter().map(|node| FunctionId::from_index(node.index())).collect()).collect()
+}
+
+/// Estimates the instructions under one call of each pair, as if all calls into a function or cycle cost the same.
+/// Calls within a cycle have no estimate.
+pub fn instructions_per_call(profile: &Profile, flat: &Flat) -> FxHashMap<(FunctionId, FunctionId), f64> {
+    let groups = components(flat);
+    let mut group_of = vec![None; profile.functions.len()];
+    for (group, members) in groups.iter().enumerate() {
+        members.iter().for_each(|member| group_of[member.index()] = Some(group));
+    }
+    let mut totals = vec![0.0; groups.len()];
+    let mut entries = totals.clone();
+    for row in &flat.functions {
+        group_of[row.function.index()].inspect(|&group| totals[group] += row.instructions.unwrap_or(0) as f64);
+    }
+    let mut between = Vec::new();
+    for arc in &flat.arcs {
+        if let (Some(from), Some(to), Some(calls)) =
+            (group_of[arc.caller.index()], group_of[arc.callee.index()], arc.calls)
+            && from != to
+        {
+            entries[to] += calls as f64;
+            between.push((from, to, calls as f64, (arc.caller, arc.callee)));
+        }
+    }
+    between.sort_by_key(|arc| arc.0);
+    let estimates = between.into_iter().map(|(from, to, calls, pair)| {
+        let per_call = totals[to] / entries[to];
+        totals[from] += per_call * calls;
+        (pair, per_call)
+    });
+    estimates.collect()
 }

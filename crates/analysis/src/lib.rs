@@ -6,6 +6,7 @@
 
 pub mod coverage;
 pub mod cycles;
+pub mod diff;
 pub mod flat;
 pub mod generics;
 pub mod groups;

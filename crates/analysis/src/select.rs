@@ -37,8 +37,7 @@ impl Selection {
         }
         tail_calls::restore(&mut profile);
         if self.fold_inlined {
-            let inlined: Vec<bool> = profile.functions.iter().map(|function| function.inlined).collect();
-            hide_functions(&mut profile, |function| inlined[function.index()]);
+            fold_inlined(&mut profile);
         }
         Ok(profile)
     }
@@ -98,6 +97,12 @@ pub fn keep_threads(profile: &mut Profile, keep: impl Fn(ThreadId) -> bool) {
         profile.modules.iter_mut().for_each(|module| module.counting = Counting::None);
         profile.warnings.push("Counts are kept for each process, so a single thread has only its time.".into());
     }
+}
+
+/// Charges inlined code to the function that holds it.
+pub fn fold_inlined(profile: &mut Profile) {
+    let inlined: Vec<bool> = profile.functions.iter().map(|function| function.inlined).collect();
+    hide_functions(profile, |function| inlined[function.index()]);
 }
 
 /// Charges the time of some functions to their callers, and drops their counts and arcs.

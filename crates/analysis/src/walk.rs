@@ -78,20 +78,30 @@ impl Inclusive {
 
     /// For each key, the samples whose stack has it at least once.
     pub fn sum_by<K: Copy + Eq + Hash>(&self, key_of: impl Fn(StackId) -> Option<K>) -> FxHashMap<K, Amount> {
-        let mut sums: FxHashMap<K, (Amount, usize)> = FxHashMap::default();
+        let mut sums: FxHashMap<K, Amount> = FxHashMap::default();
+        self.visit_outermost(key_of, |key, _, total| *sums.entry(key).or_default() += total);
+        sums
+    }
+
+    /// Visits each stack whose key no stack above it has, with the samples on it and below it.
+    pub fn visit_outermost<K: Copy + Eq + Hash>(
+        &self,
+        key_of: impl Fn(StackId) -> Option<K>,
+        mut visit: impl FnMut(K, StackId, Amount),
+    ) {
+        let mut outermost: FxHashMap<K, usize> = FxHashMap::default();
         let mut path: Vec<Option<K>> = Vec::new();
         for &(stack, depth) in &self.order {
             path.truncate(depth);
             let key = key_of(stack);
             if let Some(key) = key {
-                let (sum, outermost) = sums.entry(key).or_insert((Amount::default(), depth));
+                let outermost = outermost.entry(key).or_insert(depth);
                 if path.get(*outermost) != Some(&Some(key)) {
-                    *sum += self.totals[stack.index()];
+                    visit(key, stack, self.totals[stack.index()]);
                     *outermost = depth;
                 }
             }
             path.push(key);
         }
-        sums.into_iter().map(|(key, (sum, _))| (key, sum)).collect()
     }
 }

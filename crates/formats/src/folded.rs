@@ -1,6 +1,11 @@
 //! Folded stacks: a line such as `main;parse;read 12` for each stack.
 
+use crate::text::one_line;
+use crate::whole_weights::Ticker;
 use rustc_hash::FxHashMap;
+use std::io::{self, Write};
+use tallyprof_analysis::measure::Measure;
+use tallyprof_analysis::tree::{Tree, TreeOptions};
 use tallyprof_profile::{
     Frame, Function, FunctionId, MAX_STACK_DEPTH, MAX_WEIGHT, Origin, Process, Profile, Run, Sample, StackInterner,
     Thread, Unit,
@@ -58,6 +63,29 @@ pub fn read(text: &str) -> Result<Profile, Error> {
     }
     profile.samples = Some(samples);
     Ok(profile)
+}
+
+/// Time is written as whole samples, which is what flame graph tools expect; other weights stay as they are.
+pub fn write(profile: &Profile, measure: &Measure, out: &mut dyn Write) -> io::Result<()> {
+    let tree = Tree::new(profile, &TreeOptions { no_fold: true, ..TreeOptions::default() });
+    let mut ticker = Ticker::in_samples(measure);
+    let mut line = String::new();
+    let mut pending: Vec<(usize, usize)> = tree.roots.iter().rev().map(|&root| (root, 0)).collect();
+    while let Some((index, prefix)) = pending.pop() {
+        let node = &tree.nodes[index];
+        line.truncate(prefix);
+        line += &one_line(&profile[node.function].name).replace(';', ":");
+        let weight = match measure.unit {
+            Unit::Seconds => ticker.ticks(node.self_time.weight) as f64,
+            _ => node.self_time.weight,
+        };
+        if weight > 0.0 {
+            writeln!(out, "{line} {weight}")?;
+        }
+        line.push(';');
+        pending.extend(node.children.iter().rev().map(|&child| (child, line.len())));
+    }
+    Ok(())
 }
 
 /// The lines that are neither blank nor comments, with their numbers.

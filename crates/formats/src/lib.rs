@@ -4,8 +4,12 @@
 
 #![forbid(unsafe_code)]
 
+pub mod callgrind;
 pub mod cobertura;
+pub mod firefox;
 pub mod folded;
 pub mod lcov;
+pub mod pprof;
 pub mod profraw;
 pub mod text;
+mod whole_weights;

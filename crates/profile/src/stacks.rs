@@ -28,6 +28,16 @@ pub enum Unit {
     Weight,
 }
 
+impl Unit {
+    /// As JSON and the exports spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Seconds => "seconds",
+            Self::Weight => "weight",
+        }
+    }
+}
+
 /// All the samples of one thread on one stack.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sample {

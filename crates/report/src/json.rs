@@ -1,6 +1,6 @@
 //! The JSON of `report` and `graph`. Its field names are promises.
 
-use crate::page::{Rows, unit_name, warnings};
+use crate::page::{Rows, warnings};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use std::borrow::Cow;
@@ -115,7 +115,7 @@ impl<'a> Report<'a> {
             seconds: whole.and_then(|whole| seconds(flat, whole.weight)),
             samples: whole.filter(|_| is_sampled(flat)).map(|whole| whole.samples),
             instructions: flat.instructions,
-            unit: flat.measure.map(|measure| unit_name(measure.unit)),
+            unit: flat.measure.map(|measure| measure.unit.name()),
             total: whole.map(|whole| whole.weight),
             sampler: profile.runs.iter().find_map(|run| run.sampler).map(|sampler| match sampler {
                 Sampler::Perf => "perf",

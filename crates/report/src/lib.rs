@@ -4,6 +4,9 @@
 
 #![forbid(unsafe_code)]
 
+pub mod diff;
+pub mod dot;
+pub mod flame;
 pub mod flat;
 pub mod graph;
 pub mod groups;

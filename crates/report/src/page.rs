@@ -100,7 +100,7 @@ impl Page {
     }
 }
 
-fn title(profile: &Profile) -> String {
+pub fn title(profile: &Profile) -> String {
     let command = profile.runs.first().map_or(&[][..], |run| &run.command);
     let same = profile.runs.iter().all(|run| run.command == command);
     match (profile.runs.len(), command.join(" ")) {
@@ -110,7 +110,7 @@ fn title(profile: &Profile) -> String {
     }
 }
 
-fn describe(profile: &Profile, measure: &Measure) -> String {
+pub fn describe(profile: &Profile, measure: &Measure) -> String {
     let whole = numbers::lone_weight(measure.unit, measure.whole.weight);
     let sampler = match profile.runs.iter().find_map(|run| run.sampler) {
         Some(Sampler::Perf) => " (perf)",
@@ -122,18 +122,11 @@ fn describe(profile: &Profile, measure: &Measure) -> String {
         (Unit::Seconds, Some(Clock::Cpu)) => format!("{whole} of CPU time"),
         (Unit::Seconds, Some(Clock::Wall)) => format!("{whole} of wall-clock time"),
         (Unit::Seconds, None) => whole,
-        (unit, _) => format!("Total {}: {whole}", unit_name(unit)),
+        (unit, _) => format!("Total {}: {whole}", unit.name()),
     };
     match measure.whole.samples {
         0 => amount,
         samples => format!("{amount} in {}{sampler}", counted(samples, "sample")),
-    }
-}
-
-pub fn unit_name(unit: Unit) -> &'static str {
-    match unit {
-        Unit::Seconds => "seconds",
-        Unit::Weight => "weight",
     }
 }
 

@@ -100,3 +100,9 @@ pub fn wrap(text: &str, room: usize) -> Vec<String> {
     }
     lines.into_iter().map(|(line, _)| line).collect()
 }
+
+/// Text for XML or HTML, in an element or a quoted attribute.
+pub fn markup(text: &str) -> String {
+    let escaped = printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    escaped.replace('"', "&quot;").replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
+}

@@ -1,7 +1,7 @@
 //! The call tree as text and as JSON. Neither recurses, since a tree can be as deep as a stack.
 
 use crate::numbers::counted;
-use crate::page::{Page, full_name, location_cell, unit_name, warnings, weight_cell};
+use crate::page::{Page, full_name, location_cell, warnings, weight_cell};
 use crate::table::{Cell, Column, DIM, PLAIN, Table};
 use crate::text::cut_name;
 use serde_json::json;
@@ -125,7 +125,7 @@ fn marks(profile: &Profile, tree: &Tree, index: usize) -> String {
 }
 
 pub fn write_json(out: &mut dyn Write, profile: &Profile, measure: &Measure, tree: &Tree) -> io::Result<()> {
-    write!(out, r#"{{"unit":"{}","warnings":{},"roots":["#, unit_name(measure.unit), json!(warnings(profile)))?;
+    write!(out, r#"{{"unit":"{}","warnings":{},"roots":["#, measure.unit.name(), json!(warnings(profile)))?;
     let mut pending = vec![tree.roots.iter().enumerate()];
     while let Some(siblings) = pending.last_mut() {
         match siblings.next() {

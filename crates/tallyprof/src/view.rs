@@ -1,7 +1,8 @@
 //! The arguments that views share, so that a flag means the same thing everywhere.
 
 use crate::input::Inputs;
-use anyhow::Result;
+use anyhow::{Context, Result};
+use tallyprof_analysis::measure::Measure;
 use tallyprof_analysis::select::Selection;
 use tallyprof_profile::Profile;
 use tallyprof_report::page::Rows;
@@ -70,6 +71,14 @@ impl RowArgs {
         let limit = if self.all { usize::MAX } else { self.top.map_or(screenful, usize::from) };
         Rows { limit, filters: self.filters.clone() }
     }
+}
+
+/// For the views and exports that are made of stacks.
+pub fn require_stacks(profile: &Profile) -> Result<Measure> {
+    Measure::of_samples(profile).context(
+        "this profile has no call stacks; `tallyprof graph` shows its calls, and `tallyprof record` samples stacks \
+         unless -F is 0",
+    )
 }
 
 /// Parses `2.5` or `2.5%`, for clap.

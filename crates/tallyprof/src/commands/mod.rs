@@ -1,5 +1,6 @@
 //! A file for each subcommand. Each has an `Args`, whose comment is its help, and a `run`.
 
+pub mod export;
 pub mod graph;
 pub mod merge;
 pub mod report;
@@ -30,5 +31,6 @@ commands! {
     Report => report,
     Graph => graph,
     Tree => tree,
+    Export => export,
     Merge => merge,
 }

@@ -1,12 +1,11 @@
 //! `tallyprof tree`.
 
 use crate::output;
-use crate::view::{View, percent};
-use anyhow::{Context, Result};
+use crate::view::{View, percent, require_stacks};
+use anyhow::Result;
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use tallyprof_analysis::lookup::find_function;
-use tallyprof_analysis::measure::Measure;
 use tallyprof_analysis::tree::{Tree, TreeOptions};
 use tallyprof_report::tree::{self, Pruning};
 
@@ -55,10 +54,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let profile = args.view.load()?;
-    let measure = Measure::of_samples(&profile).context(
-        "this profile has no call stacks, which a tree needs; `tallyprof graph` shows its calls, and `tallyprof \
-         record` samples stacks unless -F is 0",
-    )?;
+    let measure = require_stacks(&profile)?;
     let mut options = TreeOptions { callers: args.callers, no_fold: args.no_fold, ..TreeOptions::default() };
     if let Some(root) = &args.root {
         options.root = find_function(&profile, root)?;

@@ -1,0 +1,52 @@
+//! Weights for formats that hold only whole numbers.
+
+use tallyprof_analysis::measure::Measure;
+use tallyprof_profile::{Profile, Unit};
+
+/// Turns weights into whole ticks. Each rounding error is carried to the next weight, so the sum is right.
+pub struct Ticker {
+    /// Ticks for a weight of 1.
+    pub rate: f64,
+    carried: f64,
+}
+
+impl Ticker {
+    pub fn new(rate: f64) -> Self {
+        Self { rate, carried: 0.0 }
+    }
+
+    /// A tick is an average sample, or a millionth of the unit where the number of samples is not known.
+    pub fn in_samples(measure: &Measure) -> Self {
+        let rate = measure.whole.samples as f64 / measure.whole.weight;
+        Self::new(if rate.is_normal() { rate } else { 1e6 })
+    }
+
+    /// Nanoseconds for time. Other weights keep their size, unless they have fractions or their sum passes `limit`.
+    /// Also gives the name of a tick.
+    pub fn finest(profile: &Profile, measure: &Measure, limit: f64) -> (Self, String) {
+        let has_fractions = profile.samples.iter().flatten().any(|sample| sample.weight.fract() != 0.0);
+        let mut exponent = match measure.unit {
+            Unit::Seconds => 9,
+            _ if has_fractions => 6,
+            _ => 0,
+        };
+        while measure.whole.weight.abs() * 10f64.powi(exponent) > limit {
+            exponent -= 3;
+        }
+        let name = match (measure.unit, exponent) {
+            (Unit::Seconds, 9) => "nanoseconds".into(),
+            (Unit::Seconds, 6) => "microseconds".into(),
+            (Unit::Weight, 0) => "count".into(),
+            (unit, 0) => unit.name().into(),
+            (unit, _) => format!("{}_x1e{exponent}", unit.name()),
+        };
+        (Self::new(10f64.powi(exponent)), name)
+    }
+
+    pub fn ticks(&mut self, weight: f64) -> i64 {
+        let exact = weight * self.rate + self.carried;
+        let rounded = exact.round().max(0.0);
+        self.carried = if weight > 0.0 { exact - rounded } else { self.carried };
+        if weight > 0.0 { rounded as i64 } else { 0 }
+    }
+}

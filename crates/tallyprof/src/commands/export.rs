@@ -1,0 +1,91 @@
+//! `tallyprof export`.
+
+use crate::output::{self, write_to};
+use crate::view::{View, require_stacks};
+use anyhow::{Result, ensure};
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use tallyprof_analysis::select;
+use tallyprof_formats::{callgrind, firefox, folded, pprof};
+use tallyprof_report::{dot, flame};
+
+/// Write a profile in another tool's format
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tallyprof export --format svg -o flame.svg
+  tallyprof export --format callgrind -o callgrind.out && kcachegrind callgrind.out
+  tallyprof export --format pprof --label version=1.4 -o cpu.pb.gz
+  tallyprof export --format dot | dot -Tpng -o graph.png")]
+pub struct Args {
+    #[command(flatten)]
+    view: View,
+
+    #[arg(long, value_enum)]
+    format: Format,
+
+    /// Where the result goes [default: standard output]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// Add a label to every sample of a pprof file; repeatable
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    labels: Vec<(String, String)>,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
+enum Format {
+    /// For KCachegrind and callgrind_annotate
+    Callgrind,
+    /// For go tool pprof and profiling servers
+    Pprof,
+    /// A line for each stack, for flame graph tools
+    Folded,
+    /// For the Firefox Profiler
+    Firefox,
+    /// A flame graph
+    Svg,
+    /// The call graph, for Graphviz
+    Dot,
+}
+
+/// Those that would garble a terminal.
+const BINARY_FORMATS: &[Format] = &[Format::Pprof];
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("expected KEY=VALUE")?;
+    Ok((key.into(), value.into()))
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let path = args.output.as_deref();
+    ensure!(args.labels.is_empty() || args.format == Format::Pprof, "only --format pprof has labels");
+    let to_terminal = path.is_none() && std::io::stdout().is_terminal();
+    ensure!(!to_terminal || !BINARY_FORMATS.contains(&args.format), "this format is not text; name a file with -o");
+    let mut profile = args.view.load()?;
+    match args.format {
+        Format::Callgrind => write_to(path, |out| callgrind::write(&profile, out))?,
+        Format::Pprof => {
+            let measure = require_stacks(&profile)?;
+            write_to(path, |out| pprof::write(&profile, &measure, &args.labels, out))?;
+        }
+        Format::Folded => {
+            let measure = require_stacks(&profile)?;
+            write_to(path, |out| folded::write(&profile, &measure, out))?;
+        }
+        Format::Firefox => {
+            let measure = require_stacks(&profile)?;
+            write_to(path, |out| firefox::write(&profile, &measure, out))?;
+        }
+        Format::Svg => {
+            let measure = require_stacks(&profile)?;
+            write_to(path, |out| flame::write(&profile, &measure, out))?;
+        }
+        Format::Dot => {
+            select::fold_inlined(&mut profile);
+            write_to(path, |out| dot::write(&profile, out))?;
+        }
+    }
+    profile.warnings.iter().for_each(|warning| output::warn(warning));
+    Ok(ExitCode::SUCCESS)
+}
