@@ -2,7 +2,7 @@
 
 use super::{Named, Namer, map_in_parallel};
 use std::path::Path;
-use tallyprof_binary::{Binary, FileAddress};
+use tallyprof_binary::FileAddress;
 use tallyprof_profile::CodeBytes;
 
 /// Debug info can name any file. A larger one is not source code.
