@@ -1,14 +1,198 @@
 //! The facts that moving a module's code depends on.
 
+mod frames;
+mod ranges;
+
+use crate::Binary;
+use object::elf;
+use object::read::elf::{Dyn, ElfFile64, ProgramHeader, SectionHeader};
+use object::{Endianness, Object, ObjectSection, ObjectSegment, ObjectSymbol, RelocationFlags, RelocationTarget};
 use std::ops::Range;
+
+type Elf<'data> = ElfFile64<'data, Endianness>;
 
 /// A function, or a cold part of one.
 #[derive(Clone, Debug, Default)]
 pub struct CodeRange {
     pub range: Range<u64>,
+    /// The entry of the function whose cold part this is.
+    pub parent: Option<u64>,
+    /// Why the file itself says that this code must stay where it is.
+    pub hazard: Option<&'static str>,
 }
 
+/// A slot of the global offset table that the dynamic linker fills with a symbol's address.
+#[derive(Clone, Debug)]
+pub struct Import {
+    pub slot: u64,
+    pub name: String,
+}
+
+/// A loaded part of the file.
+#[derive(Clone, Debug)]
+pub struct Segment {
+    pub address: u64,
+    pub offset: u64,
+    pub file_size: u64,
+    pub executable: bool,
+}
+
+/// Every list is sorted by address.
 #[derive(Clone, Debug, Default)]
 pub struct CodeFacts {
+    /// They never overlap, and each lies in one of `text`.
     pub ranges: Vec<CodeRange>,
+    /// Executable sections, without those of `stubs`.
+    pub text: Vec<Range<u64>>,
+    /// The procedure linkage tables.
+    pub stubs: Vec<Range<u64>>,
+    pub offset_tables: Vec<Range<u64>>,
+    pub landing_pads: Vec<u64>,
+    /// The entry point and global labels: code may arrive there from anywhere.
+    pub labels: Vec<u64>,
+    /// Slots that hold an address in this module once it is relocated, with that address.
+    pub pointers: Vec<(u64, u64)>,
+    pub segments: Vec<Segment>,
+    /// From the first loaded byte to the last.
+    pub extent: Range<u64>,
+    /// Not position-independent, so instructions hold plain addresses.
+    pub fixed_address: bool,
+    /// Why none of the module may be moved.
+    pub hazard: Option<&'static str>,
+}
+
+impl CodeFacts {
+    /// The bytes of `file` from `address` to the end of its segment.
+    pub fn bytes_from<'a>(&self, file: &'a [u8], address: u64) -> &'a [u8] {
+        let within = |segment: &Segment| {
+            let skip = address.checked_sub(segment.address).filter(|&skip| skip < segment.file_size)?;
+            file.get(
+                segment.offset.checked_add(skip)? as usize..segment.offset.checked_add(segment.file_size)? as usize,
+            )
+        };
+        self.segments.iter().find_map(within).unwrap_or_default()
+    }
+}
+
+impl Binary {
+    fn x86_64(&self) -> Option<Elf<'_>> {
+        Elf::parse(self.data()).ok().filter(|elf| elf.architecture() == object::Architecture::X86_64)
+    }
+
+    /// Reads them anew on each call.
+    pub fn code_facts(&self) -> CodeFacts {
+        let Some(elf) = self.x86_64() else {
+            return CodeFacts { hazard: Some("it is not x86-64 code"), ..CodeFacts::default() };
+        };
+        let mut facts = CodeFacts {
+            fixed_address: elf.kind() == object::ObjectKind::Executable,
+            segments: self.segments(),
+            hazard: module_hazard(&elf),
+            ..CodeFacts::default()
+        };
+        let ends = elf.segments().map(|segment| segment.address().saturating_add(segment.size()));
+        facts.extent = facts.segments.first().map_or(0, |first| first.address)..ends.max().unwrap_or(0);
+        if facts.extent.end >= 1 << 47 {
+            facts.hazard = Some("its addresses are impossible");
+            return facts;
+        }
+        read_sections(&elf, &mut facts);
+        for (slot, relocation) in elf.dynamic_relocations().into_iter().flatten() {
+            if relocation.flags() == (RelocationFlags::Elf { r_type: elf::R_X86_64_RELATIVE }) {
+                facts.pointers.push((slot, relocation.addend() as u64));
+            }
+        }
+        facts.pointers.sort_unstable();
+        ranges::read(&elf, &mut facts);
+        facts
+    }
+
+    /// The loaded parts of an x86-64 file.
+    pub fn segments(&self) -> Vec<Segment> {
+        let Some(elf) = self.x86_64() else { return Vec::new() };
+        let endian = elf.endian();
+        let loads = elf.elf_program_headers().iter().filter(|header| header.p_type(endian) == elf::PT_LOAD);
+        loads
+            .map(|header| Segment {
+                address: header.p_vaddr(endian),
+                offset: header.p_offset(endian),
+                file_size: header.p_filesz(endian),
+                executable: header.p_flags(endian) & elf::PF_X == elf::PF_X,
+            })
+            .collect()
+    }
+
+    pub fn imports(&self) -> Vec<Import> {
+        let Some(elf) = self.x86_64() else { return Vec::new() };
+        let symbols = elf.elf_dynamic_symbol_table();
+        let import = |(slot, relocation): (u64, object::Relocation)| {
+            let RelocationTarget::Symbol(index) = relocation.target() else { return None };
+            let name = symbols.symbol_name(elf.endian(), symbols.symbol(index).ok()?).ok()?;
+            Some(Import { slot, name: String::from_utf8_lossy(name).into_owned() })
+        };
+        elf.dynamic_relocations().into_iter().flatten().filter_map(import).collect()
+    }
+
+    /// The address of a symbol that the module offers to others.
+    pub fn export(&self, name: &str) -> Option<u64> {
+        let elf = self.x86_64()?;
+        let named = elf.dynamic_symbols().filter(|symbol| symbol.name_bytes() == Ok(name.as_bytes()));
+        // Of several versions, the current one is normally listed last.
+        named.filter(|symbol| !symbol.is_undefined()).last().map(|symbol| symbol.address())
+    }
+
+    /// Whether it was built with a sanitizer, whose runtime uses ptrace itself and claims fixed addresses.
+    pub fn uses_sanitizer(&self) -> bool {
+        const HOOKS: [&[u8]; 4] = [b"__asan_init", b"__lsan_init", b"__tsan_init", b"__msan_init"];
+        self.x86_64().is_some_and(|elf| {
+            let mut strong = elf.dynamic_symbols().filter(|symbol| !symbol.is_weak());
+            strong.any(|symbol| symbol.name_bytes().is_ok_and(|name| HOOKS.contains(&name)))
+        })
+    }
+}
+
+fn module_hazard(elf: &Elf) -> Option<&'static str> {
+    let has_section = |name| elf.section_by_name(name).is_some();
+    let endian = elf.endian();
+    let dynamic = elf.elf_program_headers().iter().find_map(|header| header.dynamic(endian, elf.data()).ok().flatten());
+    let relocates_text = dynamic.unwrap_or_default().iter().any(|entry| entry.d_tag(endian) == elf::DT_TEXTREL);
+    let exports = |prefix: &[u8]| {
+        let mut defined = elf.dynamic_symbols().filter(|symbol| !symbol.is_undefined());
+        defined.any(|symbol| symbol.name_bytes().is_ok_and(|name| name.starts_with(prefix)))
+    };
+    if has_section(".gopclntab") || has_section(".go.buildinfo") {
+        Some("it is Go code, whose runtime inspects its own addresses and has tiny stacks")
+    } else if has_section("__rseq_cs") {
+        Some("it has restartable sequences, which the kernel knows by address")
+    } else if relocates_text {
+        Some("the dynamic linker rewrites its code (text relocations)")
+    } else if exports(b"_ZN2v87Isolate") {
+        Some("it embeds V8, which copies its own machine code")
+    } else if exports(b"JNI_CreateJavaVM") {
+        Some("it is a Java virtual machine, which inspects its own machine code")
+    } else if !elf.sections().any(|section| section.kind() == object::SectionKind::Text) {
+        Some("it has no section headers, so its code cannot be told from its data")
+    } else {
+        None
+    }
+}
+
+fn read_sections(elf: &Elf, facts: &mut CodeFacts) {
+    let mut sections: Vec<_> = elf.sections().filter(|section| section.size() > 0).collect();
+    sections.sort_by_key(ObjectSection::address);
+    for section in sections {
+        let (start, name) = (section.address(), section.name().unwrap_or_default());
+        if (facts.bytes_from(elf.data(), start).len() as u64) < section.size() {
+            continue;
+        }
+        let range = start..start.saturating_add(section.size());
+        let executable = section.elf_section_header().sh_flags(elf.endian()) & elf::SHF_EXECINSTR == elf::SHF_EXECINSTR;
+        if executable && (name.starts_with(".plt") || name == ".iplt") {
+            facts.stubs.push(range);
+        } else if executable && facts.text.last().is_none_or(|last| last.end <= start) {
+            facts.text.push(range);
+        } else if name == ".got" || name == ".got.plt" {
+            facts.offset_tables.push(range);
+        }
+    }
 }

@@ -11,7 +11,7 @@ mod file;
 mod outline;
 mod symbols;
 
-pub use code::{CodeFacts, CodeRange};
+pub use code::{CodeFacts, CodeRange, Import, Segment};
 pub use demangle::demangle;
 pub use dwarf::{
     DebugInfo, Declaration, DeclarationId, InlineFrame, InlinedCall, LineRange, Scopes, SourceFileId, SourcePosition,

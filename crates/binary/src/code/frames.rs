@@ -1,0 +1,85 @@
+//! Function bounds and landing pads from `.eh_frame` and the exception tables.
+
+use super::{CodeFacts, Elf};
+use gimli::{
+    BaseAddresses, CallFrameInstruction, CieOrFde, EhFrame, EndianSlice, LittleEndian, Pointer, Reader as _,
+    UnwindSection,
+};
+use object::{Object, ObjectSection};
+use std::ops::Range;
+
+type Reader<'data> = EndianSlice<'data, LittleEndian>;
+
+pub(super) struct FrameEntry {
+    pub range: Range<u64>,
+    /// Its first instruction already has a frame, so nothing calls it.
+    pub starts_inside_frame: bool,
+    pub hazard: Option<&'static str>,
+}
+
+/// The entries in file order. Their landing pads go into `facts`.
+pub(super) fn read(elf: &Elf, facts: &mut CodeFacts) -> Vec<FrameEntry> {
+    let Some(section) = elf.section_by_name(".eh_frame") else { return Vec::new() };
+    let eh_frame = EhFrame::new(section.data().unwrap_or_default(), LittleEndian);
+    let bases = BaseAddresses::default().set_eh_frame(section.address());
+    let mut found = Vec::new();
+    let mut entries = eh_frame.entries(&bases);
+    while let Ok(Some(entry)) = entries.next() {
+        let CieOrFde::Fde(partial) = entry else { continue };
+        let Ok(fde) = partial.parse(EhFrame::cie_from_offset) else { continue };
+        let range = fde.initial_address()..fde.initial_address().saturating_add(fde.len());
+        let mut hazard = fde.is_signal_trampoline().then_some("it returns from signal handlers");
+        let pads = match fde.lsda() {
+            None | Some(Pointer::Direct(0)) => Some(Vec::new()),
+            Some(Pointer::Direct(table)) => landing_pads(facts.bytes_from(elf.data(), table), table, range.start),
+            Some(Pointer::Indirect(_)) => None,
+        };
+        match pads {
+            Some(pads) => facts.landing_pads.extend(pads),
+            None => hazard = Some("its exception table is in an unknown format"),
+        }
+        let starts_inside_frame = matches!(
+            fde.instructions(&eh_frame, &bases).next(),
+            Ok(Some(CallFrameInstruction::DefCfaOffset { .. } | CallFrameInstruction::DefCfa { .. }))
+        );
+        found.push(FrameEntry { range, starts_inside_frame, hazard });
+    }
+    found
+}
+
+/// Reads the call-site table that the C++, Rust, D and Ada personality routines share.
+fn landing_pads(bytes: &[u8], address: u64, function: u64) -> Option<Vec<u64>> {
+    const OMITTED: u8 = 0xff;
+    const PC_RELATIVE: u8 = 0x10;
+    let mut table = Reader::new(bytes, LittleEndian);
+    let base = match table.read_u8().ok()? {
+        OMITTED => function,
+        encoding if encoding & 0xf0 == PC_RELATIVE => (address + 1).wrapping_add(number(&mut table, encoding & 0xf)?),
+        encoding => number(&mut table, encoding)?,
+    };
+    if table.read_u8().ok()? != OMITTED {
+        table.read_uleb128().ok()?;
+    }
+    let encoding = table.read_u8().ok()?;
+    let length = table.read_uleb128().ok()?;
+    let mut sites = table.split(usize::try_from(length).ok()?).ok()?;
+    let mut pads = Vec::new();
+    while !sites.is_empty() {
+        let [_start, _length, pad] = [(); 3].map(|()| number(&mut sites, encoding));
+        sites.read_uleb128().ok()?;
+        if pad? != 0 {
+            pads.push(base.wrapping_add(pad?));
+        }
+    }
+    Some(pads)
+}
+
+fn number(reader: &mut Reader, encoding: u8) -> Option<u64> {
+    match gimli::DwEhPe(encoding) {
+        gimli::DW_EH_PE_uleb128 => reader.read_uleb128().ok(),
+        gimli::DW_EH_PE_udata4 => reader.read_u32().ok().map(u64::from),
+        gimli::DW_EH_PE_sdata4 => reader.read_i32().ok().map(|value| value as u64),
+        gimli::DW_EH_PE_absptr | gimli::DW_EH_PE_udata8 | gimli::DW_EH_PE_sdata8 => reader.read_u64().ok(),
+        _ => None,
+    }
+}
