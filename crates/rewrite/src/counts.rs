@@ -37,3 +37,30 @@ pub struct BranchRun {
     pub taken: u64,
     pub not_taken: u64,
 }
+
+/// The calls or tail jumps made by one instruction.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ArcRun {
+    pub site: u64,
+    pub callee: Callee,
+    pub calls: u64,
+    pub tail: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Callee {
+    /// In the same module.
+    Direct(u64),
+    /// Whatever this slot of the global offset table points to.
+    Slot(u64),
+    /// The slab knows the targets, by the site that starts at this counter of the module.
+    Indirect { counter: u32 },
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Solution {
+    pub functions: Vec<FunctionRun>,
+    pub arcs: Vec<ArcRun>,
+    /// The entries of functions whose counters contradict each other. They are left out of the rest.
+    pub inconsistent: Vec<u64>,
+}

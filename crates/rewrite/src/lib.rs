@@ -1,9 +1,31 @@
 //! Code bytes and a plan of probes in; shadow code, patches and address maps out.
 //!
+//! Each function is copied, with probes between its instructions, into a *shadow*. Its original, the *home*, keeps only
+//! its calls, so that return addresses stay what they were, and *doors*: jumps into the copy, wherever control can
+//! arrive from outside. A function with its cold parts is a *unit*. Addresses are those of the ELF file, except in
+//! [`Mapped`], which speaks of one process.
+//!
 //! Internal to tallyprof: this API may change in any release.
 
 #![forbid(unsafe_code)]
 
 mod counts;
+mod graph;
+mod instruction;
+mod link;
+mod mapped;
+mod module;
+mod plan;
+mod shadow;
+pub mod slab;
+mod solve;
+mod survey;
+mod tree;
+pub mod x86_64;
 
-pub use counts::{BlockRun, BranchRun, EdgeRun, FunctionRun};
+pub use counts::{ArcRun, BlockRun, BranchRun, Callee, EdgeRun, FunctionRun, Solution};
+pub use link::{Layout, OutOfReach};
+pub use mapped::{FlowPoint, Mapped, Place, Standing};
+pub use module::{Coverage, Uncounted};
+pub use plan::{Detail, Event, Plan, Probes, Site};
+pub use shadow::Shadow;

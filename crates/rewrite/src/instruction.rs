@@ -1,0 +1,144 @@
+//! What the analyses need to know of an instruction.
+
+use std::ops::Range;
+
+/// A set of arithmetic flags.
+pub type Flags = u8;
+pub const ALL_FLAGS: Flags = 0x3f;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Next,
+    /// Does nothing, so it need not be copied.
+    Filler,
+    /// A breakpoint, which linkers also use as padding.
+    Breakpoint,
+    Jump,
+    /// With its condition code.
+    Branch(u8),
+    /// A conditional jump that has only a short form.
+    ShortBranch,
+    Call,
+    /// Through the slot of the global offset table at `target`.
+    SlotCall,
+    SlotJump,
+    IndirectCall,
+    IndirectJump,
+    Return,
+    SystemCall,
+    /// Always faults.
+    Halt,
+}
+
+impl Flow {
+    pub fn is_call(self) -> bool {
+        matches!(self, Self::Call | Self::SlotCall | Self::IndirectCall)
+    }
+
+    pub fn is_branch(self) -> bool {
+        matches!(self, Self::Branch(_) | Self::ShortBranch)
+    }
+
+    pub fn is_direct_jump(self) -> bool {
+        self == Self::Jump || self.is_branch()
+    }
+
+    pub fn is_padding(self) -> bool {
+        matches!(self, Self::Filler | Self::Breakpoint)
+    }
+
+    pub fn ends_block(self) -> bool {
+        self != Self::Next && !self.is_padding()
+    }
+
+    /// Whether the next instruction can follow it.
+    pub fn continues(self) -> bool {
+        !matches!(self, Self::Jump | Self::SlotJump | Self::IndirectJump | Self::Return | Self::Halt)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Instruction {
+    pub address: u64,
+    /// Of a direct jump or call, or of an operand relative to the instruction pointer.
+    pub target: u64,
+    pub flow: Flow,
+    pub length: u8,
+    /// Where the displacement of such an operand lies in the instruction; 0 without one.
+    pub displacement_at: u8,
+    pub reads: Flags,
+    pub overwrites: Flags,
+}
+
+impl Instruction {
+    pub fn end(&self) -> u64 {
+        self.address + u64::from(self.length)
+    }
+}
+
+/// A function and its cold parts.
+#[derive(Clone, Debug)]
+pub struct Unit {
+    /// The first holds the entry.
+    pub ranges: Vec<Range<u64>>,
+}
+
+impl Unit {
+    pub fn entry(&self) -> u64 {
+        self.ranges[0].start
+    }
+
+    pub fn contains(&self, address: u64) -> bool {
+        self.ranges.iter().any(|range| range.contains(&address))
+    }
+}
+
+/// An address that an instruction mentions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Reference {
+    pub address: u64,
+    pub kind: ReferenceKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ReferenceKind {
+    /// It is computed, and may be code or data.
+    Address,
+    /// It is read or written.
+    Access,
+    /// A constant that may or may not be an address.
+    Constant,
+}
+
+/// A unit's instructions, range after range.
+#[derive(Default)]
+pub struct Body {
+    pub instructions: Vec<Instruction>,
+    /// The instructions of each range.
+    pub parts: Vec<Range<usize>>,
+    pub references: Vec<Reference>,
+    /// Why the unit cannot be moved.
+    pub hazard: Option<&'static str>,
+    pub uses_thread_base: bool,
+    /// Whether it keeps data just below the stack pointer.
+    pub may_use_red_zone: bool,
+}
+
+impl Body {
+    pub fn index_of(&self, address: u64) -> Option<usize> {
+        self.parts.iter().find_map(|part| {
+            let found =
+                self.instructions[part.clone()].binary_search_by_key(&address, |instruction| instruction.address);
+            found.ok().map(|index| part.start + index)
+        })
+    }
+
+    /// The instruction that lies straight after this one.
+    pub fn after(&self, index: usize) -> Option<usize> {
+        let end = self.instructions[index].end();
+        match self.instructions.get(index + 1) {
+            Some(next) if next.address == end => Some(index + 1),
+            _ => self.index_of(end),
+        }
+    }
+}

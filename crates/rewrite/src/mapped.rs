@@ -1,0 +1,158 @@
+//! A shadow in a process: what its addresses mean in the original, and the other way round.
+
+use crate::graph::{Node, OUTSIDE};
+use crate::instruction::Flow;
+use crate::shadow::Shadow;
+use crate::x86_64::patches::CallForm;
+use crate::x86_64::{Mark, MarkKind};
+use std::ops::Range;
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub struct Mapped {
+    pub shadow: Arc<Shadow>,
+    /// What the process adds to the file's addresses.
+    pub bias: u64,
+    /// Where the shadow starts.
+    pub base: u64,
+    /// Where the module's counters start in each slab.
+    pub counters_offset: u32,
+}
+
+/// A place in a unit's graph. Counts derived from a spanning tree are right only if every thread that left the graph, or
+/// joined it, other than along an edge is reported with one of these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct FlowPoint {
+    pub(crate) unit: u32,
+    pub(crate) node: Node,
+    /// The block's instructions before this address have run.
+    pub(crate) next: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// At the program's own instruction.
+    Program,
+    /// At one of ours, with the registers as the original would have them.
+    BeforeProbe,
+    /// Registers or counts are half changed: the thread must go on before the program may look.
+    InsideProbe,
+}
+
+/// Where a thread stands, in the addresses of its process.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    /// The original's next instruction.
+    pub original: u64,
+    /// Where to continue after an interruption.
+    pub resume: u64,
+    pub standing: Standing,
+    pub flow: Option<FlowPoint>,
+    /// From the stack pointer up to a return address that may lie in the shadow.
+    pub return_slot: Option<u32>,
+}
+
+impl Mapped {
+    pub fn range(&self) -> Range<u64> {
+        let layout = self.shadow.layout();
+        self.base..self.base + layout.code + layout.table
+    }
+
+    pub fn home(&self) -> Range<u64> {
+        self.in_process(self.shadow.facts.extent.start)..self.in_process(self.shadow.facts.extent.end)
+    }
+
+    pub fn in_process(&self, address: u64) -> u64 {
+        address.wrapping_add(self.bias)
+    }
+
+    pub fn in_file(&self, address: u64) -> u64 {
+        address.wrapping_sub(self.bias)
+    }
+
+    pub(crate) fn unit_address(&self, unit: usize) -> u64 {
+        self.base + u64::from(self.shadow.offsets[unit])
+    }
+
+    /// The routines belong to no function; the first address of a copy on the stack says who called.
+    pub fn in_routines(&self, address: u64) -> bool {
+        (self.base..self.unit_address(0)).contains(&address)
+    }
+
+    /// For an instruction pointer in a function's copy, or in the patches at home.
+    pub fn place(&self, address: u64) -> Option<Place> {
+        self.place_in_copy(address).or_else(|| self.place_at_home(address))
+    }
+
+    pub fn place_in_copy(&self, address: u64) -> Option<Place> {
+        let shadow = &*self.shadow;
+        let offset = u32::try_from(address.checked_sub(self.base)?).ok()?;
+        let unit = shadow.offsets.partition_point(|&start| start <= offset).checked_sub(1)?;
+        let within = offset - shadow.offsets[unit];
+        if within as usize >= shadow.copies.get(unit)?.code.bytes.len() {
+            return None;
+        }
+        let marks = shadow.marks(unit);
+        let place = self.place_of(unit, marks[..marks.partition_point(|mark| mark.at <= within)].last()?);
+        Some(if place.standing == Standing::InsideProbe { Place { resume: address, ..place } } else { place })
+    }
+
+    fn place_at_home(&self, address: u64) -> Option<Place> {
+        let (patches, home) = (&self.shadow.module.patches, self.in_file(address));
+        if !self.shadow.facts.extent.contains(&home) {
+            return None;
+        }
+        if let Some(call) = patches.call_ending_after(home).filter(|call| call.bytes().start == home) {
+            let unit = call.unit as usize;
+            let made = |mark: &&Mark| mark.home == call.site.address && mark.kind == MarkKind::Program;
+            let place = self.place_of(unit, self.shadow.marks(unit).iter().find(made)?);
+            let untouched = call.form == CallForm::Home && call.site.flow != Flow::IndirectCall;
+            let standing = if untouched { Standing::Program } else { Standing::InsideProbe };
+            return Some(Place { resume: address, standing, ..place });
+        }
+        let original = self.in_process(patches.door_through(home)?.address);
+        Some(Place { original, resume: address, standing: Standing::InsideProbe, flow: None, return_slot: None })
+    }
+
+    /// Where a thread must go to continue at this instruction of the original.
+    pub fn copy_of(&self, address: u64) -> Option<Place> {
+        let (module, home) = (&self.shadow.module, self.in_file(address));
+        let unit = module.unit_at(home).filter(|&unit| module.is_moved(unit))?;
+        let mark = self.shadow.marks(unit).iter().find(|mark| mark.resumes && mark.home == home)?;
+        Some(self.place_of(unit, mark))
+    }
+
+    /// Whether going to this address of the original is as good as going to its copy.
+    pub fn has_door(&self, address: u64) -> bool {
+        let home = self.in_file(address);
+        self.shadow.module.patches.door_through(home).is_some_and(|door| door.address == home)
+    }
+
+    /// For the return address of a call made in the copy: the place just after that call.
+    pub fn after_call(&self, return_address: u64) -> Option<Place> {
+        let call = self.place_in_copy(return_address.checked_sub(1)?)?;
+        let made = self.shadow.module.patches.call_ending_after(self.in_file(call.original))?;
+        let is_call = made.form == CallForm::InCopy && self.in_process(made.site.address) == call.original;
+        (is_call && call.resume + 5 == return_address).then(|| Place {
+            original: self.in_process(made.end()),
+            resume: return_address,
+            flow: call.flow.map(|point| FlowPoint { next: u64::MAX, ..point }),
+            ..call
+        })
+    }
+
+    fn place_of(&self, unit: usize, mark: &Mark) -> Place {
+        let next = if mark.past_block { u64::MAX } else { mark.home };
+        Place {
+            original: self.in_process(mark.home),
+            resume: self.unit_address(unit) + u64::from(mark.at),
+            standing: match mark.kind {
+                MarkKind::Program => Standing::Program,
+                MarkKind::Probe => Standing::BeforeProbe,
+                MarkKind::Inside => Standing::InsideProbe,
+            },
+            flow: (mark.node != OUTSIDE).then_some(FlowPoint { unit: unit as u32, node: mark.node, next }),
+            return_slot: self.shadow.height(unit, mark.home),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! What to measure in a module.
+
+use crate::x86_64::{Asm, Scratch};
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Detail {
+    /// No counters: the code is moved only for the sake of [`Probes`].
+    Nothing,
+    Calls,
+    #[default]
+    Blocks,
+}
+
+#[derive(Clone, Default)]
+pub struct Plan {
+    pub detail: Detail,
+    /// Addresses in functions that must stay as they are, each with the reason.
+    pub leave: Vec<(u64, &'static str)>,
+    pub probes: Vec<Arc<dyn Probes>>,
+}
+
+/// Code of a feature's own, placed between the program's instructions.
+///
+/// A function is emitted again whenever its map is needed, so the same [`Site`] must always give the same code. A probe
+/// must leave every register as it found it, and the flags where [`Site::flags_live`] says so. Signals wait until a
+/// thread has left it. With any probes in the plan every call is made from home, so return addresses are the original
+/// ones.
+pub trait Probes: Send + Sync {
+    /// Routines that the module's probes share; see [`Asm::begin_routine`].
+    fn routines(&self, _asm: &mut Asm) {}
+
+    fn emit(&self, site: &Site, asm: &mut Asm);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// The function was called, or reached by a tail jump. A loop to its first instruction is not an entry.
+    Entry,
+    /// Control came back to a return site or a landing pad: by a return, an exception or `longjmp`.
+    Resume,
+    /// The instruction is about to run.
+    Instruction,
+    /// Follows `Instruction` where that is a return, or a jump that turns out to leave the function.
+    Exit { tail: bool },
+}
+
+/// A place where a probe can go. Registers and memory are as the original has them before `instruction`.
+pub struct Site<'a> {
+    pub event: Event,
+    /// The entry of the function.
+    pub function: u64,
+    /// Decoded at its address in the file.
+    pub instruction: &'a iced_x86::Instruction,
+    /// The first instruction of its basic block.
+    pub starts_block: bool,
+    pub flags_live: bool,
+    pub scratch: Scratch,
+}

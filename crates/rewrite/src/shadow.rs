@@ -1,0 +1,164 @@
+//! A rewritten module, ready to be linked at any address.
+
+use crate::graph::Graph;
+use crate::module::{Coverage, Module};
+use crate::plan::Plan;
+use crate::tree::place_counters;
+use crate::x86_64::decode::Source;
+use crate::x86_64::emit::{Emitted, emit};
+use crate::x86_64::{Asm, Assembled, CACHE_LINE, Mark, frame, runtime};
+use rayon::prelude::*;
+use std::sync::{Arc, OnceLock};
+use tallyprof_binary::{Binary, CodeFacts};
+
+/// What is worked out again, and kept, for the units that turn out to matter.
+#[derive(Default)]
+struct Details {
+    graph: OnceLock<Box<Graph>>,
+    marks: OnceLock<Vec<Mark>>,
+    heights: OnceLock<Vec<Option<u32>>>,
+}
+
+pub struct Shadow {
+    binary: Arc<Binary>,
+    pub(crate) facts: CodeFacts,
+    pub(crate) plan: Plan,
+    pub(crate) module: Module,
+    /// They come first in the shadow.
+    pub(crate) routines: Assembled,
+    /// Empty for a unit that stays.
+    pub(crate) copies: Vec<Emitted>,
+    /// Where each copy starts, and the last one ends.
+    pub(crate) offsets: Vec<u32>,
+    /// Each unit's first counter, and the number of them all.
+    pub(crate) first_counters: Vec<u32>,
+    details: Vec<Details>,
+}
+
+impl Shadow {
+    /// Fails with the reason that none of the module can be moved.
+    pub fn build(binary: Arc<Binary>, plan: Plan) -> Result<Self, &'static str> {
+        let facts = checked_facts(&binary)?;
+        let source = Source { file: binary.data(), facts: &facts };
+        let module = Module::decide(source, &plan);
+        if module.uses_thread_base {
+            return Err(Self::USES_GS);
+        }
+        let copy = |asm: &mut Asm, unit| match module.is_moved(unit) {
+            true => emit(asm, source, &module, &plan, &counted_graph(source, &module, &plan, unit), unit),
+            false => Emitted::default(),
+        };
+        let copies: Vec<Emitted> = (0..module.units.len()).into_par_iter().map_init(|| Asm::new(false), copy).collect();
+        let mut asm = Asm::new(false);
+        runtime::routines(&mut asm);
+        plan.probes.iter().for_each(|probes| probes.routines(&mut asm));
+        let routines = asm.finish();
+        if routines.failed || copies.iter().any(|copy| copy.code.failed) {
+            return Err("a probe could not be encoded");
+        }
+
+        let (mut offsets, mut first_counters) = (Vec::new(), Vec::new());
+        let (mut offset, mut counters) = (routines.bytes.len() as u64, 0);
+        for copy in &copies {
+            offset = offset.next_multiple_of(if copy.code.aligned { CACHE_LINE.into() } else { 16 });
+            offsets.push(offset as u32);
+            first_counters.push(counters);
+            offset += copy.code.bytes.len() as u64;
+            counters += copy.counters;
+        }
+        offsets.push(i32::try_from(offset).map_err(|_| TOO_LARGE)? as u32);
+        first_counters.push(counters);
+        let details = copies.iter().map(|_| Details::default()).collect();
+        Ok(Self { binary, facts, plan, module, routines, copies, offsets, first_counters, details })
+    }
+
+    /// A module that fails with this rules out counting anything in its process.
+    pub const USES_GS: &'static str = "it uses the GS register, which the counters need";
+
+    /// What [`Shadow::build`] would count, without writing the code.
+    pub fn survey(binary: &Binary) -> Result<Coverage, &'static str> {
+        let facts = checked_facts(binary)?;
+        let module = Module::decide(Source { file: binary.data(), facts: &facts }, &Plan::default());
+        if module.uses_thread_base { Err(Self::USES_GS) } else { Ok(module.coverage) }
+    }
+
+    pub fn binary(&self) -> &Arc<Binary> {
+        &self.binary
+    }
+
+    pub fn facts(&self) -> &CodeFacts {
+        &self.facts
+    }
+
+    pub fn coverage(&self) -> &Coverage {
+        &self.module.coverage
+    }
+
+    pub fn counters(&self) -> u32 {
+        self.first_counters[self.copies.len()]
+    }
+
+    /// The entry of the moved function that holds this address.
+    pub fn function_at(&self, address: u64) -> Option<u64> {
+        let unit = self.module.unit_at(address).filter(|&unit| self.module.is_moved(unit))?;
+        Some(self.module.units[unit].entry())
+    }
+
+    /// Whether this is in the middle of a function, or in one of its cold parts.
+    pub fn is_interior(&self, address: u64) -> bool {
+        self.module.is_interior(address)
+    }
+
+    /// The slot through which the linker's stub at this address jumps.
+    pub fn slot_of_stub(&self, address: u64) -> Option<u64> {
+        self.source().in_stubs(address).then(|| self.source().slot_of_stub(address))?
+    }
+
+    pub(crate) fn source(&self) -> Source<'_> {
+        Source { file: self.binary.data(), facts: &self.facts }
+    }
+
+    pub(crate) fn graph(&self, unit: usize) -> &Graph {
+        self.details[unit].graph.get_or_init(|| Box::new(counted_graph(self.source(), &self.module, &self.plan, unit)))
+    }
+
+    pub(crate) fn marks(&self, unit: usize) -> &[Mark] {
+        let marks =
+            || emit(&mut Asm::new(true), self.source(), &self.module, &self.plan, self.graph(unit), unit).code.marks;
+        self.details[unit].marks.get_or_init(marks)
+    }
+
+    /// In a closed unit, the bytes from the stack pointer up to the return address.
+    pub(crate) fn height(&self, unit: usize, address: u64) -> Option<u32> {
+        if !self.module.decisions[unit].closed {
+            return None;
+        }
+        let body = &self.graph(unit).body;
+        let heights =
+            self.details[unit].heights.get_or_init(|| frame::heights(self.source(), body).unwrap_or_default());
+        // On the way out by a tail jump, the frame is gone.
+        body.index_of(address).map_or(Some(0), |index| *heights.get(index)?)
+    }
+}
+
+const TOO_LARGE: &str = "it is too large for a copy to lie within reach of it";
+
+fn checked_facts(binary: &Binary) -> Result<CodeFacts, &'static str> {
+    const LARGEST_TEXT: u64 = 400 << 20;
+    let facts = binary.code_facts();
+    let text = crate::link::text_span(&facts);
+    match facts.hazard {
+        Some(hazard) => Err(hazard),
+        None if text.end - text.start > LARGEST_TEXT => Err(TOO_LARGE),
+        None if facts.ranges.is_empty() => {
+            Err("it has neither symbols nor unwind tables to show where its functions are")
+        }
+        None => Ok(facts),
+    }
+}
+
+fn counted_graph(source: Source, module: &Module, plan: &Plan, unit: usize) -> Graph {
+    let mut graph = Graph::build(source.body(&module.units[unit]), module, unit);
+    place_counters(&mut graph, plan.detail);
+    graph
+}

@@ -1,0 +1,139 @@
+//! Chooses the edges that get a counter: those off a spanning tree that holds the costliest ones.
+
+use crate::graph::{EDGES, Edge, Graph, Node, Way, counter_would_clobber};
+use crate::instruction::Flow;
+use crate::plan::Detail;
+
+/// What a counter costs, next to a plain one, where it must keep the flags or needs a jump of its own.
+const KEEPING_FLAGS: f32 = 3.0;
+const DETOUR: f32 = 2.5;
+const RARELY: f32 = 0.001;
+
+pub fn place_counters(graph: &mut Graph, detail: Detail) {
+    let counted = match detail {
+        Detail::Nothing => return,
+        Detail::Calls => call_edges(graph),
+        Detail::Blocks => edges_off_tree(graph),
+    };
+    // Counters in block order share cache lines as their code does.
+    for (index, counted) in counted.into_iter().enumerate() {
+        let indirect = matches!(graph.last(&graph.blocks[index]).flow, Flow::IndirectCall | Flow::IndirectJump);
+        let mut take = |count| {
+            graph.counters += count;
+            graph.counters - count
+        };
+        let block = &mut graph.blocks[index];
+        for edge in EDGES.into_iter().filter(|&edge| counted[edge as usize] || (index, edge) == (0, Edge::Arrival)) {
+            block.counters[edge as usize] = Some(take(1));
+        }
+        block.site_counter = indirect.then(|| take(2));
+    }
+}
+
+fn call_edges(graph: &Graph) -> Vec<[bool; 4]> {
+    let counted = graph.blocks.iter().map(|block| {
+        let flow = graph.last(block).flow;
+        let leaves = block.taken == Way::Away;
+        let by_last = matches!(flow, Flow::Call | Flow::SlotCall | Flow::SlotJump) || (flow == Flow::Jump && leaves);
+        [false, by_last, flow.is_branch() && leaves, block.next == Way::Away && !flow.is_call()]
+    });
+    counted.collect()
+}
+
+fn edges_off_tree(graph: &Graph) -> Vec<[bool; 4]> {
+    let frequencies = estimate(graph);
+    let mut edges: Vec<(f32, u32, Edge)> = Vec::with_capacity(graph.blocks.len() * 3);
+    for (index, (block, frequency)) in graph.blocks.iter().zip(&frequencies).enumerate() {
+        let flags = |way| match way {
+            Way::Block(to) if !counter_would_clobber(graph.blocks[to as usize].live_in) => 1.0,
+            _ => KEEPING_FLAGS,
+        };
+        let branches = graph.last(block).flow.is_branch();
+        for edge in EDGES.into_iter().filter(|&edge| graph.ends(index, edge).is_some()) {
+            let penalty = match edge {
+                // The entry's count is known without the tree.
+                Edge::Arrival if index == 0 => continue,
+                Edge::Arrival => {
+                    flags(Way::Block(index as u32)) * if graph.is_fallen_into(index) { DETOUR } else { 1.0 }
+                }
+                Edge::Body => {
+                    if block.counter_place.1 {
+                        KEEPING_FLAGS
+                    } else {
+                        1.0
+                    }
+                }
+                Edge::Taken if branches => DETOUR * flags(block.taken),
+                Edge::Next if branches => flags(block.next),
+                // A block's only way out counts the same as its body, so it always joins the tree.
+                Edge::Taken | Edge::Next => f32::INFINITY,
+            };
+            edges.push(((frequency[edge as usize] + f32::MIN_POSITIVE) * penalty, index as u32, edge));
+        }
+    }
+    edges.sort_unstable_by_key(|&(cost, index, edge)| (std::cmp::Reverse(cost.to_bits()), index, edge as u8));
+
+    let mut parents: Vec<Node> = (0..=2 * graph.blocks.len() as Node).collect();
+    let mut counted = vec![[false; 4]; graph.blocks.len()];
+    for (_, index, edge) in edges {
+        let Some((from, to)) = graph.ends(index as usize, edge) else { continue };
+        let (from, to) = (root(&mut parents, from), root(&mut parents, to));
+        parents[from.max(to) as usize] = from.min(to);
+        counted[index as usize][edge as usize] = from == to;
+    }
+    counted
+}
+
+fn root(parents: &mut [Node], mut node: Node) -> Node {
+    while parents[node as usize] != node {
+        parents[node as usize] = parents[parents[node as usize] as usize];
+        node = parents[node as usize];
+    }
+    node
+}
+
+/// Guesses how often each edge runs per call, from the layout that the compiler chose.
+fn estimate(graph: &Graph) -> Vec<[f32; 4]> {
+    const ROUNDS: usize = 5;
+    let count = graph.blocks.len();
+    let hot_end = graph.body.parts[0].end;
+    let indirect_targets = graph.blocks.iter().filter(|block| block.is_indirect_target).count().max(1) as f32;
+    let mut frequencies = vec![[0.0; 4]; count];
+    // What reaches each block along edges, and by returns; an edge that leads back is picked up by the next round.
+    let (mut inflow, mut returns) = (vec![0.0f32; count], vec![0.0f32; count]);
+    let mut dispatched = 0.0;
+    for _ in 0..ROUNDS {
+        let per_target = std::mem::take(&mut dispatched) / indirect_targets;
+        for (index, block) in graph.blocks.iter().enumerate() {
+            let mut arrival = std::mem::take(&mut returns[index]) + if index == 0 { 1.0 } else { 0.0 };
+            arrival += if block.is_indirect_target { per_target } else { 0.0 };
+            let body = (arrival + std::mem::take(&mut inflow[index])).min(1e30);
+            let share_taken = match (block.taken, block.next) {
+                (Way::None, _) => 0.0,
+                (_, Way::None) => 1.0,
+                (Way::Block(to), _) if graph.blocks[to as usize].instructions.start >= hot_end => RARELY,
+                (Way::Block(to), _) if to as usize <= index => {
+                    if index - (to as usize) < 12 {
+                        0.9
+                    } else {
+                        0.55
+                    }
+                }
+                _ => 0.35,
+            };
+            let (taken, next) = (body * share_taken, body * (1.0 - share_taken));
+            frequencies[index] = [arrival, body, taken, next];
+            for (way, flow) in [(block.taken, taken), (block.next, next)] {
+                if let Way::Block(to) = way {
+                    inflow[to as usize] += flow;
+                }
+            }
+            if let Some(to) = block.returns_to {
+                returns[to as usize] += taken;
+            } else if graph.last(block).flow == Flow::IndirectJump {
+                dispatched += taken;
+            }
+        }
+    }
+    frequencies
+}

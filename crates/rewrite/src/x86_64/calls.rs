@@ -1,0 +1,155 @@
+//! Calls, and the counting of indirect arcs.
+
+use super::emit::Emitter;
+use super::patches::CallForm;
+use super::runtime::{ARC_HASH, COUNT_ARC};
+use super::{Asm, MarkKind, Target, slab_slot};
+use crate::graph::Block;
+use crate::instruction::Flow;
+use crate::{instruction, op, slab};
+use iced_x86::Register::{self, RAX, RDX, RSI, RSP};
+use iced_x86::{Code, ConditionCode, MemoryOperand, OpKind};
+
+/// Scratch slots.
+pub const SAVED_TARGET_REGISTER: i64 = 0;
+const SAVED_FLAGS: i64 = 2;
+const SAVED_INDEX_REGISTER: i64 = 4;
+
+/// The register that holds an indirect call's or jump's target while probes look at it.
+#[derive(Clone, Copy)]
+pub struct HeldTarget {
+    pub register: Register,
+    /// The target came from memory, so the register must be given back.
+    pub borrowed: bool,
+    flags_saved: bool,
+}
+
+impl HeldTarget {
+    /// The same, once the register has been put in the slot of a borrowed one.
+    pub fn borrowing(self) -> Self {
+        Self { borrowed: true, ..self }
+    }
+
+    pub fn changed_nothing(self) -> bool {
+        !self.borrowed && !self.flags_saved
+    }
+}
+
+impl Emitter<'_> {
+    pub(super) fn call(&mut self, block: &Block) {
+        let last = self.graph.last(block);
+        let Some(&call) = self.module.patches.call_ending_after(last.address) else { return };
+        if let Some(site) = block.site_counter {
+            let target = self.hold_target(block);
+            self.count_arc(site, target.register);
+            self.release_target(target);
+        }
+        let kept = self.scratch.slot(SAVED_TARGET_REGISTER);
+        match call.form {
+            CallForm::InCopy => self.asm.call(self.module.way_to(last.target, Some(self.unit))),
+            CallForm::Home => self.asm.transfer(None, Target::Home(call.bytes().start)),
+            CallForm::Short => {
+                let called = self.asm.label();
+                op!(self.asm, Mov_rm64_r64, kept, RAX);
+                self.asm.mark(MarkKind::Inside);
+                self.asm.add_at_label(instruction!(Lea_r64_m, RAX, Asm::relative()), called);
+                self.asm.transfer(None, Target::Home(call.bytes().start));
+                self.asm.bind(called);
+                let kept = MemoryOperand::with_base_displ(RSP, self.scratch.offset(SAVED_TARGET_REGISTER) + 8);
+                op!(self.asm, Mov_r64_rm64, RAX, kept);
+                self.jump_to_callee(block);
+            }
+            CallForm::Emulated => {
+                let return_address = self.constant(call.end());
+                self.asm.add_at_label(instruction!(Push_rm64, Asm::relative()), return_address);
+                self.asm.mark(MarkKind::Inside);
+                self.jump_to_callee(block);
+            }
+        }
+    }
+
+    /// The return address is on the stack already.
+    fn jump_to_callee(&mut self, block: &Block) {
+        let last = self.graph.last(block);
+        if last.flow == Flow::Call {
+            return self.asm.transfer(None, self.module.way_to(last.target, Some(self.unit)));
+        }
+        let mut jump = self.source.decode_at(last.address);
+        jump.set_code(Code::Jmp_rm64);
+        if jump.memory_base() == RSP {
+            jump.set_memory_displacement64(jump.memory_displacement64().wrapping_add(8));
+            jump.set_memory_displ_size(1);
+        }
+        self.asm.add_moved(Ok(jump));
+    }
+
+    /// A bad operand faults here, before anything has changed.
+    pub(super) fn hold_target(&mut self, block: &Block) -> HeldTarget {
+        let mut load = self.source.decode_at(self.graph.last(block).address);
+        let borrowed = load.op0_kind() == OpKind::Memory;
+        let register = if borrowed { Register::RCX } else { load.op0_register() };
+        if borrowed {
+            op!(self.asm, Mov_rm64_r64, self.scratch.slot(SAVED_TARGET_REGISTER), register);
+            load.set_code(Code::Mov_r64_rm64);
+            load.set_op0_kind(OpKind::Register);
+            load.set_op0_register(register);
+            load.set_op1_kind(OpKind::Memory);
+            load.set_has_repne_prefix(false);
+            self.asm.add_moved(Ok(load));
+        }
+        self.asm.mark(MarkKind::Inside);
+        let flags_saved = block.live_out != 0;
+        if flags_saved {
+            self.asm.save_flags(self.scratch, SAVED_FLAGS);
+        }
+        HeldTarget { register, borrowed, flags_saved }
+    }
+
+    pub(super) fn release_target(&mut self, target: HeldTarget) {
+        if target.flags_saved {
+            self.asm.restore_flags(self.scratch, SAVED_FLAGS);
+        }
+        if target.borrowed {
+            op!(self.asm, Mov_r64_rm64, target.register, self.scratch.slot(SAVED_TARGET_REGISTER));
+        }
+    }
+
+    /// Most sites have one target. The others look at one entry of the hash table before they search it.
+    pub(super) fn count_arc(&mut self, site: u32, target: Register) {
+        let (counted, site_offset) = (self.asm.label(), site * 8);
+        let other_target = self.defer(move |emitter| {
+            let (asm, saved) = (&mut *emitter.asm, emitter.scratch.slot(SAVED_INDEX_REGISTER));
+            let index = if target == RDX { RSI } else { RDX };
+            let (index32, search) = (index.full_register32(), asm.label());
+            op!(asm, Mov_rm64_r64, saved, index);
+            asm.add_at_counter(instruction!(
+                Lea_r32_m,
+                index32,
+                MemoryOperand::with_base_displ_size(target, site_offset.into(), 8)
+            ));
+            op!(asm, Imul_r32_rm32_imm32, index32, index32, ARC_HASH);
+            op!(asm, Shr_rm32_imm8, index32, 32 - slab::ARC_TABLE_BITS);
+            op!(asm, Shl_rm32_imm8, index32, slab::ARC_ENTRY_SIZE.ilog2());
+            op!(asm, Cmp_rm64_r64, slab_slot(index, slab::ARC_TABLE + 8), target);
+            asm.jump_if(ConditionCode::ne, search);
+            asm.add_with_counter(instruction!(Cmp_rm32_imm32, slab_slot(index, slab::ARC_TABLE), site_offset));
+            asm.jump_if(ConditionCode::ne, search);
+            op!(asm, Inc_rm64, slab_slot(index, slab::ARC_TABLE + 16));
+            op!(asm, Mov_r64_rm64, index, saved);
+            asm.jump(counted);
+
+            asm.bind(search);
+            op!(asm, Mov_r64_rm64, index, saved);
+            asm.lower_stack();
+            op!(asm, Push_r64, target);
+            asm.add_with_counter(instruction!(Pushq_imm32, site_offset as i32));
+            asm.call_routine(COUNT_ARC);
+            asm.raise_stack(2);
+            asm.jump(counted);
+        });
+        self.asm.add_at_counter(instruction!(Cmp_rm64_r64, slab_slot(Register::None, site_offset), target));
+        self.asm.jump_if(ConditionCode::ne, other_target);
+        self.asm.increment(site + 1);
+        self.asm.bind(counted);
+    }
+}

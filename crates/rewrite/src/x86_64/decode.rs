@@ -1,0 +1,227 @@
+//! Decodes a unit, and notices what would make moving it unsafe.
+
+use crate::instruction::{ALL_FLAGS, Body, Flow, Instruction, Reference, ReferenceKind, Unit};
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
+use std::ops::Range;
+use tallyprof_binary::CodeFacts;
+
+const UNDECODABLE: &str = "it has bytes that are not instructions";
+const IMPLAUSIBLE: &str = "it has data among its instructions, or instructions that compilers do not write";
+
+/// A module's bytes, with what its file says of them.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    pub file: &'a [u8],
+    pub facts: &'a CodeFacts,
+}
+
+impl<'a> Source<'a> {
+    pub fn bytes_from(&self, address: u64) -> &'a [u8] {
+        self.facts.bytes_from(self.file, address)
+    }
+
+    pub fn bytes(&self, range: &Range<u64>) -> &'a [u8] {
+        self.bytes_from(range.start).get(..(range.end - range.start) as usize).unwrap_or_default()
+    }
+
+    pub fn decoder(&self, range: &Range<u64>) -> Decoder<'a> {
+        Decoder::with_ip(64, self.bytes(range), range.start, DecoderOptions::NONE)
+    }
+
+    pub fn decode_at(&self, address: u64) -> iced_x86::Instruction {
+        Decoder::with_ip(64, self.bytes_from(address), address, DecoderOptions::NONE).decode()
+    }
+
+    pub fn in_text(&self, address: u64) -> bool {
+        self.facts.text.iter().any(|text| text.contains(&address))
+    }
+
+    pub fn in_stubs(&self, address: u64) -> bool {
+        self.facts.stubs.iter().any(|stubs| stubs.contains(&address))
+    }
+
+    /// What a relocation will put in this slot.
+    pub fn pointer_at(&self, slot: u64) -> Option<u64> {
+        let pointers = &self.facts.pointers;
+        pointers.binary_search_by_key(&slot, |&(slot, _)| slot).ok().map(|index| pointers[index].1)
+    }
+
+    /// The slot through which the stub at `address` jumps.
+    pub fn slot_of_stub(&self, address: u64) -> Option<u64> {
+        let mut decoder = Decoder::with_ip(64, self.bytes_from(address), address, DecoderOptions::NONE);
+        let jump = decoder.iter().take(4).find(|instruction| instruction.flow_control() != FlowControl::Next)?;
+        (jump.code() == Code::Jmp_rm64 && jump.is_ip_rel_memory_operand()).then(|| jump.ip_rel_memory_address())
+    }
+
+    /// Whether these bytes between functions are nothing but padding.
+    pub fn is_padding(&self, gap: &Range<u64>) -> bool {
+        self.bytes(gap).iter().all(|&byte| byte == 0)
+            || self
+                .decoder(gap)
+                .iter()
+                .all(|instruction| matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3))
+    }
+
+    pub fn body(&self, unit: &Unit) -> Body {
+        let size: u64 = unit.ranges.iter().map(|range| range.end - range.start).sum();
+        let mut body = Body { instructions: Vec::with_capacity(size as usize / 3 + 1), ..Body::default() };
+        let mut decoded = iced_x86::Instruction::default();
+        for range in &unit.ranges {
+            let first = body.instructions.len();
+            let mut decoder = self.decoder(range);
+            while decoder.can_decode() {
+                decoder.decode_out(&mut decoded);
+                let instruction = self.describe(&decoder, &decoded, &mut body);
+                body.instructions.push(instruction);
+            }
+            if body.instructions.len() == first {
+                body.hazard = Some(UNDECODABLE);
+            }
+            body.parts.push(first..body.instructions.len());
+        }
+        // Compilers use the red zone only in functions that call nothing, where rbp may address it too.
+        body.may_use_red_zone |= !body.instructions.iter().any(|instruction| instruction.flow.is_call());
+        body
+    }
+
+    fn describe(&self, decoder: &Decoder, decoded: &iced_x86::Instruction, body: &mut Body) -> Instruction {
+        let mut instruction = Instruction {
+            address: decoded.ip(),
+            target: 0,
+            flow: Flow::Next,
+            length: decoded.len() as u8,
+            displacement_at: 0,
+            reads: decoded.rflags_read() as u8 & ALL_FLAGS,
+            overwrites: decoded.rflags_modified() as u8 & ALL_FLAGS,
+        };
+        let mnemonic = decoded.mnemonic();
+        if mnemonic == Mnemonic::Nop {
+            instruction.flow = Flow::Filler;
+            return instruction;
+        }
+        if instruction.overwrites != 0 && may_keep_flags(decoded) {
+            instruction.overwrites = 0;
+        }
+        body.uses_thread_base |=
+            decoded.segment_prefix() == Register::GS || matches!(mnemonic, Mnemonic::Wrgsbase | Mnemonic::Rdgsbase);
+        self.describe_operands(decoder, decoded, &mut instruction, body);
+        match self.flow(decoded, &mut instruction, body.instructions.last()) {
+            Ok(flow) => instruction.flow = flow,
+            Err(hazard) => body.hazard = body.hazard.or(Some(hazard)),
+        }
+        instruction
+    }
+
+    fn describe_operands(
+        &self,
+        decoder: &Decoder,
+        decoded: &iced_x86::Instruction,
+        instruction: &mut Instruction,
+        body: &mut Body,
+    ) {
+        let kind = if decoded.mnemonic() == Mnemonic::Lea { ReferenceKind::Address } else { ReferenceKind::Access };
+        let displacement = decoded.memory_displacement64();
+        let mut refer = |address, kind| body.references.push(Reference { address, kind });
+        match decoded.memory_base() {
+            Register::RIP => {
+                instruction.target = displacement;
+                instruction.displacement_at = decoder.get_constant_offsets(decoded).displacement_offset() as u8;
+                refer(displacement, kind);
+            }
+            Register::EIP => body.hazard = Some(IMPLAUSIBLE),
+            Register::RSP => body.may_use_red_zone |= (displacement as i64) < 0,
+            Register::None if self.facts.fixed_address && self.facts.extent.contains(&displacement) => {
+                // With `lea` and an index, the displacement is as likely to be a plain number.
+                refer(displacement, if kind == ReferenceKind::Address { ReferenceKind::Constant } else { kind });
+            }
+            _ => {}
+        }
+        if self.facts.fixed_address {
+            let moves_constant =
+                matches!(decoded.code(), Code::Mov_r32_imm32 | Code::Mov_rm64_imm32 | Code::Mov_r64_imm64);
+            if moves_constant && self.facts.extent.contains(&decoded.immediate(1)) {
+                refer(decoded.immediate(1), ReferenceKind::Constant);
+            }
+        }
+    }
+
+    fn flow(
+        &self,
+        decoded: &iced_x86::Instruction,
+        instruction: &mut Instruction,
+        previous: Option<&Instruction>,
+    ) -> Result<Flow, &'static str> {
+        let control = decoded.flow_control();
+        if control == FlowControl::Next {
+            // Two zero bytes decode as this.
+            let zeros = decoded.code() == Code::Add_rm8_r8
+                && decoded.len() == 2
+                && decoded.memory_base() == Register::RAX
+                && decoded.op1_register() == Register::AL;
+            return match decoded.code() {
+                Code::Hlt => Ok(Flow::Halt),
+                _ if zeros || decoded.is_privileged() => Err(IMPLAUSIBLE),
+                _ => Ok(Flow::Next),
+            };
+        }
+        if decoded.op0_kind() == OpKind::NearBranch64 {
+            instruction.target = decoded.near_branch_target();
+        }
+        Ok(match decoded.code() {
+            Code::INVALID => return Err(UNDECODABLE),
+            Code::Jmp_rel8_64 | Code::Jmp_rel32_64 => Flow::Jump,
+            Code::Call_rel32_64 => Flow::Call,
+            Code::Call_rm64 => self.through_table(instruction, [Flow::Call, Flow::SlotCall, Flow::IndirectCall]),
+            Code::Jmp_rm64 => self.through_table(instruction, [Flow::Jump, Flow::SlotJump, Flow::IndirectJump]),
+            Code::Retnq | Code::Retnq_imm16 => Flow::Return,
+            Code::Syscall if previous.and_then(|load| self.system_call_number(load)) == Some(RT_SIGRETURN) => {
+                return Err("it returns from signal handlers");
+            }
+            Code::Syscall => {
+                (instruction.reads, instruction.overwrites) = (0, 0);
+                Flow::SystemCall
+            }
+            Code::Int3 => Flow::Breakpoint,
+            Code::Xend | Code::Xabort_imm8 | Code::Xbegin_rel32 => return Err("it uses hardware transactions"),
+            _ if decoded.is_jcc_short_or_near() => Flow::Branch(decoded.condition_code() as u8 - 1),
+            _ if decoded.is_jcx_short() || decoded.is_loop() || decoded.is_loopcc() => Flow::ShortBranch,
+            _ if control == FlowControl::Exception => Flow::Halt,
+            _ => return Err(IMPLAUSIBLE),
+        })
+    }
+
+    /// A slot of the global offset table never changes once it is bound, and often names a function of this module.
+    fn through_table(&self, instruction: &mut Instruction, [direct, slot, indirect]: [Flow; 3]) -> Flow {
+        let in_table = self.facts.offset_tables.iter().any(|table| table.contains(&instruction.target));
+        if instruction.displacement_at == 0 || !in_table {
+            return indirect;
+        }
+        match self.pointer_at(instruction.target).filter(|&target| self.in_text(target)) {
+            Some(target) => {
+                (instruction.target, instruction.displacement_at) = (target, 0);
+                direct
+            }
+            None => slot,
+        }
+    }
+
+    /// The constant that `load` puts in rax.
+    pub fn system_call_number(&self, load: &Instruction) -> Option<u64> {
+        let decoded = self.decode_at(load.address);
+        let loads_rax = matches!(decoded.code(), Code::Mov_r32_imm32 | Code::Mov_rm64_imm32)
+            && matches!(decoded.op0_register(), Register::EAX | Register::RAX);
+        loads_rax.then(|| decoded.immediate(1))
+    }
+}
+
+const RT_SIGRETURN: u64 = 15;
+
+/// With a count of zero, these leave the flags as they were.
+fn may_keep_flags(decoded: &iced_x86::Instruction) -> bool {
+    use Mnemonic::{Rcl, Rcr, Rol, Ror, Sal, Sar, Shl, Shld, Shr, Shrd};
+    match decoded.mnemonic() {
+        Rcl | Rcr | Rol | Ror | Sal | Sar | Shl | Shr => decoded.op1_kind() == OpKind::Register,
+        Shld | Shrd => decoded.op2_kind() == OpKind::Register,
+        _ => decoded.is_string_instruction(),
+    }
+}

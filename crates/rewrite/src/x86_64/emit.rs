@@ -1,0 +1,357 @@
+//! Writes a unit's copy: its blocks in their order, then the code that rarely runs.
+
+use super::decode::Source;
+use super::{Asm, Assembled, Label, MarkKind, Request, Scratch, Target, slab_slot};
+use crate::graph::{
+    Block, Edge, Graph, Node, OUTSIDE, Way, counter_would_clobber, live_before, node_after, node_before,
+};
+use crate::instruction::{Flags, Flow, Instruction};
+use crate::module::Module;
+use crate::plan::{Event, Plan, Site};
+use crate::{instruction, op};
+use iced_x86::MemoryOperand;
+use iced_x86::Register::{self, RAX};
+
+const EXEC_CALLS: [u64; 2] = [59, 322];
+/// Longer loops gain nothing from alignment.
+const LONGEST_ALIGNED_LOOP: u64 = 192;
+
+#[derive(Default)]
+pub struct Emitted {
+    pub code: Assembled,
+    /// Where a call that needs no entry counter goes.
+    pub uncounted_entry: u32,
+    /// Where doors and indirect jumps lead, sorted by their address at home.
+    pub arrivals: Vec<(u64, u32)>,
+    pub counters: u32,
+}
+
+type Deferred<'a> = Box<dyn FnOnce(&mut Emitter<'a>) + 'a>;
+
+pub struct Emitter<'a> {
+    pub asm: &'a mut Asm,
+    pub source: Source<'a>,
+    pub module: &'a Module,
+    pub graph: &'a Graph,
+    pub unit: usize,
+    pub scratch: Scratch,
+    plan: &'a Plan,
+    labels: Vec<Label>,
+    arrivals: Vec<(u64, Label)>,
+    deferred: Vec<Deferred<'a>>,
+    constants: Vec<(u64, Label)>,
+}
+
+pub fn emit<'a>(
+    asm: &'a mut Asm,
+    source: Source<'a>,
+    module: &'a Module,
+    plan: &'a Plan,
+    graph: &'a Graph,
+    unit: usize,
+) -> Emitted {
+    let labels = graph.blocks.iter().map(|_| asm.label()).collect();
+    let scratch = Scratch { below_red_zone: graph.body.may_use_red_zone };
+    let (arrivals, deferred, constants) = Default::default();
+    let mut emitter =
+        Emitter { asm, source, module, graph, unit, scratch, plan, labels, arrivals, deferred, constants };
+    let uncounted_entry = emitter.entry();
+    let loop_ends = tight_loops(graph);
+    let mut open_loop = None;
+    for (index, &loop_end) in loop_ends.iter().enumerate() {
+        emitter.arrival(index);
+        if let Some(end) = loop_end {
+            let label = emitter.asm.label();
+            emitter.stand_before(index, MarkKind::Probe);
+            emitter.asm.align_loop(label);
+            open_loop = Some((end, label));
+        }
+        emitter.block(index, open_loop.filter(|&(end, _)| end == index).map(|(_, label)| label));
+    }
+    while !emitter.deferred.is_empty() {
+        std::mem::take(&mut emitter.deferred).into_iter().for_each(|write| write(&mut emitter));
+    }
+    for (address, label) in std::mem::take(&mut emitter.constants) {
+        emitter.asm.bind(label);
+        emitter.asm.absolute(address);
+    }
+    let mut code = emitter.asm.finish();
+    let mut arrivals: Vec<_> =
+        emitter.arrivals.iter().map(|&(address, label)| (address, code.offset_of(label))).collect();
+    arrivals.sort_unstable();
+    let uncounted_entry = code.offset_of(uncounted_entry);
+    code.forget_labels();
+    Emitted { code, uncounted_entry, arrivals, counters: graph.counters }
+}
+
+/// For the head of each short innermost loop, its last block.
+fn tight_loops(graph: &Graph) -> Vec<Option<usize>> {
+    let mut ends = vec![None; graph.blocks.len()];
+    let mut free_from = 0;
+    for (index, block) in graph.blocks.iter().enumerate() {
+        let last = graph.last(block);
+        match block.taken {
+            Way::Away => free_from = index + 1,
+            Way::Block(head) if last.flow.is_branch() && (free_from..=index).contains(&(head as usize)) => {
+                if last.end().wrapping_sub(last.target) <= LONGEST_ALIGNED_LOOP {
+                    ends[head as usize] = Some(index);
+                }
+                free_from = index + 1;
+            }
+            _ => {}
+        }
+    }
+    ends
+}
+
+impl<'a> Emitter<'a> {
+    /// Puts code after the unit's blocks, standing for the same place in the program as now.
+    pub fn defer(&mut self, write: impl FnOnce(&mut Self) + 'a) -> Label {
+        let (label, place) = (self.asm.label(), self.asm.place);
+        self.deferred.push(Box::new(move |emitter| {
+            emitter.asm.bind(label);
+            emitter.asm.place = place;
+            emitter.asm.mark(MarkKind::Inside);
+            write(emitter);
+        }));
+        label
+    }
+
+    /// Labels eight bytes that hold where `address` is in the process.
+    pub fn constant(&mut self, address: u64) -> Label {
+        if let Some(&(_, label)) = self.constants.iter().find(|&&(known, _)| known == address) {
+            return label;
+        }
+        let label = self.asm.label();
+        self.constants.push((address, label));
+        label
+    }
+
+    fn stand(&mut self, home: u64, node: Node, past_block: bool) {
+        let place = &mut self.asm.place;
+        (place.home, place.node, place.past_block) = (home, node, past_block);
+    }
+
+    fn stand_before(&mut self, index: usize, kind: MarkKind) {
+        self.stand(self.graph.first(&self.graph.blocks[index]).address, node_before(index), false);
+        self.asm.mark(kind);
+    }
+
+    fn entry(&mut self) -> Label {
+        let block = &self.graph.blocks[0];
+        let (first, counted) = (self.graph.first(block), self.asm.here());
+        self.arrivals.push((first.address, counted));
+        self.count_arrival(0);
+        let uncounted = self.asm.here();
+        self.stand_before(0, MarkKind::Inside);
+        self.probes(Event::Entry, first, true, block.live_in);
+        uncounted
+    }
+
+    fn arrival(&mut self, index: usize) {
+        let block = &self.graph.blocks[index];
+        if index == 0 || !block.has_arrival {
+            return;
+        }
+        let arrive = move |emitter: &mut Self| {
+            emitter.count_arrival(index);
+            if block.has_door {
+                emitter.probes(Event::Resume, emitter.graph.first(block), true, block.live_in);
+            }
+        };
+        let label = if !self.graph.is_fallen_into(index) {
+            let label = self.asm.here();
+            arrive(self);
+            label
+        } else if block.counter(Edge::Arrival).is_some() || (block.has_door && !self.plan.probes.is_empty()) {
+            self.defer(move |emitter| {
+                arrive(emitter);
+                emitter.stand_before(index, MarkKind::Probe);
+                emitter.asm.jump(emitter.labels[index]);
+            })
+        } else {
+            self.labels[index]
+        };
+        self.arrivals.push((self.graph.first(block).address, label));
+    }
+
+    /// A signal waits until an entry is counted, or the arc that led here would have no call to match it.
+    fn count_arrival(&mut self, index: usize) {
+        let block = &self.graph.blocks[index];
+        self.stand(self.graph.first(block).address, OUTSIDE, false);
+        self.asm.mark(if index == 0 { MarkKind::Inside } else { MarkKind::Probe });
+        self.count(block.counter(Edge::Arrival), counter_would_clobber(block.live_in), node_before(index));
+    }
+
+    /// Adds one to the counter, if there is one, which takes the thread to the node `then`.
+    fn count(&mut self, counter: Option<u32>, keep_flags: bool, then: Node) {
+        match counter {
+            Some(counter) if keep_flags => {
+                let (saved, counter) = (self.scratch.slot(0), slab_slot(Register::None, counter * 8));
+                op!(self.asm, Mov_rm64_r64, saved, RAX);
+                self.asm.mark(MarkKind::Inside);
+                self.asm.add_at_counter(instruction!(Mov_r64_rm64, RAX, counter));
+                op!(self.asm, Lea_r64_m, RAX, MemoryOperand::with_base_displ(RAX, 1));
+                self.asm.add_at_counter(instruction!(Mov_rm64_r64, counter, RAX));
+                (self.asm.place.node, self.asm.place.past_block) = (then, false);
+                self.asm.mark(MarkKind::Inside);
+                op!(self.asm, Mov_r64_rm64, RAX, saved);
+            }
+            Some(counter) => self.asm.increment(counter),
+            None => {}
+        }
+        (self.asm.place.node, self.asm.place.past_block) = (then, false);
+    }
+
+    pub fn probes(&mut self, event: Event, instruction: &Instruction, starts_block: bool, live: Flags) {
+        if self.plan.probes.is_empty() {
+            return;
+        }
+        let decoded = self.source.decode_at(instruction.address);
+        let function = self.module.units[self.unit].entry();
+        let site =
+            Site { event, function, instruction: &decoded, starts_block, flags_live: live != 0, scratch: self.scratch };
+        self.asm.mark(MarkKind::Inside);
+        self.plan.probes.iter().for_each(|probes| probes.emit(&site, self.asm));
+    }
+
+    fn block(&mut self, index: usize, loop_end: Option<Label>) {
+        let block = &self.graph.blocks[index];
+        let instructions = &self.graph.body.instructions[block.instructions.clone()];
+        let mut live = Vec::new();
+        if !self.plan.probes.is_empty() {
+            let backwards = instructions.iter().rev().scan(block.live_out, |live, instruction| {
+                *live = live_before(instruction, *live);
+                Some(*live)
+            });
+            live.extend(backwards);
+        }
+        self.asm.bind(self.labels[index]);
+        self.stand(0, node_before(index), false);
+        let mut bytes = self.source.bytes_from(instructions[0].address);
+        for (position, instruction) in block.instructions.clone().zip(instructions) {
+            (self.asm.place.home, self.asm.place.resumes) = (instruction.address, true);
+            if position == block.counter_place.0 {
+                self.asm.mark(MarkKind::Probe);
+                self.count(block.counter(Edge::Body), block.counter_place.1, node_after(index));
+            }
+            if let Some(live) = live.pop() {
+                self.probes(Event::Instruction, instruction, position == block.instructions.start, live);
+            }
+            let own;
+            (own, bytes) = bytes.split_at(instruction.length.into());
+            self.asm.mark(MarkKind::Program);
+            match instruction.flow {
+                Flow::Filler => {}
+                Flow::Next | Flow::Breakpoint | Flow::Halt => {
+                    self.asm.copy(own, instruction.displacement_at, instruction.target)
+                }
+                _ => self.last_instruction(index, instruction, own),
+            }
+        }
+        if let Some(label) = loop_end {
+            self.asm.bind(label);
+        }
+        if block.next != Way::None {
+            self.follow(index, Edge::Next);
+        }
+    }
+
+    fn last_instruction(&mut self, index: usize, instruction: &Instruction, bytes: &[u8]) {
+        let block = &self.graph.blocks[index];
+        match instruction.flow {
+            Flow::Jump => {
+                self.before_leaving(block, Edge::Taken);
+                self.asm.mark(MarkKind::Program);
+                self.asm.transfer(None, self.destination(block, Edge::Taken));
+            }
+            Flow::Branch(condition) => {
+                let target = self.branch_target(index);
+                self.asm.transfer(Some(condition), target);
+            }
+            Flow::ShortBranch => {
+                let (target, not_taken) = (self.branch_target(index), self.asm.label());
+                self.asm.raw(&bytes[..bytes.len() - 1]);
+                // Taken, it skips the short jump that follows.
+                self.asm.raw(&[2]);
+                self.asm.mark(MarkKind::Inside);
+                self.asm.jump(not_taken);
+                self.asm.transfer(None, target);
+                self.asm.bind(not_taken);
+            }
+            Flow::Return | Flow::SlotJump => {
+                self.probes(Event::Exit { tail: instruction.flow != Flow::Return }, instruction, false, block.live_out);
+                self.asm.mark(MarkKind::Program);
+                self.asm.copy(bytes, instruction.displacement_at, instruction.target);
+            }
+            Flow::SystemCall => self.system_call(block, instruction, bytes),
+            Flow::IndirectJump => self.indirect_jump(block),
+            _ => self.call(block),
+        }
+    }
+
+    fn system_call(&mut self, block: &Block, instruction: &Instruction, bytes: &[u8]) {
+        let mut earlier = self.graph.body.instructions[block.instructions.clone()].iter().rev();
+        if earlier
+            .find_map(|load| self.source.system_call_number(load))
+            .is_some_and(|number| EXEC_CALLS.contains(&number))
+        {
+            self.asm.mark(MarkKind::Inside);
+            self.asm.request(Request::EXEC, 0);
+            self.asm.mark(MarkKind::Program);
+        }
+        self.asm.raw(bytes);
+        if block.returns_to.is_none() {
+            self.stand(instruction.end(), OUTSIDE, false);
+            self.asm.mark(MarkKind::Probe);
+            self.asm.transfer(None, Target::Home(instruction.end()));
+        }
+    }
+
+    fn branch_target(&mut self, index: usize) -> Target {
+        let block = &self.graph.blocks[index];
+        if block.counter(Edge::Taken).is_none() && (block.taken != Way::Away || self.plan.probes.is_empty()) {
+            return self.destination(block, Edge::Taken);
+        }
+        Target::Label(self.defer(move |emitter| emitter.follow(index, Edge::Taken)))
+    }
+
+    /// Counts an edge out of a block, and goes along it.
+    fn follow(&mut self, index: usize, edge: Edge) {
+        let block = &self.graph.blocks[index];
+        let last = self.graph.last(block);
+        let Some((from, to)) = self.graph.ends(index, edge) else { return };
+        self.stand(if edge == Edge::Taken { last.target } else { last.end() }, from, true);
+        self.asm.mark(MarkKind::Probe);
+        let counter = block.counter(edge);
+        self.count(
+            counter,
+            counter.is_some() && counter_would_clobber(self.graph.live_on(self.module, block, edge)),
+            to,
+        );
+        self.before_leaving(block, edge);
+        if edge == Edge::Taken || block.next != Way::Block(index as u32 + 1) {
+            self.asm.mark(if to == OUTSIDE { MarkKind::Inside } else { MarkKind::Probe });
+            self.asm.transfer(None, self.destination(block, edge));
+        }
+    }
+
+    fn before_leaving(&mut self, block: &Block, edge: Edge) {
+        let last = self.graph.last(block);
+        let (way, address) = if edge == Edge::Taken { (block.taken, last.target) } else { (block.next, last.end()) };
+        if way == Way::Away && !self.plan.probes.is_empty() && !self.module.is_interior(address) {
+            self.probes(Event::Exit { tail: true }, last, false, self.graph.live_on(self.module, block, edge));
+        }
+    }
+
+    fn destination(&self, block: &Block, edge: Edge) -> Target {
+        let last = self.graph.last(block);
+        match (edge, block.taken, block.next) {
+            (Edge::Taken, Way::Block(to), _) | (Edge::Next, _, Way::Block(to)) => {
+                Target::Label(self.labels[to as usize])
+            }
+            (Edge::Taken, ..) => self.module.way_to(last.target, (last.flow == Flow::Jump).then_some(self.unit)),
+            _ => self.module.way_to(last.end(), None),
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! Everything that knows x86-64's instructions.
+
+mod asm;
+mod calls;
+pub(crate) mod decode;
+mod dispatch;
+pub(crate) mod emit;
+pub(crate) mod frame;
+pub(crate) mod patches;
+pub(crate) mod runtime;
+pub(crate) mod tables;
+
+pub use asm::{Asm, Label, Routine, Scratch, slab_slot};
+pub(crate) use asm::{Assembled, CACHE_LINE, Fixup, Mark, MarkKind, Target};
+pub use iced_x86;
+pub use runtime::{Request, RequestFrame, library_hook};
