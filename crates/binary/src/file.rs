@@ -3,9 +3,10 @@
 use crate::dwarf::DebugInfo;
 use crate::symbols::Symbols;
 use memmap2::Mmap;
-use object::{Endian, Object, ObjectKind, ObjectSection, ObjectSegment};
+use object::{Object, ObjectKind, ObjectSection, ObjectSegment};
 use rustc_hash::FxHashMap;
 use std::fs::File;
+use std::io::Read;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -230,6 +231,12 @@ pub(crate) fn hexadecimal(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+/// A number of up to eight bytes, in the file's byte order.
+pub(crate) fn word(elf: &object::File<'_>, bytes: &[u8]) -> u64 {
+    let push = |word: u64, &byte: &u8| word << 8 | u64::from(byte);
+    if elf.is_little_endian() { bytes.iter().rev().fold(0, push) } else { bytes.iter().fold(0, push) }
+}
+
 /// An interpreter does not tell: the C library has one.
 fn is_executable(elf: &object::File<'_>, path: &Path) -> bool {
     const DT_SONAME: u64 = 14;
@@ -243,15 +250,15 @@ fn is_executable(elf: &object::File<'_>, path: &Path) -> bool {
         return !path.file_name().unwrap_or_default().to_string_lossy().contains(".so");
     };
     let width = if elf.is_64() { 8 } else { 4 };
-    let word = |bytes: &[u8]| {
-        let push = |word: u64, &byte: &u8| word << 8 | u64::from(byte);
-        if elf.endianness().is_big_endian() { bytes.iter().fold(0, push) } else { bytes.iter().rev().fold(0, push) }
-    };
+    let word = |bytes| word(elf, bytes);
     let value =
         |tag| dynamic.chunks_exact(2 * width).find(|entry| word(&entry[..width]) == tag).map(|e| word(&e[width..]));
     value(DT_FLAGS_1).is_some_and(|flags| flags & DF_1_PIE != 0)
         || (value(DT_DEBUG).is_some() && value(DT_SONAME).is_none())
 }
+
+/// Copying a larger file would show in the time that a recording takes to start.
+const LARGEST_COPY: u64 = 4 << 20;
 
 /// Device, inode and time of modification.
 type FileIdentity = (u64, u64, i64, i64);
@@ -273,7 +280,14 @@ impl Catalog {
         if let Some(binary) = by_inode.get(&key) {
             return Ok(binary.clone());
         }
-        let binary = Arc::new(Binary::from_file(&file, path)?);
+        // A script may copy another program over one that has ended, before the recording has named it.
+        let binary = Arc::new(if meta.len() <= LARGEST_COPY && !path.starts_with("/usr") {
+            let mut bytes = Vec::new();
+            (&file).read_to_end(&mut bytes).map_err(io_error)?;
+            Binary::from_bytes(path, bytes)?
+        } else {
+            Binary::from_file(&file, path)?
+        });
         by_inode.insert(key, binary.clone());
         Ok(binary)
     }

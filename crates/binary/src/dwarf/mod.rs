@@ -151,6 +151,11 @@ impl DebugInfo {
         self.missing_split_unit.get().map(PathBuf::as_path)
     }
 
+    /// As [`Self::missing_split_unit`], after looking for every unit.
+    pub fn check_split_units(&self) -> Option<&std::path::Path> {
+        (0..self.own_units).find_map(|unit| self.entries_of(unit).and(self.missing_split_unit()))
+    }
+
     fn is_live(&self, range: &Range<u64>) -> bool {
         self.code.contains(&range.start) && !range.is_empty()
     }

@@ -1,5 +1,6 @@
 //! The function table: which function each byte of code belongs to.
 
+mod go;
 mod sources;
 
 use crate::{Binary, FileAddress, demangle};

@@ -26,7 +26,12 @@ pub(super) struct RawSymbol<'a> {
     is_ifunc: bool,
 }
 
-impl RawSymbol<'_> {
+impl<'a> RawSymbol<'a> {
+    pub fn function(name: &'a [u8], address: u64, size: u64) -> Self {
+        let origin = Origin::File(0);
+        Self { name, address, size, origin, is_local: false, is_label: false, is_weak: false, is_ifunc: false }
+    }
+
     /// Orders the names of one address, the one that people know first: `read` before `__libc_read`.
     pub fn obscurity(&self) -> impl Ord {
         let underscores = self.name.iter().take_while(|&&byte| byte == b'_').count();
@@ -49,6 +54,9 @@ pub(super) fn symbols<'a>(elf: &object::File<'a>, debug_elf: Option<&object::Fil
     for symbol in debug_elf.unwrap_or(elf).symbols() {
         files += u32::from(symbol.kind() == SymbolKind::File);
         raw.extend(read_symbol(&symbol, Origin::File(files), mask));
+    }
+    if raw.is_empty() {
+        raw = super::go::symbols(elf).unwrap_or_default();
     }
     let mut known: Vec<u64> = raw.iter().map(|symbol| symbol.address).collect();
     known.sort_unstable();

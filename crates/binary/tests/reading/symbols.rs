@@ -82,3 +82,26 @@ fn without_a_build_id_the_code_tells_builds_apart() {
     assert_eq!(first, id("int main() { return 1; }", "-s"));
     assert_ne!(first, id("int main() { return 2; }", "-g"));
 }
+
+#[test]
+fn a_stripped_go_program_keeps_its_names() {
+    let scratch = Scratch::new();
+    scratch.write("app.go", "package main\n//go:noinline\nfunc work() { println(1) }\nfunc main() { work() }\n");
+    let mut go = scratch.command("go");
+    go.args(["build", "app.go"]).env("GOCACHE", scratch.join("cache")).env("HOME", scratch.path());
+    tallyprof_testkit::run(&mut go).success();
+    scratch.run("strip", &["app", "-o", "stripped"]).success();
+    let (full, stripped) = (open(&scratch, "app"), open(&scratch, "stripped"));
+    for name in ["main.work", "main.main", "runtime.mallocgc"] {
+        assert_eq!(name_at(&stripped, address_of(&full, name) + 1).unwrap(), name);
+    }
+}
+
+#[test]
+fn a_recorded_program_may_be_overwritten_in_place() {
+    let scratch = Scratch::new();
+    let path = build(&scratch, "gcc", &[], "app");
+    let binary = tallyprof_binary::Catalog::default().open(&path, &path).unwrap();
+    std::fs::write(&path, "").unwrap();
+    assert_eq!(binary.symbols().named("second").count(), 1);
+}
