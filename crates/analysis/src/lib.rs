@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod components;
 pub mod coverage;
 pub mod cycles;
 pub mod diff;

@@ -8,6 +8,7 @@ pub mod callgrind;
 pub mod cobertura;
 pub mod firefox;
 pub mod folded;
+pub mod gmon;
 pub mod lcov;
 pub mod pprof;
 pub mod profraw;

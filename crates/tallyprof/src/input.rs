@@ -105,6 +105,11 @@ fn open(path: &Path) -> Result<(Vec<u8>, Box<dyn Read>), Error> {
     Ok((head, reader))
 }
 
+/// Whether `path` is a regular file in one of the formats.
+pub fn is_profile(path: &Path) -> bool {
+    path.is_file() && open(path).is_ok_and(|(head, _)| !head.starts_with(b"\x7fELF") && format_of(&head).is_some())
+}
+
 fn format_of(head: &[u8]) -> Option<&'static Format> {
     FORMATS.iter().find(|format| !head.is_empty() && (format.recognises)(head))
 }

@@ -36,6 +36,18 @@ impl DebugInfo {
         Declaration { name, symbol, position: self.declared_at(function) }
     }
 
+    /// Whether the function's unit is in C, where a name needs no mangling to be a symbol.
+    pub fn is_written_in_c(&self, function: DeclarationId) -> bool {
+        use gimli::{DW_LANG_C, DW_LANG_C11, DW_LANG_C17, DW_LANG_C89, DW_LANG_C99};
+        let language = self
+            .entries_of(function.unit)
+            .and_then(|unit| unit.entry(unit.header.root_offset()).ok()?.attr_value(gimli::DW_AT_language));
+        matches!(
+            language,
+            Some(AttributeValue::Language(DW_LANG_C | DW_LANG_C89 | DW_LANG_C99 | DW_LANG_C11 | DW_LANG_C17))
+        )
+    }
+
     pub fn declared_at(&self, function: DeclarationId) -> Option<SourcePosition> {
         // A definition states only what differs from its declaration, so the two may come from different entries.
         let (mut file, mut line) = (None, None);

@@ -124,6 +124,21 @@ impl DebugInfo {
         lines
     }
 
+    /// The path for `address` as binutils 2.40 prints it: not tidied, and with DWARF 5 the unit's main file wherever a
+    /// sequence has not yet moved on from file 1.
+    pub fn path_in_binutils(&self, address: u64) -> Option<PathBuf> {
+        self.by_address.at(address).find_map(|(_, unit)| {
+            let (table, unit) = (self.line_table(unit), self.units[unit].skeleton()?);
+            let file = table.rows_from(address)?[0].file;
+            let sequence = table.sequences.partition_point(|(range, _)| range.start <= address) - 1;
+            let mut before =
+                table.rows[table.sequences[sequence].1.clone()].iter().take_while(|row| row.address <= address);
+            let misread =
+                file == 1 && unit.line_program.as_ref()?.header().version() >= 5 && before.all(|row| row.file == 1);
+            file_path(unit, if misread { 0 } else { file.into() })
+        })
+    }
+
     pub(super) fn position(&self, unit: usize, file: u64, line: u64) -> Option<SourcePosition> {
         let line = u32::try_from(line).ok().filter(|&line| line > 0)?;
         let unit = &self.units[unit];

@@ -1,6 +1,7 @@
 //! A file for each subcommand. Each has an `Args`, whose comment is its help, and a `run`.
 
 pub mod export;
+pub mod gprof;
 pub mod graph;
 pub mod merge;
 pub mod report;
@@ -33,4 +34,5 @@ commands! {
     Tree => tree,
     Export => export,
     Merge => merge,
+    Gprof => gprof,
 }

@@ -1,0 +1,10 @@
+//! gmon.out, which programs built with `-pg` write and gprof reads.
+
+mod parse;
+mod records;
+pub mod traps;
+mod write;
+
+pub use parse::{Dialect, Error, RecordCounts, parse, recognises};
+pub use records::{CallArc, Gmon, Histogram, Layout, Mismatch};
+pub use write::TooLarge;

@@ -1,0 +1,128 @@
+//! `tallyprof gprof`, which is also what a link named `gprof` runs.
+
+use crate::input::Inputs;
+use crate::output;
+use anyhow::{Context, Result, anyhow, bail};
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use tallyprof_binary::Binary;
+use tallyprof_formats::gmon::traps::{self, Misfit};
+use tallyprof_formats::gmon::{self, Dialect, Gmon, Layout};
+use tallyprof_gprof::{Listing, Options, list_gmon, list_profile, read_file};
+use tallyprof_report::text::printable;
+
+const DEFAULT_EXECUTABLE: &str = "a.out";
+const DEFAULT_GMON: &str = "gmon.out";
+const DEFAULT_PROFILE: &str = "tally.prof";
+
+/// Print what GNU gprof prints, taking its arguments
+#[derive(clap::Args)]
+#[command(disable_help_flag = true, override_help = HELP)]
+pub struct Args {
+    #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+    pub arguments: Vec<OsString>,
+}
+
+const HELP: &str = include_str!("gprof_help.txt");
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let options = Options::parse(args.arguments)?;
+    let listing = if options.help {
+        HELP.into()
+    } else if options.version {
+        format!("tallyprof gprof {}, compatible with GNU gprof 2.40\n", env!("CARGO_PKG_VERSION")).into()
+    } else {
+        list(&options)?
+    };
+    output::write_to(None, |out| match std::io::stdout().is_terminal() {
+        true => out.write_all(for_terminal(&listing).as_bytes()),
+        false => out.write_all(&listing),
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Names and source text must not be able to command the terminal.
+fn for_terminal(listing: &[u8]) -> String {
+    const LAYOUT: [char; 3] = ['\n', '\t', '\x0c'];
+    let text = String::from_utf8_lossy(listing).replace("\r\n", "\n");
+    let pieces = text.split_inclusive(LAYOUT).map(|piece| piece.split_at(piece.trim_end_matches(LAYOUT).len()));
+    pieces.map(|(words, layout)| format!("{}{layout}", printable(words))).collect()
+}
+
+fn list(options: &Options) -> Result<Vec<u8>> {
+    let (executable, mut profiles) = match options.files.split_first() {
+        Some((first, _)) if crate::input::is_profile(first) && !starts_as_gmon(first) => (None, options.files.clone()),
+        Some((first, rest)) => (Some(first.as_path()), rest.to_vec()),
+        None => (None, Vec::new()),
+    };
+    if profiles.is_empty() {
+        let ours = !Path::new(DEFAULT_GMON).exists() && Path::new(DEFAULT_PROFILE).exists();
+        profiles.push(if ours { DEFAULT_PROFILE } else { DEFAULT_GMON }.into());
+    }
+    if options.dialect == Dialect::Any
+        && profiles.iter().any(|path| crate::input::is_profile(path) && !starts_as_gmon(path))
+    {
+        return list_profiles(executable, profiles, options);
+    }
+    let binary = Binary::open(executable.unwrap_or(DEFAULT_EXECUTABLE.as_ref()))
+        .map_err(|error| anyhow!("{error}; name the executable first, then its profiles"))?;
+    list_gmon_files(&binary, profiles, options)
+}
+
+fn starts_as_gmon(path: &Path) -> bool {
+    let mut head = [0; 8];
+    let read = std::fs::File::open(path).and_then(|mut file| std::io::Read::read(&mut file, &mut head));
+    read.is_ok_and(|length| gmon::recognises(&head[..length]))
+}
+
+fn list_gmon_files(binary: &Binary, paths: Vec<PathBuf>, options: &Options) -> Result<Vec<u8>> {
+    let (mut sum, mut files) = (Gmon::default(), Vec::new());
+    for path in paths {
+        if !path.exists() {
+            bail!("there is no {}: {}", path.display(), traps::absence(binary));
+        }
+        let (gmon, records) = gmon::parse(&read_file(&path)?, Layout::of(binary), options.dialect)
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        // With -S, the executable only says how wide a pointer is.
+        if options.symbol_file.is_none() {
+            let misfit = traps::misfit(&gmon, &path, binary).map(|(Misfit::Partly(text) | Misfit::Wholly(text))| text);
+            misfit.or_else(|| traps::staleness(&path, binary)).inspect(|warning| output::warn(warning));
+        }
+        sum.add(gmon)
+            .with_context(|| format!("{} and the files before it come from different builds", path.display()))?;
+        files.push((path, records));
+    }
+    traps::gaps(&sum, binary).iter().for_each(|warning| output::warn(warning));
+    write_sum(&sum, binary, options)?;
+    Ok(list_gmon(&sum, &files, binary, options, &mut |warning| output::warn(&warning))?)
+}
+
+fn list_profiles(executable: Option<&Path>, profiles: Vec<PathBuf>, options: &Options) -> Result<Vec<u8>> {
+    if options.wants(Listing::FileInfo) {
+        bail!("-i describes only gmon.out files; `tallyprof report` says what other profiles hold");
+    }
+    let profile = Inputs { profiles, executables: executable.into_iter().map(PathBuf::from).collect() }.load()?;
+    profile.warnings.iter().for_each(|warning| output::warn(warning));
+    let binary = match executable {
+        Some(path) => Some(Binary::open(path)?),
+        None => profile
+            .modules
+            .iter()
+            .filter_map(|module| Binary::open(module.path.as_path()).ok())
+            .find(Binary::is_executable),
+    };
+    if options.wants(Listing::Sum) {
+        bail!("-s sums only gmon.out files; use `tallyprof merge`, or `tallyprof export --format gmon -o gmon.sum`");
+    }
+    Ok(list_profile(&profile, binary.as_ref(), options, &mut |warning| output::warn(&warning))?)
+}
+
+fn write_sum(sum: &Gmon, binary: &Binary, options: &Options) -> Result<()> {
+    if !options.wants(Listing::Sum) {
+        return Ok(());
+    }
+    let bytes = sum.to_bytes(Layout::of(binary))?;
+    output::write_to(Some("gmon.sum".as_ref()), |out| out.write_all(&bytes))
+}
