@@ -1,6 +1,30 @@
-//! The name that all instances of a generic function or a template share.
+//! The instances of a generic function or a template: the name that they share, and their sum.
 
+use crate::select::unite_functions;
+use rustc_hash::FxHashMap;
 use std::borrow::Cow;
+use tallyprof_profile::{FunctionId, Profile};
+
+/// Gives the time and counts of all instances of a generic function in one module to the first, and renames it.
+pub fn sum_instances(profile: &mut Profile) {
+    let mut firsts = FxHashMap::default();
+    let mut representatives = Vec::with_capacity(profile.functions.len());
+    for (index, function) in profile.functions.iter().enumerate() {
+        let name = generic_name(&function.name);
+        // Rust's older symbols give all instances one name. Namesakes in C have no scope, and are not instances.
+        let may_be_instance = name != function.name || name.contains("::");
+        let own = FunctionId::from_index(index);
+        let key = (function.module, function.source, function.inlined, name);
+        representatives.push(if may_be_instance { *firsts.entry(key).or_insert(own) } else { own });
+    }
+    for (index, &first) in representatives.iter().enumerate().filter(|(index, first)| first.index() != *index) {
+        let name = generic_name(&profile.functions[index].name).into_owned();
+        let first = &mut profile[first];
+        (first.name, first.symbol) = (name, None);
+        first.aliases.clear();
+    }
+    unite_functions(profile, |function| representatives[function.index()]);
+}
 
 /// `name` with each list of generic arguments as `<…>`, and then C++'s parameters, which vary with them, as `(…)`.
 pub fn generic_name(name: &str) -> Cow<'_, str> {

@@ -14,6 +14,10 @@ pub struct Selection {
     pub threads: Vec<String>,
     /// Charge inlined code to the function that holds it.
     pub fold_inlined: bool,
+    /// Charge the standard library to the code that called it.
+    pub hide_standard_library: bool,
+    /// Show the instances of a generic function as one.
+    pub sum_generics: bool,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -38,6 +42,12 @@ impl Selection {
         tail_calls::restore(&mut profile);
         if self.fold_inlined {
             fold_inlined(&mut profile);
+        }
+        if self.hide_standard_library {
+            crate::standard_library::hide_standard_library(&mut profile);
+        }
+        if self.sum_generics {
+            crate::generics::sum_instances(&mut profile);
         }
         Ok(profile)
     }
@@ -68,6 +78,10 @@ fn matching(kind: &'static str, queries: &[String], tasks: &[(Option<u32>, &str)
 pub fn keep_processes(profile: &mut Profile, keep: impl Fn(ProcessId) -> bool) {
     if let Some(samples) = &mut profile.samples {
         samples.retain(|sample| keep(profile.threads[sample.thread.index()].process));
+    }
+    let keeps_all = (0..profile.processes.len()).all(|process| keep(ProcessId::from_index(process)));
+    if !keeps_all && !std::mem::take(&mut profile.named_counters).is_empty() {
+        profile.warnings.push("Named counters are kept only for all processes together.".into());
     }
     let before = profile.counts.len();
     profile.counts.retain(|counts| keep(counts.process));

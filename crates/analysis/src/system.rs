@@ -1,5 +1,6 @@
 //! Finds the function of the user's that a system call was made for.
 
+use crate::standard_library::is_standard_source;
 use crate::walk;
 use tallyprof_profile::{Function, Profile, Sample, StackId};
 
@@ -15,7 +16,6 @@ const LIBC_NAMES: &str = "accept accept4 access brk calloc clock_gettime clock_n
     sbrk sccp sched_yield select sem_wait send sendfile sendmsg sendto sleep socket splice start_thread stat stat64 \
     statx syscall sysmalloc unlink usleep vfprintf wait wait4 waitpid write writev";
 
-const RUNTIME_SOURCES: [&str; 3] = ["/usr/include/", "/usr/lib/", "/rustc/"];
 const RUNTIME_SCOPES: [&str; 3] = ["std::", "core::", "alloc::"];
 
 /// For each function, whether it belongs to the system's libraries or a language's, rather than to the user.
@@ -34,7 +34,7 @@ pub fn system_functions(profile: &Profile) -> Vec<bool> {
         function.module.is_some_and(|module| profile[module].system)
             || name == "_start"
             || name.ends_with("@plt")
-            || RUNTIME_SOURCES.iter().any(|folder| file.starts_with(folder.as_bytes()))
+            || function.source.is_some_and(|source| is_standard_source(profile[source.file].path.as_path()))
             || (file.is_empty() && RUNTIME_SCOPES.iter().any(|scope| name.trim_start_matches('<').starts_with(scope)))
             || (is_static && looks_like_libc())
     };

@@ -21,6 +21,7 @@ pub fn report(profile: &Profile, flat: &Flat, rows: &Rows, width: usize) -> Stri
     let (shown, left_out) = rows.cut(flat.functions.iter().filter(|row| rows.admits_function(&profile[row.function])));
     let keys = function_table(&mut page, profile, flat, &shown);
     page.more(left_out, "function");
+    crate::named_counters::add_section(&mut page, profile);
     page.finish(&keys, &warnings(profile))
 }
 
@@ -32,6 +33,7 @@ pub fn summary(profile: &Profile, path: &Path, width: usize) -> String {
     let mut page = Page::with_heading(profile, flat.measure.as_ref(), flat.instructions, width);
     let top: Vec<&FunctionRow> = flat.functions.iter().take(SUMMARY_ROWS).collect();
     let keys = function_table(&mut page, profile, &flat, &top);
+    crate::named_counters::add_section(&mut page, profile);
 
     let mut next = Page::new(width);
     let is_default =

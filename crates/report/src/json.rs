@@ -23,6 +23,7 @@ pub struct Report<'a> {
     modules: Vec<Module<'a>>,
     functions: Vec<Function<'a>>,
     arcs: Vec<Arc>,
+    counters: Value,
     /// What a grouping or a section of the profile adds.
     #[serde(flatten)]
     pub more: Map<String, Value>,
@@ -126,6 +127,7 @@ impl<'a> Report<'a> {
             modules: modules(profile, flat),
             functions: listed.iter().map(|row| function(profile, flat, &cycles, row)).collect(),
             arcs: arcs.collect(),
+            counters: crate::named_counters::json(profile),
             more: Map::new(),
         }
     }

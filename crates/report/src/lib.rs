@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod coverage;
 pub mod diff;
 pub mod dot;
 pub mod flame;
@@ -11,6 +12,7 @@ pub mod flat;
 pub mod graph;
 pub mod groups;
 pub mod json;
+pub mod named_counters;
 pub mod numbers;
 pub mod page;
 pub mod table;

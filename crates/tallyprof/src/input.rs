@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use tallyprof_formats::{folded, text};
+use tallyprof_formats::{folded, profraw, text};
 use tallyprof_profile::{Error, FormatError, MAGIC, MAX_BYTES, Merger, Profile};
 
 /// How much of a file is read to tell its format.
@@ -50,9 +50,15 @@ impl Inputs {
     /// Reads and sums the profiles, holding one at a time.
     pub fn load(&self) -> Result<Profile> {
         let mut merger = Merger::default();
+        let mut raw = profraw::Sum::default();
         for path in self.files()? {
-            let profile = read(&path, &self.executables)?;
+            let Some(profile) = read(&path, &self.executables, &mut raw)? else { continue };
             merger.add(profile).with_context(|| format!("cannot add {} to the profiles before it", path.display()))?;
+        }
+        if !raw.is_empty() {
+            let profile = raw.finish(&self.executables)?;
+            profile.validate().context("the .profraw files are damaged")?;
+            merger.add(profile)?;
         }
         Ok(merger.finish()?)
     }
@@ -71,8 +77,15 @@ impl Inputs {
     }
 }
 
-fn read(path: &Path, executables: &[PathBuf]) -> Result<Profile> {
+/// A .profraw file goes to `raw` instead: those are summed before they are interpreted, and a bad one is skipped.
+fn read(path: &Path, executables: &[PathBuf], raw: &mut profraw::Sum) -> Result<Option<Profile>> {
     let (mut bytes, rest) = open(path)?;
+    let named_raw = path.extension().is_some_and(|extension| extension == "profraw");
+    if profraw::recognises(&bytes) || (named_raw && format_of(&bytes).is_none()) {
+        rest.take(MAX_BYTES).read_to_end(&mut bytes).map_err(|cause| Error::reading(path, cause))?;
+        raw.add(path, &bytes);
+        return Ok(None);
+    }
     if bytes.is_empty() {
         bail!(Error::Format { path: path.into(), cause: FormatError::Empty });
     }
@@ -81,7 +94,7 @@ fn read(path: &Path, executables: &[PathBuf]) -> Result<Profile> {
         if bytes.starts_with(b"\x7fELF") {
             bail!("{path} is a program, not a profile; record it with `tallyprof record`, or name it with `--exe`");
         }
-        let names: Vec<_> = FORMATS.iter().map(|format| format.name).collect();
+        let names: Vec<_> = FORMATS.iter().map(|format| format.name).chain([".profraw"]).collect();
         bail!("{path} is not a profile; expected one of: {}", names.join(", "));
     };
     rest.take(MAX_BYTES).read_to_end(&mut bytes).map_err(|cause| Error::reading(path, cause))?;
@@ -92,7 +105,7 @@ fn read(path: &Path, executables: &[PathBuf]) -> Result<Profile> {
     if !is_ours(&bytes) {
         profile.validate().with_context(|| format!("{} is damaged", path.display()))?;
     }
-    Ok(profile)
+    Ok(Some(profile))
 }
 
 /// The start of a file, and a reader for the rest.
@@ -125,8 +138,10 @@ fn profiles_in(folder: &Path) -> Result<Vec<PathBuf>> {
             continue;
         }
         // A damaged profile must be reported, not skipped; and too much ordinary text passes for folded stacks.
-        let named_so = extension == "prof" || extension == "folded";
-        if named_so || format_of(&open(&path)?.0).is_some_and(|format| format.name != FOLDED) {
+        let named_so = extension == "prof" || extension == "folded" || extension == "profraw";
+        let has_signature =
+            |head: &[u8]| profraw::is_raw(head) || format_of(head).is_some_and(|format| format.name != FOLDED);
+        if named_so || has_signature(&open(&path)?.0) {
             found.push(path);
         }
     }

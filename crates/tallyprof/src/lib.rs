@@ -3,6 +3,7 @@
 //! Internal to tallyprof: this API may change in any release.
 
 pub mod commands;
+pub mod coverage;
 pub mod input;
 pub mod output;
 pub mod view;

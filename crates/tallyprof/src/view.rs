@@ -24,7 +24,7 @@ impl View {
     }
 }
 
-#[derive(clap::Args, Clone, Debug, Default)]
+#[derive(clap::Args, Clone, Debug, Default, PartialEq)]
 pub struct SelectionArgs {
     /// Only this process, by name or number; repeatable
     #[arg(long = "process", value_name = "NAME|PID", help_heading = "Selection")]
@@ -37,6 +37,14 @@ pub struct SelectionArgs {
     /// Charge inlined code to the function that holds it
     #[arg(long, help_heading = "Selection")]
     no_inline: bool,
+
+    /// Hide the standard library and the system's libraries, charging their time to the code that called them
+    #[arg(long, help_heading = "Selection")]
+    hide_std: bool,
+
+    /// Show the instances of a generic function or a template as one
+    #[arg(long, help_heading = "Selection")]
+    sum_generics: bool,
 }
 
 impl SelectionArgs {
@@ -45,6 +53,8 @@ impl SelectionArgs {
             processes: self.processes.clone(),
             threads: self.threads.clone(),
             fold_inlined: self.no_inline,
+            hide_standard_library: self.hide_std,
+            sum_generics: self.sum_generics,
         };
         Ok(selection.apply(profile)?)
     }

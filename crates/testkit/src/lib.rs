@@ -9,10 +9,12 @@
 //! ```
 
 mod fuzz;
+mod llvm_cov;
 mod process;
 mod scratch;
 
 pub use fuzz::{fuzz, fuzz_bytes, mutate};
+pub use llvm_cov::{assert_coverage_equals_llvm, lcov_lines};
 pub use process::{Outcome, Running, TIME_LIMIT, eventually, run, run_with_input};
 pub use rand::{Rng, SeedableRng, rngs::SmallRng};
 pub use scratch::Scratch;

@@ -6,7 +6,7 @@ mod executable;
 mod mapping;
 mod raw;
 
-pub use raw::{Unusable, recognises};
+pub use raw::{Unusable, is_raw, recognises};
 
 use assemble::Assembler;
 use executable::Executable;

@@ -59,7 +59,12 @@ pub struct RawProfile<'a> {
 
 /// Whether a file starts like one of LLVM's profiles.
 pub fn recognises(head: &[u8]) -> bool {
-    head.starts_with(MAGIC_INDEXED) || byte_order_and_width(head).is_some()
+    head.starts_with(MAGIC_INDEXED) || is_raw(head)
+}
+
+/// Whether it starts like a raw one, which is the kind that can be read.
+pub fn is_raw(head: &[u8]) -> bool {
+    byte_order_and_width(head).is_some()
 }
 
 fn byte_order_and_width(head: &[u8]) -> Option<(bool, u64)> {
@@ -168,7 +173,7 @@ impl Header {
     fn read_body<'a>(&self, cursor: &mut Cursor<'a>) -> Result<RawProfile<'a>, Flaw> {
         let mut build_ids = cursor.part(self.build_id_bytes)?;
         let build_id = (self.build_id_bytes > 0).then(|| build_ids.u64().and_then(|size| build_ids.take(size)));
-        let mut table = cursor.part(self.records.saturating_mul(self.record_size()))?;
+        let table = cursor.part(self.records.saturating_mul(self.record_size()))?;
         cursor.take(self.bytes_before_counters)?;
         let (words, _) = cursor.take(self.counters.saturating_mul(8))?.as_chunks();
         let counters: Vec<u64> = match cursor.big_endian {
@@ -188,8 +193,9 @@ impl Header {
 
         let mut records = Vec::with_capacity(self.records as usize);
         let mut claimed = 0;
-        for index in 0..self.records {
-            let (record, has_values) = self.read_record(table.part(self.record_size())?, index)?;
+        let relative = self.has_relative_pointers(table);
+        for record in self.read_records(table, relative) {
+            let (record, has_values) = record?;
             if has_values {
                 let size = cursor.u32()?;
                 cursor.take(size.checked_sub(4).ok_or("a list of values has no size")?.into())?;
@@ -211,7 +217,20 @@ impl Header {
         })
     }
 
-    fn read_record(&self, mut cursor: Cursor, index: u64) -> Result<(Record, bool), Flaw> {
+    /// LLVM changed to these without a new version, so 7 has both kinds. The right one reaches the last counter.
+    fn has_relative_pointers(&self, table: Cursor) -> bool {
+        let reach =
+            || self.read_records(table, false).try_fold(0, |end, read| read.map(|read| read.0.counters.end.max(end)));
+        self.version >= 8 || (self.version == 7 && reach() != Ok(self.counters as usize))
+    }
+
+    /// Each with whether a list of values follows the names. A relative pointer counts from its own record.
+    fn read_records(&self, mut table: Cursor, relative: bool) -> impl Iterator<Item = Result<(Record, bool), Flaw>> {
+        let size = self.record_size();
+        (0..self.records).map(move |index| self.read_record(table.part(size)?, if relative { index * size } else { 0 }))
+    }
+
+    fn read_record(&self, mut cursor: Cursor, from_first: u64) -> Result<(Record, bool), Flaw> {
         let (name, hash) = (cursor.u64()?, cursor.u64()?);
         let pointer = if self.pointer_size == 8 { cursor.u64()? } else { cursor.u32()?.into() };
         cursor.take(self.other_pointers() * self.pointer_size)?;
@@ -220,8 +239,6 @@ impl Header {
         for _ in 0..self.value_kinds {
             has_values |= cursor.u16()? != 0;
         }
-        // Since version 8 the pointer counts from the record itself, and the delta from the first record.
-        let from_first = if self.version >= 8 { index * self.record_size() } else { 0 };
         let offset = pointer.wrapping_sub(self.counters_delta).wrapping_add(from_first);
         let offset = offset & (u64::MAX >> (64 - 8 * self.pointer_size));
         let (start, end) = (offset / 8, offset / 8 + length);

@@ -1,5 +1,7 @@
 //! `tallyprof export`.
 
+use crate::commands::coverage::write_cobertura;
+use crate::coverage::FileArgs;
 use crate::output::{self, write_to};
 use crate::view::{View, require_stacks};
 use anyhow::{Result, ensure};
@@ -7,7 +9,7 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use tallyprof_analysis::select;
-use tallyprof_formats::{callgrind, firefox, folded, pprof};
+use tallyprof_formats::{callgrind, firefox, folded, lcov, pprof};
 use tallyprof_report::{dot, flame};
 
 /// Write a profile in another tool's format
@@ -31,6 +33,9 @@ pub struct Args {
     /// Add a label to every sample of a pprof file; repeatable
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
     labels: Vec<(String, String)>,
+
+    #[command(flatten)]
+    files: FileArgs,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
@@ -47,6 +52,10 @@ enum Format {
     Svg,
     /// The call graph, for Graphviz
     Dot,
+    /// Coverage, for genhtml and coverage services
+    Lcov,
+    /// Coverage, for GitLab and Jenkins
+    Cobertura,
 }
 
 /// Those that would garble a terminal.
@@ -60,8 +69,15 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
 pub fn run(args: Args) -> Result<ExitCode> {
     let path = args.output.as_deref();
     ensure!(args.labels.is_empty() || args.format == Format::Pprof, "only --format pprof has labels");
+    let is_coverage = matches!(args.format, Format::Lcov | Format::Cobertura);
+    ensure!(is_coverage || !args.files.has_patterns(), "only lcov and cobertura take --include and --exclude");
     let to_terminal = path.is_none() && std::io::stdout().is_terminal();
     ensure!(!to_terminal || !BINARY_FORMATS.contains(&args.format), "this format is not text; name a file with -o");
+    // Hiding or uniting functions would make code that ran look as if it had not.
+    ensure!(
+        !is_coverage || args.view.selection == Default::default(),
+        "coverage is of whole profiles; choose files with --include and --exclude"
+    );
     let mut profile = args.view.load()?;
     match args.format {
         Format::Callgrind => write_to(path, |out| callgrind::write(&profile, out))?,
@@ -80,6 +96,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Format::Svg => {
             let measure = require_stacks(&profile)?;
             write_to(path, |out| flame::write(&profile, &measure, out))?;
+        }
+        Format::Lcov => {
+            let summary = args.files.summarise(&mut profile, &args.view.inputs.executables)?;
+            write_to(path, |out| lcov::write(&summary, out))?;
+        }
+        Format::Cobertura => {
+            let summary = args.files.summarise(&mut profile, &args.view.inputs.executables)?;
+            write_to(path, |out| write_cobertura(&summary, &std::env::current_dir()?, out))?;
         }
         Format::Dot => {
             select::fold_inlined(&mut profile);

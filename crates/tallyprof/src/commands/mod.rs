@@ -1,5 +1,6 @@
 //! A file for each subcommand. Each has an `Args`, whose comment is its help, and a `run`.
 
+pub mod coverage;
 pub mod export;
 pub mod gprof;
 pub mod graph;
@@ -33,6 +34,7 @@ commands! {
     Graph => graph,
     Tree => tree,
     Export => export,
+    Coverage => coverage,
     Merge => merge,
     Gprof => gprof,
 }

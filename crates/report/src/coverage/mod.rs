@@ -1,0 +1,116 @@
+//! Coverage as a table of files, and the lines that never ran.
+
+mod json;
+pub mod raw;
+
+pub use json::Json;
+
+use crate::numbers::grouped;
+use crate::page::Page;
+use crate::table::{BOLD, Cell, Column, DIM, GREEN, PLAIN, RED, Table, YELLOW};
+use std::path::Path;
+use tallyprof_analysis::coverage::{Basis, FileCoverage, Summary, Tally, Totals};
+
+const MACHINE_CODE_NOTE: &str = "A recording has no regions. Its lines and functions are those that have machine code, \
+     and a branch is one way of a conditional jump, the compiler's own checks included.";
+const NO_BRANCHES_NOTE: &str = "No branches were instrumented; rustc needs nightly's -Z coverage-options=branch.";
+
+/// Paths are shown from `root`.
+pub fn text(summary: &Summary, root: &Path, with_functions: bool, width: usize) -> String {
+    let label = |file: &FileCoverage| {
+        let path = file.path.as_path();
+        path.strip_prefix(root).unwrap_or(path).to_string_lossy().into_owned()
+    };
+    let mut page = Page::new(width);
+    let mut table = Table::new([
+        Column::number("lines"),
+        Column::number("").optional(4),
+        Column::number("regions"),
+        Column::number("").optional(3),
+        Column::number("branches"),
+        Column::number("").optional(2),
+        Column::number("functions"),
+        Column::number("").optional(1),
+        Column::path("file").at_least(24),
+    ]);
+    // A file that only defines macros has lines, but they count for the functions that use them.
+    for file in summary.files.iter().filter(|file| file.totals != Totals::default()) {
+        table.row(row(&file.totals, label(file).into()));
+    }
+    table.row(row(&summary.totals, Cell::new("total", BOLD)));
+    page.table(&table);
+
+    let incomplete: Vec<_> = summary.files.iter().filter(|file| file.missed_lines().next().is_some()).collect();
+    if !incomplete.is_empty() {
+        page.gap();
+        page.line(BOLD, "Missed lines");
+    }
+    for file in incomplete {
+        page.paragraph(PLAIN, &format!("{}: {}", label(file), missed_stretches(file).join(", ")));
+    }
+    let mut uncalled = Table::new([Column::path(""), Column::name("")]);
+    for file in summary.files.iter().filter(|_| with_functions) {
+        for function in file.functions.iter().filter(|function| function.calls == 0) {
+            uncalled.row([format!("{}:{}", label(file), function.line).into(), function.name.clone().into()]);
+        }
+    }
+    if !uncalled.is_empty() {
+        page.gap();
+        page.line(BOLD, "Missed functions");
+        page.table(&uncalled);
+    }
+    let is_rust = |file: &FileCoverage| file.path.0.ends_with(b".rs");
+    let notes = match summary.basis {
+        Basis::MachineCode => &[MACHINE_CODE_NOTE][..],
+        Basis::Regions if summary.totals.branches.total == 0 && summary.files.iter().any(is_rust) => {
+            &[NO_BRANCHES_NOTE]
+        }
+        Basis::Regions => &[],
+    };
+    page.finish(notes, &[])
+}
+
+fn row(totals: &Totals, name: Cell) -> Vec<Cell> {
+    let cells = |tally: Tally| {
+        let style = match tally.percent() {
+            None => return [Cell::default(), Cell::default()],
+            Some(90.0..) => GREEN,
+            Some(75.0..) => YELLOW,
+            Some(_) => RED,
+        };
+        let fraction = format!("{}/{}", grouped(tally.covered), grouped(tally.total));
+        [Cell::new(percent(tally), style), Cell::new(fraction, DIM)]
+    };
+    [totals.lines, totals.regions, totals.branches, totals.functions]
+        .into_iter()
+        .flat_map(cells)
+        .chain([name])
+        .collect()
+}
+
+/// Only all is 100%, and only nothing is 0%.
+pub fn percent(tally: Tally) -> String {
+    match tally.percent() {
+        None => String::new(),
+        Some(percent) if tally.covered == 0 || tally.covered == tally.total => format!("{percent:.1}%"),
+        Some(percent) => format!("{:.1}%", percent.clamp(0.1, 99.9)),
+    }
+}
+
+/// A stretch runs on over lines that hold no code.
+fn missed_stretches(file: &FileCoverage) -> Vec<String> {
+    let stretches = file.lines.chunk_by(|left, right| left.count == 0 && right.count == 0);
+    let missed = stretches.filter(|runs| runs[0].count == 0).map(|runs| (runs[0].first, runs[runs.len() - 1].last));
+    missed.map(|(first, last)| if first == last { first.to_string() } else { format!("{first}-{last}") }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounding_never_hides_a_miss_or_a_hit() {
+        let shown = [0, 1, 6667, 9999, 10_000].map(|covered| percent(Tally { covered, total: 10_000 }));
+        assert_eq!(shown, ["0.0%", "0.1%", "66.7%", "99.9%", "100.0%"]);
+    }
+}

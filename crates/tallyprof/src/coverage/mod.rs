@@ -1,0 +1,79 @@
+//! What every command that shows coverage does first: choose the files, and add the code that never ran.
+
+mod patterns;
+mod unreached;
+
+pub use unreached::add_unreached_code;
+
+use anyhow::{Result, bail, ensure};
+use patterns::Patterns;
+use std::path::{Path, PathBuf};
+use tallyprof_analysis::coverage::{Basis, Summary};
+use tallyprof_analysis::standard_library::is_standard_source;
+use tallyprof_profile::Profile;
+use tallyprof_report::numbers::counted;
+
+/// Which source files count.
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct FileArgs {
+    /// Only source files that match, or lie in a folder that does; repeatable
+    #[arg(long, value_name = "GLOB", help_heading = "Coverage")]
+    include: Vec<String>,
+
+    /// Leave out source files that match, or lie in a folder that does; repeatable
+    #[arg(long, value_name = "GLOB", help_heading = "Coverage")]
+    exclude: Vec<String>,
+}
+
+impl FileArgs {
+    pub fn has_patterns(&self) -> bool {
+        !self.include.is_empty() || !self.exclude.is_empty()
+    }
+
+    /// Finds a bad pattern before any long work.
+    pub fn check(&self) -> Result<()> {
+        Patterns::new(&self.include).and(Patterns::new(&self.exclude)).map(drop)
+    }
+
+    /// `executables` are where to look for a recorded program that has moved.
+    pub fn summarise(&self, profile: &mut Profile, executables: &[PathBuf]) -> Result<Summary> {
+        let (include, exclude) = (Patterns::new(&self.include)?, Patterns::new(&self.exclude)?);
+        let is_recording = Basis::of(profile) == Some(Basis::MachineCode);
+        if is_recording {
+            add_unreached_code(profile, executables)?;
+        }
+        let keep = |path: &Path| {
+            !(is_recording && is_standard_source(path))
+                && (self.include.is_empty() || include.matches(path))
+                && !exclude.matches(path)
+        };
+        let Some(summary) = Summary::of(profile, keep) else {
+            ensure!(
+                profile.coverage.raw.is_empty(),
+                "a .profraw file holds only counters; name the program that wrote it with `--exe`, built with \
+                 `-C instrument-coverage` or `-fcoverage-mapping`, or list them with `tallyprof coverage --counters`"
+            );
+            bail!("this profile has no counts of lines; use .profraw files, or `tallyprof record --count lines`");
+        };
+        if summary.files.is_empty() {
+            ensure!(
+                !self.has_patterns(),
+                "`--include` and `--exclude` leave no source file; run without them to see all"
+            );
+            bail!("the program has no line information; build it with `-g`, and record it again");
+        }
+        let uncounted = profile.functions.iter().filter(|function| function.uncounted.is_some());
+        let left_out =
+            uncounted.filter_map(|function| function.source).filter(|line| keep(profile[line.file].path.as_path()));
+        let left_out = left_out.count() as u64;
+        if is_recording && left_out > 0 {
+            profile
+                .warnings
+                .push(format!("Coverage leaves out {} that could not be counted.", counted(left_out, "function")));
+        }
+        if !is_recording && profile.rows(|counts| &counts.lines).next().is_some() {
+            profile.warnings.push("Coverage comes from the .profraw files alone, without the recordings.".into());
+        }
+        Ok(summary)
+    }
+}

@@ -1,0 +1,112 @@
+//! A recording holds only the functions that ran. The others come from the binary.
+
+use anyhow::{Result, anyhow};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::path::PathBuf;
+use tallyprof_analysis::standard_library::is_standard_source;
+use tallyprof_binary::{Binary, DebugInfo, FileAddress, FunctionSymbol, SourceFileId, SourcePosition};
+use tallyprof_profile::*;
+
+/// Fills [`Coverage::unreached`] for each counted module that lacks it.
+///
+/// Fails where a binary is gone, because coverage of only the functions that ran would flatter.
+pub fn add_unreached_code(profile: &mut Profile, executables: &[PathBuf]) -> Result<()> {
+    for module in (0..profile.modules.len()).map(ModuleId::from_index) {
+        let known = profile.coverage.unreached.iter().any(|code| code.module == module);
+        if known || profile[module].counting != Counting::Lines {
+            continue;
+        }
+        let binary = reopen(&profile[module], executables)?;
+        let functions = match binary.debug_info() {
+            Some(info) => unreached_functions(profile, module, &binary, info),
+            None => {
+                let name = profile[module].path.base_name();
+                profile.warnings.push(format!("Coverage leaves out {name}, which has no line information."));
+                Vec::new()
+            }
+        };
+        profile.coverage.unreached.push(UnreachedCode { module, functions });
+    }
+    Ok(())
+}
+
+fn reopen(module: &Module, executables: &[PathBuf]) -> Result<Binary> {
+    let recorded = module.path.as_path();
+    let candidates = executables.iter().map(PathBuf::as_path).chain([recorded]);
+    let same_build = |binary: &Binary| Some(binary.build_id()) == module.build_id;
+    candidates.filter_map(|path| Binary::open(path).ok()).find(same_build).ok_or_else(|| {
+        let fate = if recorded.exists() { "has changed since it was recorded" } else { "is gone" };
+        anyhow!(
+            "{} {fate}, and coverage needs it for the code that never ran; name that build with `--exe`, or record \
+             again, with `--embed-sources` if the profile must stand alone",
+            recorded.display()
+        )
+    })
+}
+
+fn unreached_functions(
+    profile: &mut Profile,
+    module: ModuleId,
+    binary: &Binary,
+    info: &DebugInfo,
+) -> Vec<UnreachedFunction> {
+    let counted = profile.rows(|counts| &counts.functions).map(|row| &profile[row.function]);
+    let reached: FxHashSet<u64> =
+        counted.filter(|function| function.module == Some(module)).filter_map(|function| function.address).collect();
+    let mut lines = Lines::new(&mut profile.files, info);
+    let mut functions = Vec::new();
+    for outline in binary.outline().into_iter().filter(|outline| !reached.contains(&outline.function.address)) {
+        let own_lines: Vec<_> = outline.lines.iter().filter_map(|&position| lines.of(position)).collect();
+        if own_lines.is_empty() {
+            continue;
+        }
+        let jumps = conditional_jumps(binary, outline.function);
+        functions.push(UnreachedFunction {
+            name: outline.function.name(binary),
+            symbol: outline.function.symbol().map(String::from),
+            address: outline.function.address,
+            source: outline.definition.and_then(|position| lines.of(position)),
+            lines: own_lines,
+            branches: jumps.filter_map(|jump| lines.of(info.position_at(jump)?)).collect(),
+        });
+    }
+    functions
+}
+
+/// Only x86-64 programs can have been counted.
+fn conditional_jumps(binary: &Binary, function: &FunctionSymbol) -> impl Iterator<Item = FileAddress> {
+    let instructions = function.ranges().flat_map(|range| {
+        let code = binary.bytes_at(FileAddress(range.start), range.end - range.start).unwrap_or_default();
+        Decoder::with_ip(64, code, range.start, DecoderOptions::NONE)
+    });
+    instructions
+        .filter(|each| each.flow_control() == FlowControl::ConditionalBranch && each.mnemonic() != Mnemonic::Xbegin)
+        .map(|jump| FileAddress(jump.ip()))
+}
+
+/// Turns the binary's positions into the profile's, leaving out those in the standard library.
+struct Lines<'a> {
+    files: &'a mut Vec<SourceFile>,
+    info: &'a DebugInfo,
+    by_path: FxHashMap<RawPath, FileId>,
+    ids: FxHashMap<SourceFileId, Option<FileId>>,
+}
+
+impl<'a> Lines<'a> {
+    fn new(files: &'a mut Vec<SourceFile>, info: &'a DebugInfo) -> Self {
+        let by_path = files.iter().enumerate().map(|(index, file)| (file.path.clone(), FileId::from_index(index)));
+        Self { by_path: by_path.collect(), files, info, ids: FxHashMap::default() }
+    }
+
+    fn of(&mut self, position: SourcePosition) -> Option<SourceLine> {
+        let file = *self.ids.entry(position.file).or_insert_with(|| {
+            let path = Some(self.info.path(position.file)).filter(|path| !is_standard_source(path))?;
+            Some(*self.by_path.entry(RawPath::from(&*path)).or_insert_with_key(|path| {
+                self.files.push(SourceFile { path: path.clone(), ..SourceFile::default() });
+                FileId::from_index(self.files.len() - 1)
+            }))
+        });
+        Some(SourceLine { file: file?, line: position.line })
+    }
+}
