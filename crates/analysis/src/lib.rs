@@ -15,6 +15,7 @@ pub mod imbalance;
 pub mod lookup;
 pub mod measure;
 pub mod select;
+pub mod source;
 pub mod standard_library;
 pub mod system;
 mod tail_calls;

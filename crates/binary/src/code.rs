@@ -107,6 +107,10 @@ impl Binary {
         facts
     }
 
+    pub fn is_x86_64(&self) -> bool {
+        self.x86_64().is_some()
+    }
+
     /// The loaded parts of an x86-64 file.
     pub fn segments(&self) -> Vec<Segment> {
         let Some(elf) = self.x86_64() else { return Vec::new() };

@@ -49,6 +49,16 @@ impl<T: References> References for Vec<T> {
     }
 }
 
+impl<T: References> References for (u64, T) {
+    fn resolves_in(&self, profile: &Profile) -> bool {
+        self.1.resolves_in(profile)
+    }
+
+    fn remap(&mut self, map: &IdMap) {
+        self.1.remap(map);
+    }
+}
+
 /// Implements [`References`] for structs, given their fields that hold ids.
 macro_rules! references {
     ($($type:ty { $($field:ident),+ })*) => {$(
@@ -70,7 +80,8 @@ references! {
     Process { run }
     Thread { process }
     SourceLine { file }
-    Function { module, source }
+    Function { module, source, code }
+    CodeBytes { lines }
     Frame { function, source }
     Stack { caller, frame }
     Sample { stack, thread }

@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod annotate;
 pub mod coverage;
 pub mod diff;
 pub mod dot;

@@ -2,6 +2,7 @@
 //!
 //! Internal to tallyprof: this API may change in any release.
 
+pub mod binaries;
 pub mod commands;
 pub mod coverage;
 pub mod input;

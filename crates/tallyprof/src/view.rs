@@ -2,9 +2,11 @@
 
 use crate::input::Inputs;
 use anyhow::{Context, Result};
+use std::path::PathBuf;
 use tallyprof_analysis::measure::Measure;
 use tallyprof_analysis::select::Selection;
 use tallyprof_profile::Profile;
+use tallyprof_report::annotate::sources::Sources;
 use tallyprof_report::page::Rows;
 
 /// Profiles, and what to see of them.
@@ -81,6 +83,24 @@ impl RowArgs {
         let limit = if self.all { usize::MAX } else { self.top.map_or(screenful, usize::from) };
         Rows { limit, filters: self.filters.clone() }
     }
+}
+
+/// Where the sources are now.
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct SourceArgs {
+    /// Look for the sources that were under OLD under NEW; repeatable
+    #[arg(long, value_name = "OLD=NEW", value_parser = path_pair)]
+    path_map: Vec<(PathBuf, PathBuf)>,
+}
+
+impl SourceArgs {
+    pub fn sources(&self) -> Sources {
+        Sources::new(self.path_map.clone())
+    }
+}
+
+fn path_pair(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
+    text.split_once('=').map(|(old, new)| (old.into(), new.into())).ok_or("expected OLD=NEW")
 }
 
 /// For the views and exports that are made of stacks.

@@ -9,6 +9,7 @@ mod sources;
 mod stacks;
 
 pub use counts::ArcRun;
+pub use sources::code_at;
 pub use stacks::Spot;
 
 use rayon::prelude::*;
@@ -132,10 +133,10 @@ impl Namer {
         for index in 0..self.binaries.len() {
             self.define_functions(index);
         }
-        self.read_sources();
         if self.options.embed_sources {
             self.embed_code();
         }
+        self.read_sources();
         self.advise();
         self.profile
     }

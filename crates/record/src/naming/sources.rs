@@ -2,8 +2,8 @@
 
 use super::{Named, Namer, map_in_parallel};
 use std::path::Path;
-use tallyprof_binary::FileAddress;
-use tallyprof_profile::CodeBytes;
+use tallyprof_binary::{Binary, DebugInfo, FileAddress, SourcePosition};
+use tallyprof_profile::{CodeBytes, SourceLine};
 
 /// Debug info can name any file. A larger one is not source code.
 const LARGEST_SOURCE: u64 = 256 << 20;
@@ -12,6 +12,23 @@ fn read_source(path: &Path) -> Option<Vec<u8>> {
     // Files in /proc have no size, and reading some of them never ends.
     std::fs::metadata(path).ok().filter(|meta| meta.is_file() && (1..=LARGEST_SOURCE).contains(&meta.len()))?;
     std::fs::read(path).ok()
+}
+
+/// The machine code of the function at `entry`, then that of its cold parts. `line` names a position in `info`.
+pub fn code_at(
+    binary: &Binary,
+    info: Option<&DebugInfo>,
+    entry: FileAddress,
+    mut line: impl FnMut(SourcePosition) -> Option<SourceLine>,
+) -> Vec<CodeBytes> {
+    let ranges = binary.symbols().at(entry).into_iter().flat_map(|symbol| symbol.ranges());
+    let parts = ranges.filter_map(|range| {
+        let bytes = binary.bytes_at(FileAddress(range.start), range.end - range.start)?;
+        let rows = info.into_iter().flat_map(|info| info.lines_in(range.clone()));
+        let lines = rows.map(|row| (row.range.start, row.position.and_then(&mut line))).collect();
+        Some(CodeBytes { address: range.start, bytes: bytes.into(), lines })
+    });
+    parts.collect()
 }
 
 impl Namer {
@@ -29,15 +46,13 @@ impl Namer {
     }
 
     pub(super) fn embed_code(&mut self) {
-        for Named { binary, functions, .. } in &self.binaries {
-            for (&entry, &function) in functions {
-                let ranges = binary.symbols().at(FileAddress(entry)).into_iter().flat_map(|symbol| symbol.ranges());
-                let function = &mut self.profile[function];
-                function.code.extend(ranges.filter_map(|range| {
-                    let bytes = binary.bytes_at(FileAddress(range.start), range.end - range.start)?;
-                    Some(CodeBytes { address: range.start, bytes: bytes.into() })
-                }));
-                function.code.sort_by_key(|code| (Some(code.address) != function.address, code.address));
+        for index in 0..self.binaries.len() {
+            let Named { binary, functions, .. } = &self.binaries[index];
+            let (binary, functions) = (binary.clone(), functions.clone());
+            let info = self.debug_info(index, &binary);
+            for (entry, function) in functions {
+                let code = code_at(&binary, info, FileAddress(entry), |position| self.line_in(index, Some(position)));
+                self.profile[function].code = code;
             }
         }
     }

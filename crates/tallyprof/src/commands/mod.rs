@@ -1,6 +1,8 @@
 //! A file for each subcommand. Each has an `Args`, whose comment is its help, and a `run`.
 
+pub mod annotate;
 pub mod coverage;
+pub mod diff;
 pub mod export;
 pub mod gprof;
 pub mod graph;
@@ -33,6 +35,8 @@ commands! {
     Report => report,
     Graph => graph,
     Tree => tree,
+    Annotate => annotate,
+    Diff => diff,
     Export => export,
     Coverage => coverage,
     Merge => merge,

@@ -1,6 +1,7 @@
 //! A recording holds only the functions that ran. The others come from the binary.
 
-use anyhow::{Result, anyhow};
+use crate::binaries::reopen;
+use anyhow::{Context, Result};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::path::PathBuf;
@@ -17,7 +18,8 @@ pub fn add_unreached_code(profile: &mut Profile, executables: &[PathBuf]) -> Res
         if known || profile[module].counting != Counting::Lines {
             continue;
         }
-        let binary = reopen(&profile[module], executables)?;
+        let binary =
+            reopen(&profile[module], executables).context("coverage needs the binary for the code that never ran")?;
         let functions = match binary.debug_info() {
             Some(info) => unreached_functions(profile, module, &binary, info),
             None => {
@@ -29,20 +31,6 @@ pub fn add_unreached_code(profile: &mut Profile, executables: &[PathBuf]) -> Res
         profile.coverage.unreached.push(UnreachedCode { module, functions });
     }
     Ok(())
-}
-
-fn reopen(module: &Module, executables: &[PathBuf]) -> Result<Binary> {
-    let recorded = module.path.as_path();
-    let candidates = executables.iter().map(PathBuf::as_path).chain([recorded]);
-    let same_build = |binary: &Binary| Some(binary.build_id()) == module.build_id;
-    candidates.filter_map(|path| Binary::open(path).ok()).find(same_build).ok_or_else(|| {
-        let fate = if recorded.exists() { "has changed since it was recorded" } else { "is gone" };
-        anyhow!(
-            "{} {fate}, and coverage needs it for the code that never ran; name that build with `--exe`, or record \
-             again, with `--embed-sources` if the profile must stand alone",
-            recorded.display()
-        )
-    })
 }
 
 fn unreached_functions(

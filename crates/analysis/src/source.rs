@@ -1,0 +1,146 @@
+//! Everything known about each source line: its count, its branches and its time.
+
+use crate::coverage::{Branch, RegionCount, Summary, Tally};
+use crate::flat::Flat;
+use crate::generics::generic_name;
+use crate::measure::{Amount, add_known};
+use crate::system::Charges;
+use crate::walk::{self, Inclusive, frame_of};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use tallyprof_profile::{FileId, FunctionId, ModuleId, Profile, RawPath, SourceLine, StackId};
+
+#[derive(Clone, Debug, Default)]
+pub struct LineFacts {
+    pub count: Option<u64>,
+    pub instructions: Option<u64>,
+    /// With the time in the kernel that it asked for.
+    pub self_time: Amount,
+    /// With what it calls, and what is inlined into it.
+    pub total_time: Amount,
+    /// Of the functions that are defined here.
+    pub calls: Option<u64>,
+    pub branches: Vec<Branch>,
+    pub regions: Vec<RegionCount>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct FileFacts {
+    pub lines: BTreeMap<u32, LineFacts>,
+    pub lines_run: Tally,
+    /// Each way of a branch is one.
+    pub ways_taken: Tally,
+    pub self_time: Amount,
+    pub instructions: Option<u64>,
+}
+
+pub type Files<'a> = BTreeMap<&'a RawPath, FileFacts>;
+
+/// `within` limits the time to that in the machine code of some functions; see [`keep_counts_of`].
+pub fn line_facts<'a>(profile: &'a Profile, flat: &Flat, within: Option<&[FunctionId]>) -> Files<'a> {
+    let mut by_id = vec![FileFacts::default(); profile.files.len()];
+    fn line(by_id: &mut [FileFacts], source: SourceLine) -> &mut LineFacts {
+        by_id[source.file.index()].lines.entry(source.line).or_default()
+    }
+    // Several builds may each have a row for one path.
+    let first_of_path: BTreeMap<_, _> =
+        profile.files.iter().enumerate().rev().map(|(at, file)| (&file.path, at)).collect();
+    let first: Vec<usize> = profile.files.iter().map(|file| first_of_path[&file.path]).collect();
+    let unite = |source: SourceLine| SourceLine { file: FileId::from_index(first[source.file.index()]), ..source };
+    let is_within = |function| within.is_none_or(|within| within.contains(&function));
+
+    let holders = walk::holders(profile);
+    let source_of = |stack: StackId| {
+        let holder = frame_of(profile, holders[stack.index()].unwrap_or(stack)).function;
+        frame_of(profile, stack).source.filter(|_| is_within(holder)).map(unite)
+    };
+    let charges = Charges::new(profile);
+    for sample in profile.samples.iter().flatten() {
+        source_of(charges.stack_of(sample)).inspect(|&source| line(&mut by_id, source).self_time += sample.into());
+    }
+    for (source, total) in Inclusive::new(profile).sum_by(source_of) {
+        line(&mut by_id, source).total_time = total;
+    }
+    for place in profile.times.iter().flat_map(|times| &times.places).filter(|place| is_within(place.function)) {
+        place.source.inspect(|&source| line(&mut by_id, unite(source)).self_time.weight += place.time);
+    }
+    for row in profile.rows(|counts| &counts.lines) {
+        *line(&mut by_id, unite(row.source)).instructions.get_or_insert(0) += row.instructions;
+    }
+    for row in flat.functions.iter().filter(|row| is_within(row.function)) {
+        if let Some((source, calls)) = profile[row.function].source.zip(row.calls) {
+            add_known(&mut line(&mut by_id, unite(source)).calls, Some(calls));
+        }
+    }
+    for coverage in Summary::of(profile, |_| true).into_iter().flat_map(|summary| summary.files) {
+        let Some(file) = first_of_path.get(&coverage.path).map(|&at| &mut by_id[at]) else { continue };
+        (file.lines_run, file.ways_taken) = (coverage.totals.lines, coverage.totals.branches);
+        coverage.line_counts().for_each(|(line, count)| file.lines.entry(line).or_default().count = Some(count));
+        coverage.branches.iter().for_each(|branch| file.lines.entry(branch.line).or_default().branches.push(*branch));
+        for region in &coverage.regions {
+            file.lines.entry(region.start.line).or_default().regions.push(*region);
+        }
+    }
+    let files = profile.files.iter().zip(by_id).filter(|(_, facts)| !facts.lines.is_empty());
+    files.map(|(file, facts)| (&file.path, facts.with_totals())).collect()
+}
+
+impl FileFacts {
+    fn with_totals(mut self) -> Self {
+        for line in self.lines.values() {
+            self.self_time += line.self_time;
+            add_known(&mut self.instructions, line.instructions);
+        }
+        self
+    }
+}
+
+/// Drops the counts of lines and branches outside the machine code of some functions.
+pub fn keep_counts_of(profile: &mut Profile, functions: &[FunctionId]) {
+    for counts in &mut profile.counts {
+        counts.lines.retain(|row| functions.contains(&row.function));
+        counts.branches.retain(|row| functions.contains(&row.function));
+    }
+    profile.coverage.functions.retain(|row| functions.contains(&row.function));
+    profile.coverage.unreached.clear();
+}
+
+/// From a function's definition up to the next one in its file. Closures and lambdas within it do not end it.
+pub fn lines_of(profile: &Profile, function: FunctionId) -> Option<(&RawPath, RangeInclusive<u32>)> {
+    let start = profile[function].source?;
+    let path = &profile[start.file].path;
+    let name = generic_name(&profile[function].name);
+    let stem = name.split(['<', '(']).next().filter(|stem| !stem.is_empty()).unwrap_or(&name);
+    let is_nested = |other: &str| other.contains(stem) && (other.contains('{') || other.contains("$_"));
+    let ran = profile.functions.iter().map(|other| (&other.name, other.source));
+    let unreached =
+        profile.coverage.unreached.iter().flat_map(|code| &code.functions).map(|other| (&other.name, other.source));
+    let later = ran.chain(unreached).filter_map(|(name, source)| {
+        source.filter(|source| source.line > start.line && profile[source.file].path == *path && !is_nested(name))
+    });
+    Some((path, start.line..=later.map(|source| source.line - 1).min().unwrap_or(u32::MAX)))
+}
+
+/// The functions with machine code that are among `functions`, or that ran the lines of an inlined one.
+pub fn holders_of(profile: &Profile, functions: &[FunctionId]) -> BTreeSet<FunctionId> {
+    let (inlined, mut found): (BTreeSet<FunctionId>, _) = functions.iter().partition(|&&id| profile[id].inlined);
+    for (path, lines) in inlined.iter().filter_map(|&function| lines_of(profile, function)) {
+        let is_its = |source: SourceLine| lines.contains(&source.line) && profile[source.file].path == *path;
+        let rows = profile.rows(|counts| &counts.lines).filter(|row| row.count > 0 && is_its(row.source));
+        found.extend(rows.map(|row| row.function));
+    }
+    let sampled = walk::stack_ids(profile).zip(walk::holders(profile));
+    let sampled = sampled.filter(|&(stack, _)| inlined.contains(&frame_of(profile, stack).function));
+    found.extend(sampled.filter_map(|(_, holder)| Some(frame_of(profile, holder?).function)));
+    found
+}
+
+/// The name of the function that starts at an address, as far as the profile knows.
+pub fn name_at(profile: &Profile, module: ModuleId, address: u64) -> Option<&str> {
+    let ran =
+        profile.functions.iter().find(|function| (function.module, function.address) == (Some(module), Some(address)));
+    let mut unreached =
+        profile.coverage.unreached.iter().filter(|code| code.module == module).flat_map(|code| &code.functions);
+    ran.map(|function| &*function.name)
+        .or_else(|| unreached.find(|function| function.address == address).map(|function| &*function.name))
+}

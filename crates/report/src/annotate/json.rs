@@ -1,0 +1,103 @@
+//! The JSON of `annotate`. Its field names are promises.
+
+use super::Annotation;
+use super::sources::{Source, State};
+use crate::page::warnings;
+use serde::Serialize;
+use serde_json::{Value, json};
+use std::borrow::Cow;
+use tallyprof_analysis::coverage::Tally;
+use tallyprof_analysis::source::LineFacts;
+use tallyprof_analysis::standard_library::is_standard_source;
+
+#[derive(Serialize)]
+struct Document<'a> {
+    unit: Option<&'static str>,
+    warnings: Vec<String>,
+    files: Vec<File<'a>>,
+}
+
+#[derive(Serialize)]
+struct File<'a> {
+    path: Cow<'a, str>,
+    source: &'static str,
+    lines_run: Option<Value>,
+    branch_ways_taken: Option<Value>,
+    lines: Vec<Line>,
+}
+
+#[derive(Serialize)]
+struct Line {
+    line: u32,
+    text: Option<String>,
+    count: Option<u64>,
+    calls: Option<u64>,
+    instructions: Option<u64>,
+    #[serde(rename = "self")]
+    self_weight: Option<f64>,
+    total: Option<f64>,
+    branches: Vec<Branch>,
+    regions: Vec<Value>,
+}
+
+#[derive(Serialize)]
+struct Branch {
+    column: Option<u32>,
+    taken: Option<u64>,
+    not_taken: Option<u64>,
+}
+
+impl Annotation<'_> {
+    /// Every line that has a count or any time.
+    pub fn json(&self) -> impl Serialize {
+        let mut document = Document {
+            unit: self.measure().map(|measure| measure.unit.name()),
+            warnings: warnings(self.profile),
+            files: Vec::new(),
+        };
+        for (path, facts) in &self.files {
+            let source = self.sources.read(self.profile, path);
+            document.warnings.extend(source.warning().filter(|_| !is_standard_source(path.as_path())));
+            let tally = |tally| {
+                self.known_tally(path, tally)
+                    .map(|Tally { covered, total }| json!({"covered": covered, "total": total}))
+            };
+            document.files.push(File {
+                path: path.text(),
+                source: match source.state {
+                    State::Found => "found",
+                    State::Embedded => "embedded",
+                    State::Edited => "edited",
+                    State::Missing => "missing",
+                },
+                lines_run: tally(facts.lines_run),
+                branch_ways_taken: tally(facts.ways_taken),
+                lines: facts.lines.iter().map(|(&line, facts)| self.line(&source, line, facts)).collect(),
+            });
+        }
+        document
+    }
+
+    fn line(&self, source: &Source, line: u32, facts: &LineFacts) -> Line {
+        let branches = facts.branches.iter().map(|branch| Branch {
+            column: branch.column,
+            taken: branch.outcomes[0],
+            not_taken: branch.outcomes[1],
+        });
+        Line {
+            line,
+            text: source.raw_line(line).map(String::from),
+            count: facts.count,
+            calls: facts.calls,
+            instructions: facts.instructions,
+            self_weight: self.measure().map(|_| facts.self_time.weight),
+            total: self.profile.samples.as_ref().map(|_| facts.total_time.weight),
+            branches: branches.collect(),
+            regions: facts
+                .regions
+                .iter()
+                .map(|region| json!({"column": region.start.column, "count": region.count}))
+                .collect(),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The lines of one source file, beside their numbers.
+
+use super::sources::Sources;
+use super::total_cell;
+use crate::numbers::{counted, grouped};
+use crate::page::Page;
+use crate::table::{BOLD, CYAN, Cell, Column, DIM, PLAIN, RED, Table};
+use crate::text::cut_start;
+use std::ops::RangeInclusive;
+use tallyprof_analysis::coverage::Branch;
+use tallyprof_analysis::measure::Measure;
+use tallyprof_analysis::source::{FileFacts, LineFacts};
+use tallyprof_profile::{Profile, RawPath};
+
+/// Inlining can give one line hundreds of branches.
+const BRANCHES_SHOWN: usize = 4;
+pub(super) const NEVER: &str = "never";
+const NEVER_KEY: &str = "A line with no count has no machine code of its own.";
+const TOTAL_KEY: &str = "The total includes what a line calls.";
+
+pub(super) struct Listing<'a> {
+    profile: &'a Profile,
+    measure: Option<&'a Measure>,
+    sources: &'a Sources,
+    has_counts: bool,
+    has_totals: bool,
+    pub warnings: Vec<String>,
+}
+
+impl<'a> Listing<'a> {
+    pub fn new(profile: &'a Profile, measure: Option<&'a Measure>, sources: &'a Sources) -> Self {
+        Self { profile, measure, sources, has_counts: false, has_totals: false, warnings: Vec::new() }
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &'static str> + use<> {
+        self.has_totals.then_some(TOTAL_KEY).into_iter().chain(self.has_counts.then_some(NEVER_KEY))
+    }
+
+    pub fn file(&mut self, page: &mut Page, path: &RawPath, facts: &FileFacts, ranges: &[RangeInclusive<u32>]) {
+        let source = self.sources.read(self.profile, path);
+        self.warnings.extend(source.warning());
+        let mut table = Table::new([
+            Column::number("self"),
+            Column::number("total").optional(2),
+            Column::number("count"),
+            Column::number("line"),
+            Column::text("").at_least(40),
+        ]);
+        let nothing = LineFacts::default();
+        for range in ranges {
+            if !table.is_empty() {
+                table.row([Cell::default(), Cell::default(), Cell::default(), Cell::new("⋮", DIM)]);
+            }
+            // Past the end of the text, or without it, only the lines with numbers are worth a row.
+            let with_text = *range.start()..=source.line_count().min(*range.end());
+            let beyond =
+                facts.lines.range(range.clone()).map(|(&line, _)| line).filter(|&line| line > source.line_count());
+            for line in with_text.chain(beyond) {
+                let text = source.line(line).unwrap_or_default();
+                self.line(page, &mut table, line, &text, facts.lines.get(&line).unwrap_or(&nothing));
+            }
+        }
+        page.gap();
+        let flag = source.flag();
+        page.line(BOLD, &format!("{}{flag}", cut_start(&path.text(), page.width.saturating_sub(flag.len()))));
+        page.table(&table);
+    }
+
+    fn line(&mut self, page: &mut Page, table: &mut Table, line: u32, text: &str, facts: &LineFacts) {
+        self.has_counts |= facts.count.is_some();
+        self.has_totals |= facts.total_time.weight > facts.self_time.weight;
+        let count = match (facts.count, facts.calls) {
+            (Some(0), _) => Cell::new(NEVER, RED),
+            (Some(count), _) => grouped(count).into(),
+            (None, calls) => Cell::new(calls.map(|calls| counted(calls, "call")).unwrap_or_default(), DIM),
+        };
+        table.row([
+            page.share(self.measure, facts.self_time),
+            total_cell(page, self.measure, facts.self_time, facts.total_time),
+            count,
+            Cell::new(line.to_string(), DIM),
+            Cell::new(text.trim_end(), if facts.count == Some(0) { DIM } else { PLAIN }),
+        ]);
+        let indent = &text[..text.len() - text.trim_start().len()];
+        for note in notes(facts) {
+            let mut cells = vec![Cell::default(); 4];
+            // The numbers matter more than lining up with deeply nested code.
+            cells.push(Cell::new(format!("↳ {note}"), CYAN).before(" ".repeat(indent.len().min(page.width / 8))));
+            table.row(cells);
+        }
+    }
+}
+
+fn notes(facts: &LineFacts) -> Vec<String> {
+    let runs = |branch: &Branch| branch.outcomes.iter().flatten().fold(0, |sum: u64, &count| sum.saturating_add(count));
+    let mut branches: Vec<&Branch> = facts.branches.iter().filter(|branch| runs(branch) > 0).collect();
+    let left_out = branches.len().saturating_sub(BRANCHES_SHOWN);
+    if left_out > 0 {
+        branches.sort_by_key(|branch| std::cmp::Reverse(runs(branch)));
+    }
+    let mut notes: Vec<String> = branches.into_iter().take(BRANCHES_SHOWN).map(branch_note).collect();
+    notes.extend((left_out > 0).then(|| counted(left_out as u64, "rarer branch")));
+    let regions = facts.regions.iter().filter(|region| Some(region.count) != facts.count);
+    notes.extend(regions.map(|region| match region.count {
+        0 => format!("from column {}: {NEVER}", region.start.column),
+        count => format!("from column {}: {}", region.start.column, grouped(count)),
+    }));
+    notes
+}
+
+/// Only a compiler's own counters know true from false; machine code knows whether it jumped.
+fn branch_note(branch: &Branch) -> String {
+    let [first, second] = branch.outcomes.map(|count| count.map_or("impossible".into(), grouped));
+    match branch.column {
+        Some(column) => format!("column {column}: true {first}, false {second}"),
+        None => format!("taken {first}, not taken {second}"),
+    }
+}

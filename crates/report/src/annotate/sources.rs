@@ -1,0 +1,131 @@
+//! Finds the text of source files, and whether it is the text that was recorded.
+
+use crate::text::width;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use tallyprof_profile::{Profile, RawPath, checksum};
+
+/// A profile can name any file. A larger one is not source code.
+const LARGEST_SOURCE: u64 = 256 << 20;
+const TAB_STOP: usize = 4;
+
+/// Reads each file once.
+#[derive(Default)]
+pub struct Sources {
+    /// Folders that moved, each with its new place; the first that holds the file wins.
+    path_map: Vec<(PathBuf, PathBuf)>,
+    read: RefCell<BTreeMap<RawPath, Rc<Source>>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// As it was recorded, as far as the profile can tell.
+    Found,
+    Embedded,
+    Edited,
+    Missing,
+}
+
+pub struct Source {
+    pub state: State,
+    /// Where it was read, or should have been.
+    pub path: PathBuf,
+    pub text: String,
+    lines: Vec<Range<usize>>,
+}
+
+impl Sources {
+    pub fn new(path_map: Vec<(PathBuf, PathBuf)>) -> Self {
+        Self { path_map, read: RefCell::default() }
+    }
+
+    pub fn read(&self, profile: &Profile, path: &RawPath) -> Rc<Source> {
+        self.read.borrow_mut().entry(path.clone()).or_insert_with(|| Rc::new(self.find(profile, path))).clone()
+    }
+
+    /// Where a recorded file may be now, the likeliest first.
+    pub fn places(&self, path: &Path) -> Vec<PathBuf> {
+        let moved = self.path_map.iter().filter_map(|(old, new)| Some(new.join(path.strip_prefix(old).ok()?)));
+        moved.map(|path| path.components().collect()).chain([path.into()]).collect()
+    }
+
+    fn find(&self, profile: &Profile, path: &RawPath) -> Source {
+        let rows: Vec<_> = profile.files.iter().filter(|file| file.path == *path).collect();
+        let differs_from = |sum: Option<u64>| rows.iter().any(|file| file.checksum.is_some() && file.checksum != sum);
+        if let Some((file, text)) = rows.iter().rev().find_map(|file| Some((file, file.text.as_ref()?))) {
+            let state = if differs_from(file.checksum) { State::Edited } else { State::Embedded };
+            return Source::new(state, path.as_path().into(), text.as_bytes());
+        }
+        let places = self.places(path.as_path());
+        match places.iter().find_map(|place| Some((place, read_file(place)?))) {
+            Some((place, bytes)) => {
+                let state = if differs_from(Some(checksum(&bytes))) { State::Edited } else { State::Found };
+                Source::new(state, place.clone(), &bytes)
+            }
+            None => Source::new(State::Missing, places[0].clone(), &[]),
+        }
+    }
+}
+
+fn read_file(path: &Path) -> Option<Vec<u8>> {
+    // Files in /proc have no size, and reading some of them never ends.
+    std::fs::metadata(path).ok().filter(|meta| meta.is_file() && (1..=LARGEST_SOURCE).contains(&meta.len()))?;
+    std::fs::read(path).ok()
+}
+
+impl Source {
+    fn new(state: State, path: PathBuf, bytes: &[u8]) -> Self {
+        let text = tallyprof_formats::text::decode(bytes).into_owned();
+        let mut end = 0;
+        let lines = text.split_terminator('\n').map(|line| {
+            end += line.len() + 1;
+            end - line.len() - 1..end - 1
+        });
+        Self { state, path, lines: lines.collect(), text }
+    }
+
+    pub fn line_count(&self) -> u32 {
+        self.lines.len() as u32
+    }
+
+    /// As it is in the file. Lines count from 1.
+    pub fn raw_line(&self, line: u32) -> Option<&str> {
+        Some(&self.text[self.lines.get(line.checked_sub(1)? as usize)?.clone()])
+    }
+
+    /// With tabs turned to spaces.
+    pub fn line(&self, line: u32) -> Option<String> {
+        let mut pieces = self.raw_line(line)?.split('\t');
+        let mut text = String::from(pieces.next()?);
+        let mut used = width(&text);
+        for piece in pieces {
+            let spaces = TAB_STOP - used % TAB_STOP;
+            text.extend(std::iter::repeat_n(" ", spaces).chain([piece]));
+            used += spaces + width(piece);
+        }
+        Some(text)
+    }
+
+    /// What follows the file's name in a heading.
+    pub fn flag(&self) -> &'static str {
+        match self.state {
+            State::Found | State::Embedded => "",
+            State::Edited => " (edited since it was recorded)",
+            State::Missing => " (missing)",
+        }
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        let path = self.path.display();
+        match self.state {
+            State::Found | State::Embedded => None,
+            State::Edited => {
+                Some(format!("{path} has changed since it was recorded, so counts may be beside the wrong lines."))
+            }
+            State::Missing => Some(format!("The source {path} is missing; if it has moved, use --path-map OLD=NEW.")),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! `tallyprof diff`.
+
+use crate::binaries::Binaries;
+use crate::input::Inputs;
+use crate::view::{RowArgs, SelectionArgs, percent};
+use crate::{EXIT_THRESHOLD, output};
+use anyhow::{Context, Result, anyhow, bail};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use tallyprof_analysis::diff::{Diff, Side};
+use tallyprof_report::numbers::grouped;
+
+const SCREENFUL: usize = 15;
+
+/// Show what changed between two profiles, which may be of different builds
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tallyprof diff tally.prof.old tally.prof           The last run against the one before
+  tallyprof diff --fail-above 2 main.prof new.prof   Fail if instructions grew by over 2%")]
+pub struct Args {
+    /// The earlier profile, or a folder of them to sum
+    old: PathBuf,
+
+    /// The later one
+    new: PathBuf,
+
+    /// The executable, for formats that hold only addresses or when it has moved; repeatable
+    #[arg(long = "exe", value_name = "FILE")]
+    executables: Vec<PathBuf>,
+
+    /// Exit with 1 if the exact count of instructions grew by more than this
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    fail_above: Option<f64>,
+
+    #[command(flatten)]
+    rows: RowArgs,
+
+    /// Print JSON, with every row
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    selection: SelectionArgs,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let (old, new) = (side(&args, &args.old)?, side(&args, &args.new)?);
+    let diff = Diff::new([&old, &new]);
+    let verdict = args.fail_above.map(|limit| excess(&args, &diff, limit)).transpose()?.flatten();
+    let rows = args.rows.rows(SCREENFUL);
+    if args.json {
+        output::print_json(&tallyprof_report::diff::json(&diff, &rows))?;
+    } else {
+        let profiles = [(&*args.old.to_string_lossy(), &old.profile), (&*args.new.to_string_lossy(), &new.profile)];
+        output::print(&tallyprof_report::diff::text(&diff, profiles, &rows, output::width()))?;
+    }
+    Ok(verdict.map_or(ExitCode::SUCCESS, |message| output::fail(&anyhow!(message), EXIT_THRESHOLD)))
+}
+
+fn side(args: &Args, path: &Path) -> Result<Side> {
+    let profile = Inputs { profiles: vec![path.into()], executables: args.executables.clone() }.load()?;
+    let profile = args.selection.apply(profile).with_context(|| format!("in {}", path.display()))?;
+    let build = Binaries::new(&profile, &args.executables).build(&profile);
+    Ok(Side::new(profile, build))
+}
+
+/// Says by how much the instructions grew, if that is more than `limit` percent.
+fn excess(args: &Args, diff: &Diff, limit: f64) -> Result<Option<String>> {
+    let [old, new] = diff.whole.figures.map(|figures| figures.instructions);
+    let (Some(old), Some(new)) = (old, new) else {
+        let path = if old.is_none() { &args.old } else { &args.new };
+        bail!("--fail-above compares instructions, and {} has none; record it with `--count lines`", path.display());
+    };
+    let growth = new.saturating_sub(old) as f64 * 100.0;
+    Ok((growth > limit * old as f64).then(|| {
+        let (percent, old, new) = (growth / old.max(1) as f64, grouped(old), grouped(new));
+        format!("instructions grew by {percent:.2}%, from {old} to {new}, and the limit is {limit}%")
+    }))
+}
