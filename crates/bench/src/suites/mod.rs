@@ -1,5 +1,7 @@
 //! A suite is a file with a `run` function that prints tables.
 
+mod counters;
+mod coverage;
 mod distortion;
 mod growth;
 mod overhead;
@@ -13,4 +15,6 @@ pub const ALL: &[Suite] = &[
     ("startup", startup::run),
     ("growth", growth::run),
     ("distortion", distortion::run),
+    ("coverage", coverage::run),
+    ("counters", counters::run),
 ];

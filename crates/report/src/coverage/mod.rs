@@ -13,6 +13,8 @@ use tallyprof_analysis::coverage::{Basis, FileCoverage, Summary, Tally, Totals};
 
 const MACHINE_CODE_NOTE: &str = "A recording has no regions. Its lines and functions are those that have machine code, \
      and a branch is one way of a conditional jump, the compiler's own checks included.";
+const INSTANCES_NOTE: &str = "As in llvm-cov, the table counts each function and closure by its best instance; \
+     a line is listed as missed only if nothing on it ran.";
 const NO_BRANCHES_NOTE: &str = "No branches were instrumented; rustc needs nightly's -Z coverage-options=branch.";
 
 /// Paths are shown from `root`.
@@ -59,15 +61,21 @@ pub fn text(summary: &Summary, root: &Path, with_functions: bool, width: usize) 
         page.line(BOLD, "Missed functions");
         page.table(&uncalled);
     }
+    page.finish(&notes(summary), &[])
+}
+
+fn notes(summary: &Summary) -> Vec<&'static str> {
+    if summary.basis == Basis::MachineCode {
+        return vec![MACHINE_CODE_NOTE];
+    }
+    let missed = |tally: Tally| tally.total - tally.covered;
+    let lists_fewer = |file: &FileCoverage| missed(Tally::of_lines(&file.lines)) < missed(file.totals.lines);
     let is_rust = |file: &FileCoverage| file.path.0.ends_with(b".rs");
-    let notes = match summary.basis {
-        Basis::MachineCode => &[MACHINE_CODE_NOTE][..],
-        Basis::Regions if summary.totals.branches.total == 0 && summary.files.iter().any(is_rust) => {
-            &[NO_BRANCHES_NOTE]
-        }
-        Basis::Regions => &[],
-    };
-    page.finish(notes, &[])
+    let notes = [
+        summary.files.iter().any(lists_fewer).then_some(INSTANCES_NOTE),
+        (summary.totals.branches.total == 0 && summary.files.iter().any(is_rust)).then_some(NO_BRANCHES_NOTE),
+    ];
+    notes.into_iter().flatten().collect()
 }
 
 fn row(totals: &Totals, name: Cell) -> Vec<Cell> {

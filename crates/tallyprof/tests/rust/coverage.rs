@@ -42,6 +42,10 @@ fn generics_macros_closures_async_and_unused_functions_equal_llvm_cov() {
     let summed = dir.tallyprof(&[&["report", "--json", "--sum-generics"], &inputs[..]].concat()).json();
     assert_eq!(named(&summed["functions"], "features::largest::<…>")["calls"], 6);
 
+    let annotated = dir.tallyprof(&[&["annotate", "--source", "features.rs"], &inputs[..]].concat()).success().stdout;
+    let column = FEATURES.lines().find_map(|line| line.find("never_called(rounds)")).unwrap() + 1;
+    assert!(annotated.contains(&format!("from column {column}: never")), "{annotated}");
+
     let text = dir.tallyprof(&[&["coverage", "--functions"], &inputs[..]].concat()).success().stdout;
     let first = line_of(FEATURES, "fn never_called");
     let last = line_of(FEATURES, "T::default()") + 1;

@@ -1,5 +1,7 @@
 //! What tallyprof offers Rust users: coverage, .profraw files, named counters and `cargo tallyprof`.
 
+mod cargo;
+mod counters;
 mod coverage;
 mod profraw;
 

@@ -1,0 +1,99 @@
+//! `cargo tallyprof`, through cargo itself.
+
+use crate::{count_on, line_of};
+use serde_json::json;
+use std::path::Path;
+use tallyprof_testkit::{Outcome, Scratch, named, run};
+
+const LIBRARY: &str = r#"
+pub fn sign(value: i32) -> &'static str {
+    if value < 0 {
+        "negative"
+    } else if value == 0 {
+        "zero"
+    } else {
+        "positive"
+    }
+}
+
+#[test]
+fn unit() {
+    assert_eq!(sign(outside::one()).len(), 8);
+}
+"#;
+
+const PROGRAM: &str = r#"
+fn main() {
+    println!("{}", numbers::sign(-1));
+}
+"#;
+
+const RUNS_PROGRAM: &str = r#"
+#[test]
+fn runs() {
+    let status = std::process::Command::new(env!("CARGO_BIN_EXE_app")).status().unwrap();
+    assert!(status.success() && std::env::var_os("FAIL").is_none());
+}
+"#;
+
+fn package(dir: &Scratch, folder: &str, name: &str, more: &str) {
+    dir.write(format!("{folder}/Cargo.toml"), format!("{more}\n[package]\nname = '{name}'\nedition = '2024'\n"));
+}
+
+fn cargo_tallyprof(dir: &Scratch, folder: &str, args: &[&str], variables: &[(&str, &str)]) -> Outcome {
+    let ours = Path::new(env!("CARGO_BIN_EXE_cargo-tallyprof")).with_file_name("");
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let mut command = dir.command("cargo");
+    command.env("PATH", std::env::join_paths([ours].into_iter().chain(std::env::split_paths(&path))).unwrap());
+    for inherited in ["CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR", "RUSTFLAGS", "CARGO_ENCODED_RUSTFLAGS"] {
+        command.env_remove(inherited);
+    }
+    command.env("CARGO_NET_OFFLINE", "true").envs(variables.iter().copied());
+    run(command.current_dir(dir.join(folder)).arg("tallyprof").args(args))
+}
+
+#[test]
+fn coverage_is_of_the_workspace_and_of_this_build_alone() {
+    let dir = Scratch::new();
+    package(&dir, "outside", "outside", "");
+    dir.write("outside/src/lib.rs", "#[inline]\npub fn one() -> i32 { 1 }");
+    dir.write("my work/Cargo.toml", "[workspace]\nresolver = '3'\nmembers = ['app', 'numbers']");
+    dir.write("my work/.cargo/config.toml", "build.rustflags = ['--cfg=configured']");
+    package(&dir, "my work/numbers", "numbers", "dependencies.outside.path = '../../outside'");
+    dir.write("my work/numbers/src/lib.rs", LIBRARY);
+    dir.write("my work/numbers/build.rs", "#![allow(unexpected_cfgs)]\n#[cfg(configured)]\nfn main() {}");
+    package(&dir, "my work/app", "app", "dependencies.numbers.path = '../numbers'");
+    dir.write("my work/app/src/main.rs", PROGRAM);
+    dir.write("my work/app/tests/runs.rs", RUNS_PROGRAM);
+    let coverage =
+        |args: &[&str], variables| cargo_tallyprof(&dir, "my work", &[&["coverage"], args].concat(), variables);
+    let signs = |json: &serde_json::Value, source: &str| {
+        let file = json["files"].as_array().unwrap().last().unwrap();
+        ["negative", "zero", "positive"].map(|word| count_on(file, line_of(source, word)).unwrap())
+    };
+
+    let first = coverage(&["--json"], &[]).json();
+    let files: Vec<_> = first["files"].as_array().unwrap().iter().map(|file| &file["path"]).collect();
+    let own = ["app/src/main.rs", "app/tests/runs.rs", "numbers/src/lib.rs"].map(|file| dir.join("my work").join(file));
+    assert_eq!(json!(files), json!(own));
+    assert_eq!((signs(&first, LIBRARY), &first["warnings"]), ([1, 0, 1], &json!([])));
+    assert_eq!(named(&first["files"][0]["function_counts"], "app::main")["calls"], 1);
+    assert_eq!(coverage(&["--json"], &[]).json(), first);
+    assert_eq!(dir.tallyprof(&["coverage", "--json", "my work/target/tallyprof-coverage/coverage.prof"]).json(), first);
+    assert_eq!(dir.run("find", &[".", "-name", "*.profraw"]).success().stdout, "");
+
+    let failed = coverage(&[], &[("FAIL", "1")]).exits_with(101);
+    assert!(failed.stderr.contains("not all tests passed") && failed.stdout.contains("best instance"), "{failed}");
+    assert!(failed.stdout.contains(&format!("numbers/src/lib.rs: {}\n", line_of(LIBRARY, "zero"))), "{failed}");
+    coverage(&["--fail-under", "100"], &[]).fails_with(1, &["under 100%"]);
+
+    let edited = format!("\n\n{}", LIBRARY.replace("sign(outside::one()).len(), 8", "sign(0).len(), 4"));
+    dir.write("my work/numbers/src/lib.rs", &edited);
+    let second = coverage(&["--json", "-p", "numbers"], &[]).json();
+    assert_eq!((signs(&second, &edited), &second["warnings"]), ([0, 1, 0], &json!([])));
+    assert_eq!(second["files"].as_array().unwrap().len(), 1);
+
+    dir.write("my work/numbers/src/lib.rs", "broken");
+    coverage(&[], &[]).fails_with(101, &["could not compile"]);
+    cargo_tallyprof(&dir, "", &["coverage"], &[]).fails_with(2, &["Cargo.toml", "--manifest-path"]);
+}
