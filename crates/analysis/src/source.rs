@@ -10,6 +10,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use tallyprof_profile::{FileId, FunctionId, ModuleId, Profile, RawPath, SourceLine, StackId};
 
+/// A few bytes of regions can claim millions of lines.
+const MAX_LINES: usize = 1 << 22;
+
 #[derive(Clone, Debug, Default)]
 pub struct LineFacts {
     pub count: Option<u64>,
@@ -72,10 +75,14 @@ pub fn line_facts<'a>(profile: &'a Profile, flat: &Flat, within: Option<&[Functi
             add_known(&mut line(&mut by_id, unite(source)).calls, Some(calls));
         }
     }
+    let mut lines_left = MAX_LINES.max(profile.rows(|counts| &counts.lines).count());
     for coverage in Summary::of(profile, |_| true).into_iter().flat_map(|summary| summary.files) {
         let Some(file) = first_of_path.get(&coverage.path).map(|&at| &mut by_id[at]) else { continue };
         (file.lines_run, file.ways_taken) = (coverage.totals.lines, coverage.totals.branches);
-        coverage.line_counts().for_each(|(line, count)| file.lines.entry(line).or_default().count = Some(count));
+        for (line, count) in coverage.line_counts().take(lines_left) {
+            file.lines.entry(line).or_default().count = Some(count);
+            lines_left -= 1;
+        }
         coverage.branches.iter().for_each(|branch| file.lines.entry(branch.line).or_default().branches.push(*branch));
         for region in &coverage.regions {
             file.lines.entry(region.start.line).or_default().regions.push(*region);

@@ -4,6 +4,8 @@ use crate::{Counts, Profile, References};
 
 /// The most frames in one stack.
 pub const MAX_STACK_DEPTH: u32 = 1 << 20;
+/// The most frames in the stacks of all samples together, which some exports write out one by one.
+const MAX_SAMPLED_FRAMES: u64 = 1 << 32;
 /// No weight or duration is larger, so that sums and squares stay finite.
 pub const MAX_WEIGHT: f64 = 1e30;
 
@@ -34,6 +36,8 @@ impl Profile {
             depths.push(depth);
         }
         let samples = || self.samples.iter().flatten();
+        let frames: u64 = samples().map(|sample| u64::from(depths[sample.stack.index()])).sum();
+        require(frames <= MAX_SAMPLED_FRAMES, "the samples are past the limit of 4 billion frames in all")?;
         require(samples().all(|sample| is_weight(sample.weight)), "a sample's weight is out of range")?;
         require(summable(samples().map(|sample| sample.count)), "there are too many samples to add up")
     }

@@ -1,0 +1,9 @@
+//! The reading commands: on profiles made by hand, on folded stacks, and on real recordings.
+
+mod exports;
+mod files;
+mod flat;
+mod fuzz;
+mod made;
+mod merge;
+mod tree;
