@@ -121,7 +121,10 @@ impl Flat {
     pub fn new(profile: &Profile) -> Self {
         let mut builder = Builder::new(profile);
         builder.add_counts();
-        builder.add_samples();
+        if !crate::times::replace_samples(profile) {
+            builder.add_samples();
+        }
+        builder.add_times();
         builder.finish()
     }
 

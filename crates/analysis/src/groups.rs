@@ -3,6 +3,7 @@
 use crate::flat::Flat;
 use crate::measure::{Amount, add_known};
 use crate::system::Charges;
+use crate::times;
 use crate::walk::frame_of;
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
@@ -55,6 +56,12 @@ pub fn by_line(profile: &Profile, flat: &Flat) -> Vec<LineRow> {
     for sample in profile.samples.iter().flatten() {
         let frame = frame_of(profile, charges.stack_of(sample));
         add(frame.source, frame.function, Cost { time: sample.into(), ..Cost::default() });
+    }
+    for times in times::without_samples(profile) {
+        let cost = |time| Cost { time, ..Cost::default() };
+        times.places.iter().for_each(|at| add(at.source, at.function, cost(times::amount(times, at.time))));
+        let unplaced = times::self_times(times).filter(|(_, time)| times.places.is_empty() && time.weight != 0.0);
+        unplaced.for_each(|(function, time)| add(None, function, cost(time)));
     }
     let mut placed = vec![0; profile.functions.len()];
     for line in profile.rows(|counts| &counts.lines).filter(|line| line.count > 0 || line.instructions > 0) {
@@ -117,7 +124,10 @@ pub(crate) fn process_costs(profile: &Profile) -> impl Iterator<Item = (ProcessI
             (counts.process, row.function, cost)
         })
     });
-    times.chain(counts)
+    let without_stacks = times::without_samples(profile).flat_map(|of| {
+        times::self_times(of).map(|(function, time)| (of.process, function, Cost { time, ..Cost::default() }))
+    });
+    times.chain(without_stacks).chain(counts)
 }
 
 fn summed<K: Copy + Ord + Hash>(costs: impl Iterator<Item = (K, Cost)>) -> Vec<(K, Cost)> {

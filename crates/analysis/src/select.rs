@@ -83,6 +83,7 @@ pub fn keep_processes(profile: &mut Profile, keep: impl Fn(ProcessId) -> bool) {
     if !keeps_all && !std::mem::take(&mut profile.named_counters).is_empty() {
         profile.warnings.push("Named counters are kept only for all processes together.".into());
     }
+    profile.times.retain(|times| keep(times.process));
     let before = profile.counts.len();
     profile.counts.retain(|counts| keep(counts.process));
     if profile.counts.len() < before && profile.counts.iter().any(|counts| counts.pooled) {
@@ -106,6 +107,14 @@ pub fn keep_threads(profile: &mut Profile, keep: impl Fn(ThreadId) -> bool) {
     if let Some(samples) = &mut profile.samples {
         samples.retain(|sample| keep(sample.thread));
     }
+    for times in profile.times.iter_mut().filter(|times| some_dropped[times.process.index()]) {
+        // Only the timeline tells threads apart.
+        (times.functions, times.arcs, times.places) = Default::default();
+        times.timeline.iter_mut().for_each(|timeline| timeline.calls.retain(|call| keep(call.thread)));
+        profile
+            .warnings
+            .push("Timed calls are summed for each process, so a single thread has only its timeline.".into());
+    }
     if profile.counts.iter().any(|counts| some_dropped[counts.process.index()]) {
         profile.counts.clear();
         profile.modules.iter_mut().for_each(|module| module.counting = Counting::None);
@@ -122,6 +131,12 @@ pub fn fold_inlined(profile: &mut Profile) {
 /// Charges the time of some functions to their callers, and drops their counts and arcs.
 /// A stack with no other frame keeps its outermost one.
 pub fn hide_functions(profile: &mut Profile, hidden: impl Fn(FunctionId) -> bool) {
+    let mut is_timed = vec![false; profile.functions.len()];
+    profile.times.iter().flat_map(|times| &times.functions).for_each(|row| is_timed[row.function.index()] = true);
+    if (0..is_timed.len()).any(|index| is_timed[index] && hidden(FunctionId::from_index(index))) {
+        profile.warnings.push("Times without stacks cannot be charged to callers, so those functions stay.".into());
+    }
+    let hidden = |function: FunctionId| hidden(function) && !is_timed[function.index()];
     let shown = walk::nearest(profile, |frame| !hidden(frame.function));
     let old_stacks = std::mem::take(&mut profile.stacks);
     let mut interner = StackInterner::default();
@@ -155,5 +170,10 @@ pub fn unite_functions(profile: &mut Profile, representative: impl Fn(FunctionId
         counts.blocks.iter_mut().for_each(|row| unite(&mut row.function));
         counts.branches.iter_mut().for_each(|row| unite(&mut row.function));
         counts.lines.iter_mut().for_each(|row| unite(&mut row.function));
+    }
+    for times in &mut profile.times {
+        times.functions.iter_mut().for_each(|row| unite(&mut row.function));
+        times.arcs.iter_mut().flat_map(|row| [&mut row.caller, &mut row.callee]).for_each(unite);
+        times.places.iter_mut().for_each(|row| unite(&mut row.function));
     }
 }

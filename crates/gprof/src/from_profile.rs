@@ -3,6 +3,7 @@
 use crate::Options;
 use crate::symbols::{Source, Symbol, Table};
 use crate::tally::{Sampling, Tally};
+use tallyprof_analysis::times;
 use tallyprof_binary::Binary;
 use tallyprof_profile::{FunctionId, ModuleId, Profile, TimeUnit, Unit};
 
@@ -118,9 +119,7 @@ fn add_time(tally: &mut Tally, places: &Places, options: &Options) {
         }
         chosen.admits(symbol)
     };
-    let mut sampled = vec![false; profile.processes.len()];
-    for sample in profile.samples.iter().flatten() {
-        sampled[profile[sample.thread].process.index()] = true;
+    for sample in profile.samples.iter().filter(|_| !times::replace_samples(profile)).flatten() {
         let frames = profile.frames_of(sample.stack).filter(|frame| !profile[frame.function].inlined);
         let mut stack: Vec<usize> =
             frames.filter_map(|frame| places.at(&tally.table, frame.function, frame.address)).collect();
@@ -134,8 +133,7 @@ fn add_time(tally: &mut Tally, places: &Places, options: &Options) {
         stack.windows(2).filter(|pair| pair[0] != pair[1]).for_each(|pair| tally.add_arc(pair[0], pair[1], 0));
         tally.stacks.push((stack, sample.weight * rate));
     }
-    let unsampled = profile.times.iter().filter(|times| !sampled[times.process.index()]);
-    for row in unsampled.flat_map(|times| &times.functions) {
+    for row in times::shown(profile).into_iter().flat_map(|times| &times.functions) {
         if let Some(symbol) = places.symbols[row.function.index()] {
             charge(tally, symbol, row.self_time.max(0.0));
         }

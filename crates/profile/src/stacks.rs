@@ -26,6 +26,8 @@ pub enum Unit {
     Seconds,
     /// Whatever the input counted, as with folded stacks.
     Weight,
+    /// Of a clock whose rate is not known.
+    Ticks,
 }
 
 impl Unit {
@@ -34,6 +36,7 @@ impl Unit {
         match self {
             Self::Seconds => "seconds",
             Self::Weight => "weight",
+            Self::Ticks => "ticks",
         }
     }
 }

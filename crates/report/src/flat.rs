@@ -1,7 +1,7 @@
 //! The flat profile as text, and the summary that ends a recording.
 
 use crate::numbers::{self, grouped};
-use crate::page::{Page, Rows, function_cell, location_cell, warnings, weight_cell};
+use crate::page::{Page, Rows, function_cell, location_cell, total_title, warnings, weight_cell};
 use crate::table::{BOLD, CYAN, Cell, Column, DIM, PLAIN, Table};
 use std::path::Path;
 use tallyprof_analysis::flat::{Flat, FunctionRow};
@@ -22,6 +22,7 @@ pub fn report(profile: &Profile, flat: &Flat, rows: &Rows, width: usize) -> Stri
     let keys = function_table(&mut page, profile, flat, &shown);
     page.more(left_out, "function");
     crate::named_counters::add_section(&mut page, profile);
+    crate::durations::table(&mut page, profile, &shown);
     page.finish(&keys, &warnings(profile))
 }
 
@@ -79,7 +80,7 @@ fn function_table(page: &mut Page, profile: &Profile, flat: &Flat, rows: &[&Func
         Column::number("share"),
         Column::number("self"),
         Column::number("system").optional(5),
-        Column::number("total").optional(4),
+        Column::number(total_title(profile)).optional(4),
         Column::number("calls"),
         Column::number("per call").optional(1),
         Column::number("instructions").optional(2),

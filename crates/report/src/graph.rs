@@ -2,7 +2,7 @@
 
 use crate::flat::{LOWER_BOUND_KEY, calls_cell, has_lower_bound};
 use crate::numbers::{self, counted, grouped};
-use crate::page::{Page, Rows, full_name, location_cell, warnings, weight_cell};
+use crate::page::{Page, Rows, full_name, location_cell, total_title, warnings, weight_cell};
 use crate::table::{BOLD, Cell, Column, DIM, PLAIN, Table};
 use tallyprof_analysis::cycles::Cycles;
 use tallyprof_analysis::flat::{ArcKind, ArcRow, Flat, FunctionRow};
@@ -28,7 +28,7 @@ pub fn graph(profile: &Profile, flat: &Flat, chosen: &[FunctionId], rows: &Rows,
         page: Page::with_heading(profile, flat.measure.as_ref(), flat.instructions, width),
         table: Table::new([
             Column::number("share"),
-            Column::number("total"),
+            Column::number(total_title(profile)),
             Column::number("self").optional(2),
             Column::number("calls"),
             Column::name("function").at_least(32),

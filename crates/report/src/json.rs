@@ -1,13 +1,15 @@
 //! The JSON of `report` and `graph`. Its field names are promises.
 
-use crate::page::{Rows, warnings};
+use crate::durations::Spread;
+use crate::page::{Rows, is_timed, warnings};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use std::borrow::Cow;
 use tallyprof_analysis::cycles::Cycles;
 use tallyprof_analysis::flat::{ArcKind, Flat, FunctionRow};
 use tallyprof_analysis::groups;
-use tallyprof_profile::{Clock, Counting, ModuleId, Profile, Sampler};
+use tallyprof_analysis::times;
+use tallyprof_profile::{Clock, Counting, ModuleId, Profile, Sampler, TimeBasis};
 
 #[derive(Serialize)]
 pub struct Report<'a> {
@@ -18,6 +20,8 @@ pub struct Report<'a> {
     unit: Option<&'static str>,
     total: Option<f64>,
     sampler: Option<&'static str>,
+    self_basis: Option<&'static str>,
+    total_basis: Option<&'static str>,
     warnings: Vec<String>,
     runs: Vec<Run<'a>>,
     modules: Vec<Module<'a>>,
@@ -69,6 +73,8 @@ struct Function<'a> {
     #[serde(rename = "self")]
     self_weight: Option<f64>,
     total: Option<f64>,
+    #[serde(flatten)]
+    spread: Spread,
 }
 
 #[derive(Serialize)]
@@ -108,8 +114,13 @@ impl<'a> Report<'a> {
         });
         let cycles = Cycles::new(profile, flat);
         let whole = flat.measure.map(|measure| measure.whole);
+        let (self_basis, total_basis) =
+            times::bases(profile).map(|bases| (basis_name(bases.0), basis_name(bases.1))).unzip();
+        let durations = times::durations(profile);
+        let spread = |row: &FunctionRow| durations.get(&row.function).map(Spread::from).unwrap_or_default();
+        let clock = if is_timed(profile) { Some(Clock::Wall) } else { profile.clock() };
         Self {
-            clock: profile.clock().filter(|_| whole.is_some()).map(|clock| match clock {
+            clock: clock.filter(|_| whole.is_some()).map(|clock| match clock {
                 Clock::Cpu => "cpu",
                 Clock::Wall => "wall",
             }),
@@ -122,14 +133,27 @@ impl<'a> Report<'a> {
                 Sampler::Perf => "perf",
                 Sampler::Ptrace => "ptrace",
             }),
+            self_basis,
+            total_basis,
             warnings: warnings(profile),
             runs: runs.collect(),
             modules: modules(profile, flat),
-            functions: listed.iter().map(|row| function(profile, flat, &cycles, row)).collect(),
+            functions: listed
+                .iter()
+                .map(|row| Function { spread: spread(row), ..function(profile, flat, &cycles, row) })
+                .collect(),
             arcs: arcs.collect(),
             counters: crate::named_counters::json(profile),
             more: Map::new(),
         }
+    }
+}
+
+fn basis_name(basis: TimeBasis) -> &'static str {
+    match basis {
+        TimeBasis::Timed => "timed",
+        TimeBasis::Sampled => "sampled",
+        TimeBasis::Estimated => "estimated",
     }
 }
 
@@ -184,5 +208,6 @@ fn function<'a>(profile: &'a Profile, flat: &Flat, cycles: &Cycles, row: &Functi
         self_samples: is_sampled(flat).then_some(row.self_time.samples),
         self_weight: flat.measure.map(|_| row.self_time.weight),
         total: flat.measure.map(|_| row.total_time.weight),
+        spread: Spread::default(),
     }
 }

@@ -8,6 +8,7 @@ pub mod annotate;
 pub mod coverage;
 pub mod diff;
 pub mod dot;
+pub mod durations;
 pub mod flame;
 pub mod flat;
 pub mod graph;

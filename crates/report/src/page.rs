@@ -5,12 +5,16 @@ use crate::table::{BOLD, Cell, DIM, PLAIN, Table, YELLOW, heat, paint};
 use crate::text::{cut_end, printable, wrap};
 use anstyle::Style;
 use tallyprof_analysis::measure::{Amount, FEW_SAMPLES, Measure};
-use tallyprof_profile::{Clock, Function, Profile, Sampler, SourceLine, Unit};
+use tallyprof_analysis::times;
+use tallyprof_profile::{Clock, Function, Profile, Sampler, SourceLine, TimeBasis, Unit};
 
 /// From this width on, large counts are shown to the last digit.
 const WIDE: usize = 110;
 /// Prose is wrapped here even where there is more room.
 const PROSE_WIDTH: usize = 120;
+
+const ESTIMATE_NOTE: &str =
+    "Total times and the times of arcs are estimates, which take every call of a function to cost the same.";
 
 /// Styled text that is being written, for a terminal `width` columns wide.
 pub struct Page {
@@ -118,6 +122,7 @@ pub fn describe(profile: &Profile, measure: &Measure) -> String {
         None => "",
     };
     let amount = match (measure.unit, profile.clock()) {
+        (Unit::Seconds, _) if is_timed(profile) && measure.whole.samples == 0 => format!("{whole} in timed calls"),
         (Unit::Seconds, _) if measure.whole == Amount::default() => return format!("No samples{sampler}"),
         (Unit::Seconds, Some(Clock::Cpu)) => format!("{whole} of CPU time"),
         (Unit::Seconds, Some(Clock::Wall)) => format!("{whole} of wall-clock time"),
@@ -130,9 +135,25 @@ pub fn describe(profile: &Profile, measure: &Measure) -> String {
     }
 }
 
+pub(crate) fn is_timed(profile: &Profile) -> bool {
+    times::bases(profile).is_some_and(|(of_self, _)| of_self == TimeBasis::Timed)
+}
+
+fn is_estimated(profile: &Profile) -> bool {
+    times::bases(profile).is_some_and(|(_, of_totals)| of_totals == TimeBasis::Estimated)
+}
+
+pub fn total_title(profile: &Profile) -> &'static str {
+    if is_estimated(profile) { "est. total" } else { "total" }
+}
+
 /// What the reader must know to trust the numbers: the profile's own warnings, and what follows from its samples.
 pub fn warnings(profile: &Profile) -> Vec<String> {
     let mut warnings = profile.warnings.clone();
+    warnings.extend(is_estimated(profile).then(|| ESTIMATE_NOTE.into()));
+    if times::replace_samples(profile) {
+        return warnings;
+    }
     let Some(measure) = Measure::of_samples(profile).filter(|measure| measure.unit == Unit::Seconds) else {
         return warnings;
     };

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use tallyprof_formats::{folded, profraw, text};
+use tallyprof_formats::{folded, gmon, profraw, text, trace_log};
 use tallyprof_profile::{Error, FormatError, MAGIC, MAX_BYTES, Merger, Profile};
 
 /// How much of a file is read to tell its format.
@@ -23,6 +23,8 @@ const FOLDED: &str = "folded stacks";
 /// Tried in order. Folded stacks have no signature, so they come last.
 const FORMATS: &[Format] = &[
     Format { name: "a tallyprof profile", recognises: is_ours, read: read_ours },
+    Format { name: "a gmon.out", recognises: gmon::recognises, read: read_gmon },
+    Format { name: "a trace.log", recognises: |head| trace_log::recognises(&text::decode(head)), read: read_trace_log },
     Format { name: FOLDED, recognises: |head| folded::recognises(&text::decode(head)), read: read_folded },
 ];
 
@@ -162,4 +164,22 @@ fn read_ours(input: &Input) -> Result<Profile> {
 
 fn read_folded(input: &Input) -> Result<Profile> {
     folded::read(&text::decode(input.bytes)).with_context(|| format!("cannot read {}", input.path.display()))
+}
+
+fn read_trace_log(input: &Input) -> Result<Profile> {
+    trace_log::read(&text::decode(input.bytes)).with_context(|| format!("cannot read {}", input.path.display()))
+}
+
+/// Takes the first of the executables that the file fits.
+fn read_gmon(input: &Input) -> Result<Profile> {
+    let path = input.path.display();
+    let mut result = Err(anyhow::anyhow!("{path} holds only addresses; name the program that wrote it with `--exe`"));
+    for executable in input.executables {
+        let binary = tallyprof_binary::Binary::open(executable)?;
+        result = gmon::read(input.bytes, input.path, &binary).with_context(|| format!("cannot read {path}"));
+        if result.is_ok() {
+            break;
+        }
+    }
+    result
 }

@@ -5,7 +5,8 @@ use anyhow::{Context, Result};
 use std::path::PathBuf;
 use tallyprof_analysis::measure::Measure;
 use tallyprof_analysis::select::Selection;
-use tallyprof_profile::Profile;
+use tallyprof_binary::Binary;
+use tallyprof_profile::{ModuleId, Profile};
 use tallyprof_report::annotate::sources::Sources;
 use tallyprof_report::page::Rows;
 
@@ -109,6 +110,26 @@ pub fn require_stacks(profile: &Profile) -> Result<Measure> {
         "this profile has no call stacks; `tallyprof graph` shows its calls, and `tallyprof record` samples stacks \
          unless -F is 0",
     )
+}
+
+/// For outputs that cover one module: the one that `--exe` names, or else the first executable. Also gives its file,
+/// if that is still the same build.
+pub fn program_module(profile: &Profile, executables: &[PathBuf]) -> Result<(ModuleId, Option<Binary>)> {
+    let ids = || (0..profile.modules.len()).map(ModuleId::from_index);
+    let is_build = |id: ModuleId, binary: &Binary| profile[id].build_id == Some(binary.build_id());
+    if let Some(path) = executables.first() {
+        let binary = Binary::open(path)?;
+        let id = ids().find(|&id| is_build(id, &binary));
+        let id =
+            id.with_context(|| format!("this build of {} is not in the profile; record it again", path.display()))?;
+        return Ok((id, Some(binary)));
+    }
+    let opened =
+        |id: ModuleId| (id, Binary::open(profile[id].path.as_path()).ok().filter(|binary| is_build(id, binary)));
+    let files = ids().filter(|&id| profile[id].path.as_path().is_absolute()).map(opened);
+    files
+        .min_by_key(|(id, binary)| (profile[*id].system, binary.as_ref().is_some_and(|binary| !binary.is_executable())))
+        .context("this profile has names but no addresses, which this needs; use one from `tallyprof record`")
 }
 
 /// Parses `2.5` or `2.5%`, for clap.

@@ -3,13 +3,15 @@
 use crate::commands::coverage::write_cobertura;
 use crate::coverage::FileArgs;
 use crate::output::{self, write_to};
-use crate::view::{View, require_stacks};
+use crate::view::{View, program_module, require_stacks};
 use anyhow::{Result, ensure};
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use tallyprof_analysis::flat::Flat;
 use tallyprof_analysis::select;
-use tallyprof_formats::{callgrind, firefox, folded, lcov, pprof};
+
+use tallyprof_formats::{callgrind, firefox, folded, gmon, lcov, perfetto, pprof, trace_log};
 use tallyprof_report::{dot, flame};
 
 /// Write a profile in another tool's format
@@ -56,10 +58,16 @@ enum Format {
     Lcov,
     /// Coverage, for GitLab and Jenkins
     Cobertura,
+    /// The timeline of `record --trace-calls`, for Perfetto
+    Perfetto,
+    /// The main executable, or the one that --exe names, for GNU gprof
+    Gmon,
+    /// As D's profiler writes it
+    TraceLog,
 }
 
 /// Those that would garble a terminal.
-const BINARY_FORMATS: &[Format] = &[Format::Pprof];
+const BINARY_FORMATS: &[Format] = &[Format::Pprof, Format::Gmon];
 
 fn label(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("expected KEY=VALUE")?;
@@ -80,7 +88,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     );
     let mut profile = args.view.load()?;
     match args.format {
-        Format::Callgrind => write_to(path, |out| callgrind::write(&profile, out))?,
+        Format::Callgrind => {
+            tallyprof_analysis::times::prefer_samples(&mut profile);
+            write_to(path, |out| callgrind::write(&profile, out))?;
+        }
         Format::Pprof => {
             let measure = require_stacks(&profile)?;
             write_to(path, |out| pprof::write(&profile, &measure, &args.labels, out))?;
@@ -104,6 +115,24 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Format::Cobertura => {
             let summary = args.files.summarise(&mut profile, &args.view.inputs.executables)?;
             write_to(path, |out| write_cobertura(&summary, &std::env::current_dir()?, out))?;
+        }
+        Format::Perfetto => {
+            ensure!(perfetto::has_timeline(&profile), "this profile has no timeline; record one with `--trace-calls`");
+            write_to(path, |out| perfetto::write(&profile, out))?;
+            profile.warnings.extend(perfetto::cap_note(&profile));
+        }
+        Format::Gmon => {
+            let (module, binary) = program_module(&profile, &args.view.inputs.executables)?;
+            let (gmon, loss) = gmon::from_profile(&profile, module)?;
+            let bytes = gmon.to_bytes(binary.as_ref().map_or(gmon::Layout::ALL[0], gmon::Layout::of))?;
+            write_to(path, |out| out.write_all(&bytes))?;
+            profile.warnings.extend(loss);
+        }
+        Format::TraceLog => {
+            select::fold_inlined(&mut profile);
+            let flat = Flat::new(&profile);
+            write_to(path, |out| trace_log::write(&profile, &flat, out))?;
+            profile.warnings.extend(trace_log::gaps(&flat).into_iter().map(String::from));
         }
         Format::Dot => {
             select::fold_inlined(&mut profile);

@@ -7,6 +7,7 @@ pub mod export;
 pub mod gprof;
 pub mod graph;
 pub mod merge;
+pub mod order;
 pub mod report;
 pub mod tree;
 
@@ -40,5 +41,6 @@ commands! {
     Export => export,
     Coverage => coverage,
     Merge => merge,
+    Order => order,
     Gprof => gprof,
 }

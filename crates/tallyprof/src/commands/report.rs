@@ -85,7 +85,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
         grouping.is_none() || !matches!(order, Order::Total | Order::PerCall),
         "only functions have a total time and a time per call; leave out --by, or sort by another column"
     );
-    let profile = args.view.load()?;
+    let mut profile = args.view.load()?;
+    if grouping.is_some() {
+        tallyprof_analysis::times::prefer_samples(&mut profile);
+    }
+    ensure!(
+        !matches!(args.by, By::Thread) || profile.samples.is_some() || profile.times.is_empty(),
+        "this profile does not tell threads apart; `tallyprof record` samples each thread unless -F is 0"
+    );
     let mut flat = Flat::new(&profile);
     flat.sort(&profile, order);
     let rows = args.rows.rows(SCREENFUL);

@@ -1,0 +1,139 @@
+//! Times that do not come from stacks: how they enter the flat profile, and how totals are estimated from calls.
+
+use crate::components::components;
+use crate::flat::{ArcKind, Builder};
+use crate::measure::{Amount, Measure};
+use rustc_hash::{FxHashMap, FxHashSet};
+use tallyprof_profile::{
+    ArcTime, Counts, Durations, FunctionId, FunctionTime, ProcessId, Profile, TimeBasis, TimeUnit, Times, Unit,
+};
+
+fn sampled_processes(profile: &Profile) -> FxHashSet<ProcessId> {
+    profile.samples.iter().flatten().map(|sample| profile[sample.thread].process).collect()
+}
+
+/// Whether the times cover every process that was sampled. They are then the more exact, and the stacks are left out.
+pub fn replace_samples(profile: &Profile) -> bool {
+    let timed: FxHashSet<ProcessId> = profile.times.iter().map(|times| times.process).collect();
+    !timed.is_empty() && sampled_processes(profile).is_subset(&timed)
+}
+
+/// The times of the processes that have no samples.
+pub fn without_samples(profile: &Profile) -> impl Iterator<Item = &Times> {
+    let sampled = if profile.times.is_empty() { FxHashSet::default() } else { sampled_processes(profile) };
+    profile.times.iter().filter(move |times| !sampled.contains(&times.process))
+}
+
+/// The times that the flat profile and the call graph show.
+pub fn shown(profile: &Profile) -> Vec<&Times> {
+    if replace_samples(profile) { profile.times.iter().collect() } else { without_samples(profile).collect() }
+}
+
+/// For views by line or thread, which timed calls know nothing of: drops the times of processes that have samples.
+pub fn prefer_samples(profile: &mut Profile) {
+    let sampled = sampled_processes(profile);
+    profile.times.retain(|times| !sampled.contains(&times.process));
+}
+
+/// The least exact way in which any of the self times, and any of the total times, were found.
+pub fn bases(profile: &Profile) -> Option<(TimeBasis, TimeBasis)> {
+    let sampled = (profile.samples.is_some() && !replace_samples(profile)).then_some(TimeBasis::Sampled);
+    let bases = shown(profile).into_iter().map(|times| (times.self_basis, times.total_basis));
+    bases.chain(sampled.zip(sampled)).reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)))
+}
+
+/// A self time, with the samples behind it if it was sampled.
+pub fn amount(times: &Times, time: f64) -> Amount {
+    let rate = times.ticks_per_second.filter(|_| times.self_basis == TimeBasis::Sampled);
+    Amount { weight: time, samples: rate.map_or(0, |rate| (time * rate).round() as u64) }
+}
+
+/// Each function's self time, in pieces.
+pub fn self_times(times: &Times) -> impl Iterator<Item = (FunctionId, Amount)> {
+    times.functions.iter().map(|row| (row.function, amount(times, row.self_time)))
+}
+
+/// How long the single calls of each function took, over all processes.
+pub fn durations(profile: &Profile) -> FxHashMap<FunctionId, Durations> {
+    let mut merged: FxHashMap<FunctionId, Durations> = FxHashMap::default();
+    for row in profile.times.iter().flat_map(|times| &times.functions) {
+        row.durations.iter().for_each(|durations| merged.entry(row.function).or_default().merge(durations));
+    }
+    merged
+}
+
+impl Builder<'_> {
+    pub(crate) fn add_times(&mut self) {
+        let shown = shown(self.profile);
+        let mut knowing: FxHashMap<(FunctionId, FunctionId), usize> = FxHashMap::default();
+        for times in &shown {
+            let unit = if times.unit == TimeUnit::Ticks { Unit::Ticks } else { Unit::Seconds };
+            let whole = amount(times, times.functions.iter().map(|row| row.self_time).sum());
+            self.measure.get_or_insert(Measure { unit, whole: Amount::default() }).whole += whole;
+            for time in &times.functions {
+                let row = self.row(time.function);
+                row.self_time += amount(times, time.self_time);
+                row.total_time += amount(times, time.total_time);
+            }
+            for arc in &times.arcs {
+                *self.arc(arc.caller, arc.callee, ArcKind::Call).time.get_or_insert_default() +=
+                    amount(times, arc.time);
+                *knowing.entry((arc.caller, arc.callee)).or_default() += 1;
+            }
+        }
+        // An arc's time is unknown if any process that took it does not know it.
+        let timed: FxHashSet<ProcessId> = shown.iter().map(|times| times.process).collect();
+        let mut taking: FxHashMap<(FunctionId, FunctionId), usize> = FxHashMap::default();
+        for counts in self.profile.counts.iter().filter(|counts| timed.contains(&counts.process)) {
+            let pairs: FxHashSet<_> =
+                counts.arcs.iter().filter(|arc| arc.calls > 0).map(|arc| (arc.caller, arc.callee)).collect();
+            pairs.into_iter().for_each(|pair| *taking.entry(pair).or_default() += 1);
+        }
+        for ((caller, callee), _) in taking.into_iter().filter(|(pair, count)| knowing.get(pair) < Some(count)) {
+            self.arc(caller, callee, ArcKind::Call).time = None;
+        }
+    }
+}
+
+/// Passes self times up to callers in proportion to their calls. Functions in a cycle pass their time up together,
+/// and the arcs between them get none. `self_times` is indexed by function.
+pub fn estimate(self_times: &[f64], counts: &Counts) -> (Vec<FunctionTime>, Vec<ArcTime>) {
+    let mut pairs = std::collections::BTreeMap::<(usize, usize), f64>::new();
+    counts
+        .arcs
+        .iter()
+        .for_each(|arc| *pairs.entry((arc.caller.index(), arc.callee.index())).or_default() += arc.calls as f64);
+    let mut callees = vec![Vec::new(); self_times.len()];
+    pairs.keys().for_each(|&(caller, callee)| callees[caller].push(callee));
+    let groups = components(&callees);
+    let mut group_of = vec![0; self_times.len()];
+    for (group, members) in groups.iter().enumerate() {
+        members.iter().for_each(|&member| group_of[member] = group);
+    }
+    let mut outside_calls = vec![0.0; groups.len()];
+    counts.functions.iter().for_each(|row| outside_calls[group_of[row.function.index()]] += row.calls as f64);
+    for (&(caller, _), calls) in pairs.iter().filter(|((caller, callee), _)| group_of[*caller] == group_of[*callee]) {
+        outside_calls[group_of[caller]] -= calls;
+    }
+
+    let (mut totals, mut entering) = (self_times.to_vec(), vec![0.0; self_times.len()]);
+    let (mut group_totals, mut arcs) = (vec![0.0; groups.len()], Vec::new());
+    for &caller in groups.iter().flatten() {
+        for &callee in callees[caller].iter().filter(|&&callee| group_of[callee] != group_of[caller]) {
+            let (group, calls) = (group_of[callee], pairs[&(caller, callee)]);
+            let time = group_totals[group] * calls / f64::max(outside_calls[group], calls).max(1.0);
+            totals[caller] += time;
+            entering[callee] += time;
+            arcs.push(ArcTime { caller: FunctionId::from_index(caller), callee: FunctionId::from_index(callee), time });
+        }
+        group_totals[group_of[caller]] += totals[caller];
+    }
+    // The function through which a cycle is entered is on the stack for all the time spent below that call.
+    let row = |index: usize| FunctionTime {
+        function: FunctionId::from_index(index),
+        self_time: self_times[index],
+        total_time: totals[index].max(entering[index]),
+        durations: None,
+    };
+    ((0..self_times.len()).map(row).collect(), arcs)
+}

@@ -1,0 +1,53 @@
+//! The timeline of timed calls, as the Trace Event JSON that Perfetto and Chrome open.
+
+use serde_json::json;
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+use tallyprof_profile::{Profile, TimedCall, Timeline};
+
+fn timelines(profile: &Profile) -> impl Iterator<Item = &Timeline> {
+    profile.times.iter().filter_map(|times| times.timeline.as_ref())
+}
+
+pub fn has_timeline(profile: &Profile) -> bool {
+    timelines(profile).next().is_some()
+}
+
+/// Says so if the timeline does not hold every call.
+pub fn cap_note(profile: &Profile) -> Option<String> {
+    let kept: usize = timelines(profile).map(|timeline| timeline.calls.len()).sum();
+    let left_out: u64 = timelines(profile).map(|timeline| timeline.left_out).sum();
+    (left_out > 0).then(|| {
+        format!("The timeline is capped: it holds {kept} calls and leaves out {left_out}. The totals in `tallyprof report` are whole.")
+    })
+}
+
+pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    let mut calls: Vec<&TimedCall> = timelines(profile).flat_map(|timeline| &timeline.calls).collect();
+    // Viewers nest calls that start together in the order that they come.
+    calls.sort_by_key(|call| (call.start_nanoseconds, std::cmp::Reverse(call.nanoseconds)));
+    // Real ids repeat between runs and after `exec`, so they go into the names instead.
+    let ids = |call: &TimedCall| (profile[call.thread].process.0 + 1, call.thread.0 + 1);
+    let label = |name: &str, id: Option<u32>| id.map_or(name.to_owned(), |id| format!("{name} ({id})"));
+    let threads: BTreeSet<_> = calls.iter().map(|call| (call.thread, ids(call))).collect();
+    let names = threads.into_iter().flat_map(|(thread, (pid, tid))| {
+        let (thread, process) = (&profile[thread], &profile[profile[thread].process]);
+        [("process_name", label(&process.name, process.pid)), ("thread_name", label(&thread.name, thread.tid))]
+            .map(|(kind, name)| json!({"ph": "M", "name": kind, "pid": pid, "tid": tid, "args": {"name": name}}))
+    });
+    let microseconds = |nanoseconds: u64| nanoseconds as f64 / 1e3;
+    let slices = calls.iter().map(|call| {
+        let ((pid, tid), name) = (ids(call), &profile[call.function].name);
+        let (start, length) = (microseconds(call.start_nanoseconds), microseconds(call.nanoseconds));
+        json!({"ph": "X", "name": name, "pid": pid, "tid": tid, "ts": start, "dur": length})
+    });
+    let note = cap_note(profile).zip(calls.last()).map(|(note, last)| {
+        let (pid, tid) = ids(last);
+        json!({"ph": "i", "s": "g", "name": note, "pid": pid, "tid": tid, "ts": microseconds(last.start_nanoseconds)})
+    });
+    write!(out, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[")?;
+    for (index, event) in names.chain(slices).chain(note).enumerate() {
+        write!(out, "{}\n{event}", if index == 0 { "" } else { "," })?;
+    }
+    writeln!(out, "\n]}}")
+}
