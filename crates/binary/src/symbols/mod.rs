@@ -117,6 +117,7 @@ impl Symbols {
         functions.extend(stubs.into_iter().map(|range| FunctionSymbol { is_plt: true, ..spanning(&range) }));
         functions.sort_by_key(|function| function.address);
         give_sizes(&mut functions, &code, complete);
+        attach_lead_ins(&mut functions);
         attach_cold_parts(&mut functions, &raw);
         Self { parts: disjoint_parts(&functions), functions, complete }
     }
@@ -178,6 +179,18 @@ fn give_sizes(functions: &mut [FunctionSymbol], code: &[Range<u64>], complete: b
         function.size = function.size.min(section_end - function.address);
         next = function.address;
     }
+}
+
+/// The unwind entry of a signal trampoline starts a byte early, where unwinders look for the "call" that led to it.
+fn attach_lead_ins(functions: &mut Vec<FunctionSymbol>) {
+    functions.dedup_by(|named, early| {
+        let leads_in = early.names.is_empty() && !early.is_plt && early.size > 1 && named.address - early.address == 1;
+        if leads_in {
+            named.cold.push(early.address..named.address);
+            std::mem::swap(named, early);
+        }
+        leads_in
+    });
 }
 
 /// `work` for `work.cold` and `work.cold.3`.

@@ -6,6 +6,7 @@ pub mod diff;
 pub mod export;
 pub mod gprof;
 pub mod graph;
+pub mod inspect;
 pub mod merge;
 pub mod order;
 pub mod report;
@@ -43,4 +44,5 @@ commands! {
     Merge => merge,
     Order => order,
     Gprof => gprof,
+    Inspect => inspect,
 }
