@@ -5,6 +5,7 @@ mod coverage;
 mod distortion;
 mod growth;
 mod overhead;
+mod reading;
 mod startup;
 
 type Suite = (&'static str, fn(&crate::Bench));
@@ -15,6 +16,7 @@ pub const ALL: &[Suite] = &[
     ("startup", startup::run),
     ("growth", growth::run),
     ("distortion", distortion::run),
+    ("reading", reading::run),
     ("coverage", coverage::run),
     ("counters", counters::run),
 ];
