@@ -189,6 +189,13 @@ impl Binary {
         })
     }
 
+    /// Where a section is loaded.
+    pub fn section_addresses(&self, name: &str) -> Option<Range<u64>> {
+        let elf = self.elf()?;
+        let section = elf.section_by_name(name)?;
+        Some(section.address()..section.address().checked_add(section.size())?)
+    }
+
     pub fn has_section(&self, name: &str) -> bool {
         let in_file = |section: object::Section<'_, '_>| section.file_range().is_some_and(|(_, size)| size > 0);
         self.elf().is_some_and(|elf| elf.section_by_name(name).is_some_and(in_file))

@@ -127,9 +127,10 @@ macro_rules! __record {
     }};
     ($kind:ident, $name:expr, $value:expr) => {{
         const _: &str = $name;
-        // Keeps the value's type checked, and its variables used.
-        if false {
-            $crate::__private::check($name, $value);
+        // Keeps the value's type checked and its variables used. The arm is dropped before any code is made.
+        match () {
+            () => {}
+            () => $crate::__private::check($name, $value),
         }
     }};
 }

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 /// No region reaches past this line, which bounds the exports that write a row for each.
-pub const MAX_REGION_LINE: u32 = 1 << 24;
+pub const MAX_REGION_LINE: u32 = 1 << 22;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Coverage {

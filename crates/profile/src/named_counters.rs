@@ -50,14 +50,15 @@ impl NamedCounter {
         counters.dedup_by(|later, kept| {
             let same = (&later.name, later.kind) == (&kept.name, kept.kind);
             if same {
-                kept.absorb(later);
+                kept.add(later);
             }
             same
         });
         counters.iter_mut().for_each(Self::tidy);
     }
 
-    fn absorb(&mut self, other: &mut Self) {
+    /// `other` is of the same kind, and gives up its buckets and places.
+    pub fn add(&mut self, other: &mut Self) {
         self.count = self.count.saturating_add(other.count);
         if let (Some(own), Some(other)) = (&mut self.values, other.values) {
             own.total = own.total.saturating_add(other.total);
@@ -66,6 +67,7 @@ impl NamedCounter {
         }
         self.buckets.append(&mut other.buckets);
         self.places.append(&mut other.places);
+        self.tidy();
     }
 
     fn tidy(&mut self) {

@@ -2,4 +2,5 @@
 //!
 //! Internal to tallyprof: this API may change in any release.
 
+pub mod named_counters;
 pub mod naming;

@@ -38,5 +38,8 @@ fn with_the_feature_off_the_machine_code_is_that_without_the_macros() {
     let off = library(&dir, false);
     let plain = machine_code(&without, "-Copt-level=3", off);
     assert!(machine_code(LETTERS, "-Copt-level=3", off) == plain);
+    // Unoptimised, a program borrows generic instances from any crate that it links, so both must link this one.
+    let linked = without + "use tallyprof_counters as _;";
+    assert!(machine_code(LETTERS, "-Copt-level=0", off) == machine_code(&linked, "-Copt-level=0", off));
     assert!(machine_code(LETTERS, "-Copt-level=3", library(&dir, true)) != plain, "the comparison sees no code");
 }
