@@ -274,9 +274,15 @@ type FileIdentity = (u64, u64, i64, i64);
 #[derive(Default)]
 pub struct Catalog {
     by_inode: Mutex<FxHashMap<FileIdentity, Arc<Binary>>>,
+    vdso: OnceLock<Option<Arc<Binary>>>,
 }
 
 impl Catalog {
+    /// The kernel's own library, which is the same in every process; `read` is called once at most.
+    pub fn vdso(&self, read: impl FnOnce() -> Option<Binary>) -> Option<Arc<Binary>> {
+        self.vdso.get_or_init(|| read().map(Arc::new)).clone()
+    }
+
     /// Opens `via`, such as `/proc/PID/exe`, as the file that users know as `path`.
     pub fn open(&self, via: &Path, path: &Path) -> Result<Arc<Binary>, Error> {
         let io_error = |cause| Error::Io { path: path.into(), cause };

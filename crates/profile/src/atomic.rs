@@ -26,6 +26,11 @@ pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::R
     Ok(())
 }
 
+/// Whether [`write_atomically`] could create its file now.
+pub fn check_writable(path: &Path) -> io::Result<()> {
+    temporary_beside(&fs::canonicalize(path).unwrap_or_else(|_| path.into())).map(drop)
+}
+
 pub(crate) fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
     let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let mut builder = tempfile::Builder::new();

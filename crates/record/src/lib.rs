@@ -2,5 +2,42 @@
 //!
 //! Internal to tallyprof: this API may change in any release.
 
+mod arena;
+pub mod extension;
+mod inbox;
+mod inject;
+mod launch;
+mod link;
+pub mod memory;
 pub mod named_counters;
 pub mod naming;
+mod options;
+mod results;
+mod session;
+mod shadows;
+pub mod space;
+mod start_at;
+mod tally;
+mod tracee;
+mod tracer;
+mod untraced;
+
+pub use options::{Options, Patterns, Subject};
+pub use session::{Observer, host_name, record};
+pub use tracee::Registers;
+
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot find {}: {hint}", program.display())]
+    NotFound { program: PathBuf, hint: &'static str },
+    #[error("cannot run {}: {cause}", program.display())]
+    CannotRun { program: PathBuf, cause: String },
+    #[error("{0}")]
+    Refused(String),
+    #[error(transparent)]
+    Sampling(#[from] tallyprof_sample::Error),
+    #[error("cannot start the program: {0}")]
+    Io(#[from] std::io::Error),
+}

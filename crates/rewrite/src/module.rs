@@ -17,6 +17,8 @@ const NO_ROOM: &str = "it is too small or too dense to hold a jump to its copy";
 pub struct Uncounted {
     pub range: Range<u64>,
     pub reason: &'static str,
+    /// False for bytes between the known functions.
+    pub is_function: bool,
 }
 
 /// How much of a module can be counted.
@@ -332,12 +334,15 @@ impl Module {
     fn coverage(&self, unknown: Vec<Range<u64>>) -> Coverage {
         let mut coverage = Coverage {
             counted_functions: (0..self.units.len()).filter(|&unit| self.is_moved(unit)).count(),
-            uncounted: unknown.into_iter().map(|range| Uncounted { range, reason: NO_BOUNDS }).collect(),
+            uncounted: unknown
+                .into_iter()
+                .map(|range| Uncounted { range, reason: NO_BOUNDS, is_function: false })
+                .collect(),
             ..Coverage::default()
         };
         for (range, unit) in &self.ranges {
             match self.decisions[*unit as usize].hazard {
-                Some(reason) => coverage.uncounted.push(Uncounted { range: range.clone(), reason }),
+                Some(reason) => coverage.uncounted.push(Uncounted { range: range.clone(), reason, is_function: true }),
                 None => coverage.counted_bytes += range.end - range.start,
             }
         }

@@ -1,6 +1,6 @@
 //! A rewritten module, ready to be linked at any address.
 
-use crate::graph::Graph;
+use crate::graph::{Edge, Graph};
 use crate::module::{Coverage, Module};
 use crate::plan::Plan;
 use crate::tree::place_counters;
@@ -9,7 +9,7 @@ use crate::x86_64::emit::{Emitted, emit};
 use crate::x86_64::{Asm, Assembled, CACHE_LINE, Mark, frame, runtime};
 use rayon::prelude::*;
 use std::sync::{Arc, OnceLock};
-use tallyprof_binary::{Binary, CodeFacts};
+use tallyprof_binary::{Binary, CodeFacts, Import};
 
 /// What is worked out again, and kept, for the units that turn out to matter.
 #[derive(Default)]
@@ -32,6 +32,8 @@ pub struct Shadow {
     pub(crate) offsets: Vec<u32>,
     /// Each unit's first counter, and the number of them all.
     pub(crate) first_counters: Vec<u32>,
+    indirect_sites: Vec<u32>,
+    imports: OnceLock<Vec<Import>>,
     details: Vec<Details>,
 }
 
@@ -64,12 +66,29 @@ impl Shadow {
             offsets.push(offset as u32);
             first_counters.push(counters);
             offset += copy.code.bytes.len() as u64;
-            counters += copy.counters;
+            counters += copy.counters.next_multiple_of(2);
         }
         offsets.push(i32::try_from(offset).map_err(|_| TOO_LARGE)? as u32);
         first_counters.push(counters);
         let details = copies.iter().map(|_| Details::default()).collect();
-        Ok(Self { binary, facts, plan, module, routines, copies, offsets, first_counters, details })
+        let sites = copies
+            .iter()
+            .zip(&first_counters)
+            .flat_map(|(copy, first)| copy.sites.iter().map(move |site| first + site));
+        let (indirect_sites, imports) = (sites.collect(), OnceLock::new());
+        Ok(Self {
+            binary,
+            facts,
+            plan,
+            module,
+            routines,
+            copies,
+            offsets,
+            first_counters,
+            indirect_sites,
+            imports,
+            details,
+        })
     }
 
     /// A module that fails with this rules out counting anything in its process.
@@ -104,9 +123,20 @@ impl Shadow {
         Some(self.module.units[unit].entry())
     }
 
-    /// Whether this is in the middle of a function, or in one of its cold parts.
-    pub fn is_interior(&self, address: u64) -> bool {
-        self.module.is_interior(address)
+    /// The first of the two counters of each indirect call and jump, in order.
+    pub fn indirect_sites(&self) -> &[u32] {
+        &self.indirect_sites
+    }
+
+    pub fn entry_counter(&self, entry: u64) -> Option<u32> {
+        let unit = self.module.moved_entry(entry)?;
+        Some(self.first_counters[unit] + self.graph(unit).blocks[0].counter(Edge::Arrival)?)
+    }
+
+    /// The symbol that the dynamic linker binds this slot to.
+    pub fn import_at(&self, slot: u64) -> Option<&str> {
+        let imports = self.imports.get_or_init(|| self.binary.imports());
+        imports.iter().find(|import| import.slot == slot).map(|import| &*import.name)
     }
 
     /// The slot through which the linker's stub at this address jumps.

@@ -3,16 +3,14 @@
 //! It holds counts and the keys that they belong to, never a jump target or a saved register, so whatever happens to it
 //! cannot change what the program does.
 
-use std::ops::Range;
-
 /// Holds the address of eight bytes that have a bit of [`RECORDER_DEAD`] set once nobody answers requests.
 pub const RECORDER_STATE: u32 = 0;
 /// `FUTEX_OWNER_DIED` in either half, since C libraries differ in where a mutex keeps its futex.
 pub const RECORDER_DEAD: u64 = 0x4000_0000_4000_0000;
 /// Counts the indirect calls that found no room in the table of arcs.
 pub const LOST_ARCS: u32 = 8;
-/// Free for the state of [`Probes`](crate::Probes).
-pub const PROBE_STATE: Range<u32> = 64..4096;
+/// Set once the thread has made a [`Request::START`](crate::x86_64::Request::START).
+pub const START_REPORTED: u32 = 16;
 
 /// A hash table of (site, target, count). An indirect site's two counters hold its first target and that one's count;
 /// its other targets come here, under the offset of those counters.
@@ -22,5 +20,5 @@ pub const ARC_TABLE_BITS: u32 = 16;
 /// A search goes on past the last hash value for this many entries, rather than wrapping round.
 pub const ARC_SEARCH: u32 = 128;
 
-/// Where the modules' counters start.
+/// Where the modules' counters, or the memory of other probes, may start.
 pub const COUNTERS: u32 = ARC_TABLE + ((1 << ARC_TABLE_BITS) + ARC_SEARCH) * ARC_ENTRY_SIZE;

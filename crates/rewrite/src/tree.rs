@@ -26,7 +26,8 @@ pub fn place_counters(graph: &mut Graph, detail: Detail) {
         for edge in EDGES.into_iter().filter(|&edge| counted[edge as usize] || (index, edge) == (0, Edge::Arrival)) {
             block.counters[edge as usize] = Some(take(1));
         }
-        block.site_counter = indirect.then(|| take(2));
+        // On an even counter, so that the pair never lies across two pages.
+        block.site_counter = indirect.then(|| take(3).next_multiple_of(2));
     }
 }
 

@@ -24,6 +24,8 @@ pub struct Emitted {
     /// Where doors and indirect jumps lead, sorted by their address at home.
     pub arrivals: Vec<(u64, u32)>,
     pub counters: u32,
+    /// The first counter of each indirect call and jump.
+    pub sites: Vec<u32>,
 }
 
 type Deferred<'a> = Box<dyn FnOnce(&mut Emitter<'a>) + 'a>;
@@ -81,7 +83,13 @@ pub fn emit<'a>(
     arrivals.sort_unstable();
     let uncounted_entry = code.offset_of(uncounted_entry);
     code.forget_labels();
-    Emitted { code, uncounted_entry, arrivals, counters: graph.counters }
+    Emitted {
+        code,
+        uncounted_entry,
+        arrivals,
+        counters: graph.counters,
+        sites: graph.blocks.iter().filter_map(|block| block.site_counter).collect(),
+    }
 }
 
 /// For the head of each short innermost loop, its last block.

@@ -24,6 +24,8 @@ impl Request {
     pub const EXEC: Self = Self(2);
     /// The word at the argument's offset from the stack pointer is a jump's target, and must become its copy.
     pub const TRANSLATE: Self = Self(3);
+    /// The function that measuring starts at has been called. Numbers from 100 up are free for other probes.
+    pub const START: Self = Self(4);
 }
 
 /// What lies on the stack of a thread that has stopped with a request. Other registers are the program's.

@@ -53,7 +53,7 @@ impl Unwinder {
 
     fn open(&mut self, tid: i32, code: &MappedCode) -> Option<Arc<Binary>> {
         if code.name == b"[vdso]" {
-            return self.vdso.get_or_init(|| own_vdso().map(Arc::new)).clone();
+            return self.catalog.vdso(own_vdso);
         }
         if code.inode == 0 || !code.name.starts_with(b"/") {
             return None;
@@ -77,7 +77,7 @@ impl Unwinder {
 }
 
 /// The kernel gives every process the same vdso, and ours can be read without any permission.
-fn own_vdso() -> Option<Binary> {
+pub fn own_vdso() -> Option<Binary> {
     let maps = std::fs::read("/proc/self/maps").ok()?;
     let range = procfs::mapped_code(&maps).find(|code| code.name == b"[vdso]")?.range;
     // SAFETY: the kernel lists these bytes as mapped in this process, and they never change or go away.

@@ -9,6 +9,7 @@ mod module;
 mod row;
 mod space;
 
+pub use load::own_vdso;
 pub use memory::{LiveMemory, Memory, StackCopy, fill_holes};
 pub use row::{Cfa, RegisterSet, Row, Rule};
 pub use space::AddressSpace;
@@ -18,10 +19,9 @@ use crate::{ImageId, Place};
 use module::{Module, Recipe};
 use row::Stuck;
 use rustc_hash::FxHashMap;
-use std::cell::OnceCell;
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
-use tallyprof_binary::{Binary, Catalog, FileAddress};
+use tallyprof_binary::{Catalog, FileAddress};
 
 /// Bounds the time and memory that one sample of a runaway recursion takes.
 pub const MAX_FRAMES: usize = 4096;
@@ -65,7 +65,6 @@ pub struct Unwinder {
     modules: Vec<Module>,
     /// By the address of the `Binary`, which `modules` keeps alive.
     numbers: FxHashMap<usize, u32>,
-    vdso: OnceCell<Option<Arc<Binary>>>,
     frame_pointer_row: Row,
     /// Seconds since 1970.
     started: i64,
@@ -80,7 +79,6 @@ impl Unwinder {
             catalog,
             modules: Vec::new(),
             numbers: FxHashMap::default(),
-            vdso: OnceCell::new(),
             frame_pointer_row: arch::frame_pointer_row(),
             started: UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64),
         }

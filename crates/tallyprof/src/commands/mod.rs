@@ -9,6 +9,7 @@ pub mod graph;
 pub mod inspect;
 pub mod merge;
 pub mod order;
+pub mod record;
 pub mod report;
 pub mod tree;
 
@@ -34,6 +35,7 @@ macro_rules! commands {
 
 // In the order that `--help` lists them.
 commands! {
+    Record => record,
     Report => report,
     Graph => graph,
     Tree => tree,

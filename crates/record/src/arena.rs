@@ -1,0 +1,118 @@
+//! The memory file that the recorder shares with a program and its forks: shadows, and a slab for each thread.
+
+use crate::memory::PAGE;
+use memmap2::{MmapMut, MmapOptions, MmapRaw};
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use tallyprof_rewrite::slab;
+
+/// The first pages: a mutex that tells whether the recorder lives, a little code, and an anchor for further mappings.
+pub const STATE_PAGE: u64 = 0;
+pub const CODE_PAGE: u64 = PAGE;
+pub const ANCHOR_PAGE: u64 = 2 * PAGE;
+
+/// One thread's counters, by their offset in the arena.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Slab(pub u64);
+
+pub struct Arena {
+    file: File,
+    length: u64,
+    pub slab_size: u64,
+    free_slabs: Vec<Slab>,
+    _life_sign: LifeSign,
+}
+
+impl Arena {
+    pub fn new(file: File, slab_size: u64) -> io::Result<Self> {
+        let length = ANCHOR_PAGE + PAGE;
+        file.set_len(length)?;
+        let life_sign = LifeSign::new(MmapOptions::new().offset(STATE_PAGE).len(PAGE as usize).map_raw(&file)?)?;
+        Ok(Self { file, length, slab_size, free_slabs: Vec::new(), _life_sign: life_sign })
+    }
+
+    /// Zeroed bytes, which take no memory until they are touched.
+    pub fn allocate(&mut self, size: u64) -> io::Result<u64> {
+        self.file.set_len(self.length + size)?;
+        self.length += size;
+        Ok(self.length - size)
+    }
+
+    pub fn take_slab(&mut self) -> io::Result<Slab> {
+        self.free_slabs.pop().map_or_else(|| self.allocate(self.slab_size).map(Slab), Ok)
+    }
+
+    pub fn release_slab(&mut self, slab: Slab) {
+        let flags = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+        // SAFETY: takes no pointer.
+        if unsafe { libc::fallocate(self.file.as_raw_fd(), flags, slab.0 as i64, self.slab_size as i64) } == 0 {
+            self.free_slabs.push(slab);
+        }
+    }
+
+    pub fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all_at(bytes, offset)
+    }
+
+    /// For filling a part that the program has not mapped yet.
+    pub fn fresh_part(&self, offset: u64, size: u64) -> io::Result<MmapMut> {
+        // SAFETY: no other mapping of this part exists yet, and only the recorder holds a descriptor to shorten the file.
+        unsafe { MmapOptions::new().offset(offset).len(size as usize).map_mut(&self.file) }
+    }
+
+    pub fn map_slab(&self, slab: Slab) -> io::Result<MmapRaw> {
+        MmapOptions::new().offset(slab.0).len(self.slab_size as usize).map_raw(&self.file)
+    }
+
+    /// Calls `found` with the pages of `part` of a slab that were ever touched, as their offset in it and their words.
+    pub fn touched_words(&self, slab: Slab, part: Range<u32>, mut found: impl FnMut(u32, &[[u8; 8]])) {
+        const CHUNK: u64 = 1 << 18;
+        let seek = |from: u64, whence| {
+            // SAFETY: takes no pointer.
+            u64::try_from(unsafe { libc::lseek(self.file.as_raw_fd(), from as i64, whence) }).ok()
+        };
+        let (mut at, end) = (slab.0 + u64::from(part.start), slab.0 + u64::from(part.end));
+        let mut bytes = Vec::new();
+        while let Some(start) = seek(at, libc::SEEK_DATA).filter(|&start| start < end) {
+            at = seek(start, libc::SEEK_HOLE).unwrap_or(end).min(end).min(start + CHUNK);
+            bytes.resize((at - start) as usize, 0);
+            if self.file.read_exact_at(&mut bytes, start).is_ok() {
+                found((start - slab.0) as u32, bytes.as_chunks().0);
+            }
+        }
+    }
+}
+
+/// A robust mutex that the tracer's thread holds. The kernel marks it when that thread dies, however it dies.
+///
+/// The program maps the page read-only, so the C library's pointers in it stay intact.
+struct LifeSign(MmapRaw);
+
+impl LifeSign {
+    fn new(page: MmapRaw) -> io::Result<Self> {
+        // SAFETY: the page is aligned, writable and larger than a mutex, and `attributes` is initialised before use.
+        let error = unsafe {
+            let mut attributes = std::mem::zeroed();
+            libc::pthread_mutexattr_init(&mut attributes);
+            libc::pthread_mutexattr_setpshared(&mut attributes, libc::PTHREAD_PROCESS_SHARED);
+            libc::pthread_mutexattr_setrobust(&mut attributes, libc::PTHREAD_MUTEX_ROBUST);
+            libc::pthread_mutex_init(page.as_mut_ptr().cast(), &attributes);
+            libc::pthread_mutex_lock(page.as_mut_ptr().cast())
+        };
+        if error == 0 { Ok(Self(page)) } else { Err(io::Error::from_raw_os_error(error)) }
+    }
+}
+
+impl Drop for LifeSign {
+    fn drop(&mut self) {
+        // SAFETY: `new` locked this mutex on this thread, as arenas are never sent to another. Once unlocked it is in
+        // no list, and is only bytes.
+        unsafe {
+            libc::pthread_mutex_unlock(self.0.as_mut_ptr().cast());
+            self.0.as_mut_ptr().cast::<u64>().write_volatile(slab::RECORDER_DEAD);
+        }
+    }
+}

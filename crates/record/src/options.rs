@@ -1,0 +1,71 @@
+//! What to run, and what to measure.
+
+use globset::{Glob, GlobSet, GlobSetBuilder};
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::Duration;
+use tallyprof_profile::{Clock, Counting, Sampler};
+
+#[derive(Clone, Debug)]
+pub enum Subject {
+    Command(Vec<OsString>),
+    /// A running process, which is only sampled.
+    Process(i32),
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub subject: Subject,
+    pub counting: Counting,
+    /// System libraries to count too.
+    pub instrument: Patterns,
+    /// Modules and functions to leave alone.
+    pub skip: Patterns,
+    /// Samples a second, per thread; 0 for none.
+    pub frequency: f64,
+    pub clock: Clock,
+    pub sampler: Option<Sampler>,
+    pub use_ptrace: bool,
+    pub duration: Option<Duration>,
+    pub delay: Option<Duration>,
+    pub start_at: Option<String>,
+    pub embed_sources: bool,
+}
+
+/// Shell patterns for the names of modules or functions.
+#[derive(Clone, Debug, Default)]
+pub struct Patterns {
+    texts: Vec<String>,
+    globs: GlobSet,
+}
+
+impl Patterns {
+    pub fn new(texts: Vec<String>) -> Result<Self, globset::Error> {
+        let mut globs = GlobSetBuilder::new();
+        for text in &texts {
+            globs.add(Glob::new(text)?);
+        }
+        Ok(Self { globs: globs.build()?, texts })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.texts.is_empty()
+    }
+
+    pub fn texts(&self) -> &[String] {
+        &self.texts
+    }
+
+    /// The patterns that match this name.
+    pub fn matching(&self, name: &str) -> Vec<usize> {
+        self.globs.matches(name)
+    }
+
+    /// Those that match the path, the file's name, or that name without some of its suffixes: `libz.so.1.2.13` answers
+    /// to `libz.so.1` and to `libz`.
+    pub fn matching_module(&self, path: &Path) -> Vec<usize> {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let stems = name.match_indices('.').map(|(end, _)| &name[..end]).chain([&*name]);
+        stems.flat_map(|stem| self.matching(stem)).chain(self.globs.matches(path)).collect()
+    }
+}

@@ -1,0 +1,196 @@
+//! Turns what was measured into a profile.
+
+use crate::extension::Extension;
+use crate::naming::{self, Namer};
+use crate::shadows::Shadows;
+use crate::tally::{Code, ModuleTally, Tally};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::sync::Arc;
+use tallyprof_binary::{Binary, FileAddress};
+use tallyprof_profile::{Counting, ModuleId, Process, ProcessId, Profile, Run, RunId};
+use tallyprof_rewrite::{Callee, Shadow};
+use tallyprof_sample::{ImageId, Samples};
+
+/// One program in one process, as it ended or as it stands.
+#[derive(Clone)]
+pub struct Measured {
+    pub image: ImageId,
+    pub pid: i32,
+    pub name: String,
+    pub tally: Tally,
+}
+
+pub struct Findings<'a> {
+    pub run: Run,
+    pub processes: Vec<Measured>,
+    pub samples: Option<Samples>,
+    pub shadows: &'a Shadows,
+    pub warnings: Vec<String>,
+    pub embed_sources: bool,
+}
+
+impl Findings<'_> {
+    pub fn into_profile(mut self, extensions: &mut [Box<dyn Extension>]) -> Profile {
+        let mut namer = Namer::new(naming::Options { embed_sources: self.embed_sources });
+        self.run.sampler = self.samples.as_ref().map(|samples| samples.sampler);
+        namer.profile_mut().runs.push(std::mem::take(&mut self.run));
+        self.describe_modules(&mut namer);
+        self.processes.sort_by_key(|process| process.image);
+        let mut ids = FxHashMap::default();
+        for Measured { image, pid, name, tally } in std::mem::take(&mut self.processes) {
+            let process = add_process(&mut namer, pid, name);
+            ids.insert(image, process);
+            tally.modules.iter().for_each(|module| self.add_counts(&mut namer, process, &tally, module));
+            if tally.lost_arcs > 0 {
+                let lost = tally.lost_arcs;
+                self.warnings
+                    .push(format!("{lost} indirect calls are missing from the arcs, as their table was full."));
+            }
+        }
+        if let Some(samples) = self.samples.take() {
+            for image in &samples.images {
+                let sampled = || samples.threads.iter().any(|thread| thread.image == image.id);
+                if !ids.contains_key(&image.id) && sampled() {
+                    ids.insert(image.id, add_process(&mut namer, image.pid, image.name.clone()));
+                }
+            }
+            namer.add_samples(samples, |thread| ids.get(&thread.image).copied().unwrap_or_default());
+        }
+        extensions.iter_mut().for_each(|extension| extension.fill(&mut namer, &|image| ids.get(&image).copied()));
+        self.explain_uncounted(&mut namer);
+        let mut profile = namer.finish();
+        let mut seen = FxHashSet::default();
+        profile.warnings.splice(0..0, self.warnings);
+        profile.warnings.retain(|warning| seen.insert(warning.clone()));
+        profile
+    }
+
+    fn describe_modules(&mut self, namer: &mut Namer) {
+        for choice in self.shadows.choices.iter().filter(|choice| choice.counting > Counting::None) {
+            let id = namer.module(&choice.binary);
+            let module = &mut namer.profile_mut()[id];
+            if choice.used {
+                module.counting = choice.counting;
+            } else {
+                module.uncounted.clone_from(&choice.obstacle);
+            }
+            if let Some(obstacle) = &choice.obstacle {
+                let extent = if choice.used { "not counted in every process" } else { "sampled but not counted" };
+                self.warnings.push(format!("{} was {extent}: {obstacle}.", module.path.base_name()));
+            }
+        }
+    }
+
+    fn add_counts(&mut self, namer: &mut Namer, process: ProcessId, tally: &Tally, module: &ModuleTally) {
+        let (shadow, binary) = (&module.shadow, module.shadow.binary());
+        if self.shadows.find(binary).is_none_or(|choice| choice.counting == Counting::None) {
+            return;
+        }
+        let mut counters = vec![0; shadow.counters() as usize];
+        module.counters.iter().for_each(|&(counter, count)| counters[counter as usize] = count);
+        let solution = shadow.solve(&counters, &module.departures);
+        namer.counts(process, binary, &solution.functions);
+
+        let mut arcs = Vec::with_capacity(solution.arcs.len());
+        for arc in solution.arcs {
+            let callees = match arc.callee {
+                Callee::Direct(address) => vec![(Some((binary.clone(), FileAddress(address))), arc.calls)],
+                Callee::Slot(slot) => vec![(through_slot(tally, module, slot), arc.calls)],
+                Callee::Indirect { counter } => {
+                    distinct_callees(tally, module.indirect.get(&counter).map_or(&[], Vec::as_slice))
+                }
+            };
+            // A jump to the middle of a function, as `longjmp` and the unwinder make, is no call.
+            let is_call = |(callee, _): &(Option<Code>, u64)| !arc.tail || callee.as_ref().is_none_or(is_entry);
+            let run = |(callee, calls)| naming::ArcRun { site: FileAddress(arc.site), callee, calls, tail: arc.tail };
+            arcs.extend(callees.into_iter().filter(is_call).map(run));
+        }
+        namer.arcs(process, binary, arcs);
+        for entry in solution.inconsistent {
+            let id = namer.function(binary, FileAddress(entry));
+            let function = &mut namer.profile_mut()[id];
+            function.uncounted = Some("its counters contradict each other".into());
+            self.warnings.push(format!(
+                "The counts of {} are left out, as they contradict each other; the program may have overwritten them.",
+                function.name
+            ));
+        }
+    }
+
+    /// A function that ran untouched has unknown counts, not zero ones.
+    fn explain_uncounted(&mut self, namer: &mut Namer) {
+        let counted = self.shadows.choices.iter().filter(|choice| choice.used && choice.counting > Counting::None);
+        let mut shadows: FxHashMap<ModuleId, &Shadow> = FxHashMap::default();
+        for shadow in counted.filter_map(|choice| choice.shadow.as_deref()) {
+            let binary = shadow.binary();
+            shadows.insert(namer.module(binary), shadow);
+            for part in shadow.coverage().uncounted.iter().filter(|part| part.is_function && !binary.is_system()) {
+                namer.function(binary, FileAddress(part.range.start));
+            }
+        }
+        for function in &mut namer.profile_mut().functions {
+            if let (Some(shadow), Some(address)) = (function.module.and_then(|id| shadows.get(&id)), function.address)
+                && shadow.function_at(address).is_none()
+            {
+                let reason =
+                    shadow.coverage().why_uncounted(address).unwrap_or("it lies outside the module's functions");
+                function.uncounted = Some(reason.into());
+            }
+        }
+    }
+}
+
+fn add_process(namer: &mut Namer, pid: i32, name: String) -> ProcessId {
+    let processes = &mut namer.profile_mut().processes;
+    processes.push(Process { run: RunId(0), pid: Some(pid.cast_unsigned()), name });
+    ProcessId::from_index(processes.len() - 1)
+}
+
+fn is_entry((binary, address): &Code) -> bool {
+    binary.symbols().at(*address).is_none_or(|function| function.address == address.0)
+}
+
+fn distinct_callees(tally: &Tally, targets: &[(Option<Code>, u64)]) -> Vec<(Option<Code>, u64)> {
+    let key =
+        |(callee, _): &(Option<Code>, u64)| callee.as_ref().map(|(binary, address)| (*address, Arc::as_ptr(binary)));
+    let named =
+        |(callee, calls): &(Option<Code>, u64)| (callee.clone().and_then(|callee| past_stub(tally, callee)), *calls);
+    let mut callees: Vec<_> = targets.iter().map(named).collect();
+    callees.sort_by_key(key);
+    callees.dedup_by(|next, kept| {
+        let same = key(next) == key(kept);
+        kept.1 = kept.1.saturating_add(if same { next.1 } else { 0 });
+        same
+    });
+    callees
+}
+
+/// In a program at a fixed address, a pointer to a library's function is the address of a stub.
+fn past_stub(tally: &Tally, code: Code) -> Option<Code> {
+    let module = tally.modules.iter().find(|module| Arc::ptr_eq(module.shadow.binary(), &code.0));
+    match module.and_then(|module| Some((module, module.shadow.slot_of_stub(code.1.0)?))) {
+        Some((module, slot)) => bound(module, slot).or_else(|| by_name(tally, module, slot)),
+        None => Some(code),
+    }
+}
+
+fn through_slot(tally: &Tally, module: &ModuleTally, slot: u64) -> Option<Code> {
+    bound(module, slot).and_then(|code| past_stub(tally, code)).or_else(|| by_name(tally, module, slot))
+}
+
+/// A slot that is not bound yet leads back to the module's own stubs.
+fn bound(module: &ModuleTally, slot: u64) -> Option<Code> {
+    let shadow = &module.shadow;
+    let is_lazy = |(binary, address): &&Code| {
+        Arc::ptr_eq(binary, shadow.binary()) && shadow.facts().stubs.iter().any(|stubs| stubs.contains(&address.0))
+    };
+    module.bindings.get(&slot).filter(|code| !is_lazy(code)).cloned()
+}
+
+/// For a process whose memory was gone before its slots could be read.
+fn by_name(tally: &Tally, module: &ModuleTally, slot: u64) -> Option<Code> {
+    let name = module.shadow.import_at(slot)?;
+    let exported = |binary: &Arc<Binary>| Some((binary.clone(), FileAddress(binary.export(name)?)));
+    // The vdso offers names that the C library has too.
+    tally.binaries.iter().filter(|binary| binary.path().is_absolute()).find_map(exported)
+}

@@ -1,0 +1,161 @@
+//! Chooses which modules are rewritten, and rewrites each only once however many processes load it.
+
+use crate::extension::Extension;
+use crate::options::Options;
+use crate::space::DEBUGGER_HOOK;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use tallyprof_binary::{Binary, demangle};
+use tallyprof_profile::Counting;
+use tallyprof_rewrite::{Detail, Plan, Shadow};
+
+const SKIPPED: &str = "--skip names it";
+
+pub struct Choice {
+    pub binary: Arc<Binary>,
+    /// What was asked for.
+    pub counting: Counting,
+    pub shadow: Option<Arc<Shadow>>,
+    /// Why it is not counted, in some process or in all.
+    pub obstacle: Option<String>,
+    /// Some process ran its shadow.
+    pub used: bool,
+}
+
+#[derive(Default)]
+pub struct Shadows {
+    pub choices: Vec<Choice>,
+    instrument_matched: BTreeSet<usize>,
+    skip_matched: BTreeSet<usize>,
+}
+
+impl Shadows {
+    pub fn find(&self, binary: &Arc<Binary>) -> Option<&Choice> {
+        self.choices.iter().find(|choice| Arc::ptr_eq(&choice.binary, binary))
+    }
+
+    /// Fails with the message of an extension that cannot go on.
+    pub fn choose(
+        &mut self,
+        binary: &Arc<Binary>,
+        options: &Options,
+        extensions: &mut [Box<dyn Extension>],
+    ) -> Result<&mut Choice, String> {
+        let known = self.choices.iter().position(|choice| Arc::ptr_eq(&choice.binary, binary));
+        if known.is_none() {
+            let choice = self.rewrite(binary, options, extensions)?;
+            self.choices.push(choice);
+        }
+        let index = known.unwrap_or(self.choices.len() - 1);
+        Ok(&mut self.choices[index])
+    }
+
+    fn rewrite(
+        &mut self,
+        binary: &Arc<Binary>,
+        options: &Options,
+        extensions: &mut [Box<dyn Extension>],
+    ) -> Result<Choice, String> {
+        let mut choice =
+            Choice { binary: binary.clone(), counting: Counting::None, shadow: None, obstacle: None, used: false };
+        if !binary.path().is_absolute() {
+            return Ok(choice);
+        }
+        let (asked, skipped) =
+            (options.instrument.matching_module(binary.path()), options.skip.matching_module(binary.path()));
+        let selected = !binary.is_system() || !asked.is_empty();
+        self.instrument_matched.extend(asked);
+        choice.counting = if selected { options.counting } else { Counting::None };
+        if !skipped.is_empty() {
+            self.skip_matched.extend(skipped);
+            choice.obstacle = Some(SKIPPED.into());
+            return Ok(choice);
+        }
+        let detail = match choice.counting {
+            Counting::None => Detail::Nothing,
+            Counting::Calls => Detail::Calls,
+            Counting::Lines => Detail::Blocks,
+        };
+        let mut plan = Plan { detail, ..Plan::default() };
+        for extension in extensions {
+            plan.probes.extend(extension.probes(binary, selected)?);
+        }
+        if detail == Detail::Nothing && plan.probes.is_empty() {
+            return Ok(choice);
+        }
+        plan.leave.extend(binary.export(DEBUGGER_HOOK).map(|hook| (hook, "it tells debuggers about libraries")));
+        plan.leave.extend(self.skipped_functions(binary, options).into_iter().map(|entry| (entry, SKIPPED)));
+        match Shadow::build(binary.clone(), plan) {
+            Ok(shadow) => choice.shadow = Some(Arc::new(shadow)),
+            Err(reason) => choice.obstacle = Some(reason.into()),
+        }
+        Ok(choice)
+    }
+
+    fn skipped_functions(&mut self, binary: &Binary, options: &Options) -> Vec<u64> {
+        if options.skip.is_empty() {
+            return Vec::new();
+        }
+        let mut entries = Vec::new();
+        for function in binary.symbols().functions() {
+            let symbols = function.names.iter().map(|symbol| symbol.to_string());
+            for name in symbols
+                .chain(function.names.iter().map(|symbol| demangle(symbol).to_string()))
+                .chain([function.name(binary)])
+            {
+                let without_parameters = name.split_once('(').map_or(&*name, |(before, _)| before);
+                for pattern in [&*name, without_parameters].into_iter().flat_map(|name| options.skip.matching(name)) {
+                    self.skip_matched.insert(pattern);
+                    entries.push(function.address);
+                }
+            }
+        }
+        entries
+    }
+
+    /// About patterns that matched nothing, which are likely to be mistyped.
+    pub fn warnings(&self, options: &Options) -> Vec<String> {
+        let flags = [
+            ("--instrument", &options.instrument, &self.instrument_matched),
+            ("--skip", &options.skip, &self.skip_matched),
+        ];
+        let mut warnings = Vec::new();
+        for (flag, patterns, matched) in flags.into_iter().filter(|_| !self.choices.is_empty()) {
+            let unmatched = patterns.texts().iter().enumerate().filter(|(index, _)| !matched.contains(index));
+            warnings
+                .extend(unmatched.map(|(_, text)| format!("{flag} '{text}' matched nothing that the program loaded.")));
+        }
+        warnings
+    }
+}
+
+/// Leads the sampler from a shadow back to its module.
+pub struct SamplerView(pub tallyprof_rewrite::Mapped);
+
+impl SamplerView {
+    fn original_of(place: tallyprof_rewrite::Place) -> tallyprof_sample::Original {
+        tallyprof_sample::Original {
+            address: place.original,
+            in_probe: place.standing != tallyprof_rewrite::Standing::Program,
+        }
+    }
+}
+
+impl tallyprof_sample::ShadowMap for SamplerView {
+    fn range(&self) -> std::ops::Range<u64> {
+        self.0.range()
+    }
+
+    fn original(&self, address: u64) -> Option<tallyprof_sample::Original> {
+        let in_routine = || tallyprof_sample::Original { address: self.0.home().start, in_probe: true };
+        self.0.place_in_copy(address).map(Self::original_of).or_else(|| self.0.in_routines(address).then(in_routine))
+    }
+
+    fn home(&self) -> std::ops::Range<u64> {
+        self.0.home()
+    }
+
+    fn patched(&self, address: u64) -> Option<tallyprof_sample::Original> {
+        self.0.place(address).map(Self::original_of)
+    }
+}

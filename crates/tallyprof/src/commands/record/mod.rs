@@ -1,0 +1,242 @@
+//! `tallyprof record`.
+
+mod destination;
+mod progress;
+
+use crate::output;
+use anyhow::{Context, Result, bail};
+use clap::ValueEnum;
+use destination::Destination;
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+use tallyprof_profile::{Clock, Counting, Profile, Sampler};
+use tallyprof_record::extension::Extension;
+use tallyprof_record::{Error, Observer, Patterns, Subject};
+
+const EXIT_CANNOT_RUN: u8 = 126;
+const EXIT_NOT_FOUND: u8 = 127;
+
+/// Run a program once, counting everything and sampling its time
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  tallyprof record -- ./program args
+  tallyprof record --instrument 'libz*' -o gzip.prof -- ./pack data
+  tallyprof record -p 4242 -d 10
+
+SIGUSR1 to tallyprof writes the profile so far, and SIGUSR2 starts it afresh.")]
+pub struct Args {
+    #[command(flatten)]
+    options: Options,
+
+    /// Sample this running process, which then runs on
+    #[arg(short, long, value_name = "PID", value_parser = clap::value_parser!(i32).range(1..), conflicts_with = "command")]
+    pid: Option<i32>,
+
+    /// The program and its arguments
+    #[arg(value_name = "PROGRAM", trailing_var_arg = true, required_unless_present = "pid")]
+    command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// Where the profile goes; %p is the process and %h the host. The one it replaces is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = "tally.prof")]
+    output: PathBuf,
+
+    /// Add this run to FILE
+    #[arg(long)]
+    append: bool,
+
+    /// What to count [default: lines]
+    #[arg(long, value_name = "WHAT")]
+    count: Option<CountChoice>,
+
+    /// Also count these shared libraries; `all` for every one. Repeatable
+    #[arg(long, value_name = "GLOB")]
+    instrument: Vec<String>,
+
+    /// Leave these modules or functions untouched. Repeatable
+    #[arg(long, value_name = "GLOB")]
+    skip: Vec<String>,
+
+    /// Samples a second, per thread; 0 for none
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 997, value_parser = clap::value_parser!(u32).range(..=100_000))]
+    frequency: u32,
+
+    /// Which time to sample
+    #[arg(long, default_value = "cpu")]
+    clock: ClockChoice,
+
+    /// How to sample
+    #[arg(long, default_value = "auto")]
+    sampler: SamplerChoice,
+
+    /// Do not trace the program: nothing is counted, and it can use ptrace itself
+    #[arg(long)]
+    no_ptrace: bool,
+
+    /// Stop after this long; a program that tallyprof started gets SIGTERM
+    #[arg(short, long, value_name = "SECONDS", value_parser = seconds)]
+    duration: Option<Duration>,
+
+    /// Leave out the first seconds
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, conflicts_with = "start_at")]
+    delay: Option<Duration>,
+
+    /// Leave out what comes before this function is first called
+    #[arg(long, value_name = "FUNCTION")]
+    start_at: Option<String>,
+
+    /// Keep the source files that ran inside the profile
+    #[arg(long)]
+    embed_sources: bool,
+
+    /// Print no summary and no progress
+    #[arg(short, long)]
+    quiet: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum CountChoice {
+    /// Calls, blocks, branches and lines
+    Lines,
+    /// Calls only
+    Calls,
+    /// Nothing: the code stays untouched
+    None,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum ClockChoice {
+    /// Time on a processor
+    Cpu,
+    /// Time spent waiting too
+    Wall,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum SamplerChoice {
+    /// Perf events where they are allowed, and otherwise ptrace
+    Auto,
+    Perf,
+    Ptrace,
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    const TEN_YEARS: f64 = 3e8;
+    match text.parse::<f64>() {
+        Ok(seconds) if (0.0..TEN_YEARS).contains(&seconds) => Ok(Duration::from_secs_f64(seconds)),
+        _ => Err("expected a number of seconds, such as 10 or 0.5".into()),
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    args.options.record(args.pid.map_or(Subject::Command(args.command), Subject::Process))
+}
+
+impl Options {
+    /// Call it while the process has one thread. Gives the program's exit status.
+    pub fn record(&self, subject: Subject) -> Result<ExitCode> {
+        let is_attached = matches!(subject, Subject::Process(_));
+        let (options, extensions) = (self.for_recorder(subject)?, self.extensions()?);
+        let destination = Destination::new(&self.output, self.append);
+        let mut reporter = Reporter { destination, quiet: self.quiet, progress: None };
+        let profile = match tallyprof_record::record(options, extensions, &mut reporter) {
+            Ok(profile) => profile,
+            Err(error @ Error::NotFound { .. }) => return Ok(output::fail(&error.into(), EXIT_NOT_FOUND)),
+            Err(error @ Error::CannotRun { .. }) => return Ok(output::fail(&error.into(), EXIT_CANNOT_RUN)),
+            Err(error) => return Err(error.into()),
+        };
+        let saved = reporter.destination.save(&profile);
+        drop(reporter.progress);
+        saved?;
+        if !self.quiet {
+            let summary =
+                tallyprof_report::summary(&profile, reporter.destination.path(), output::width_of(std::io::stderr()));
+            // With stderr closed there is nobody to tell.
+            _ = anstream::stderr().write_all(summary.as_bytes());
+        }
+        let status = profile.runs.first().and_then(|run| run.exit_status).filter(|_| !is_attached);
+        // Freeing a large profile takes time that the process's end makes needless.
+        std::mem::forget(profile);
+        Ok(ExitCode::from(status.unwrap_or(0) as u8))
+    }
+
+    fn extensions(&self) -> Result<Vec<Box<dyn Extension>>> {
+        Ok(Vec::new())
+    }
+
+    fn for_recorder(&self, subject: Subject) -> Result<tallyprof_record::Options> {
+        let only_samples = match subject {
+            Subject::Process(_) => Some("-p"),
+            Subject::Command(_) => self.no_ptrace.then_some("--no-ptrace"),
+        };
+        let counts = self.count.is_some_and(|count| count != CountChoice::None);
+        if let Some(flag) = only_samples.filter(|_| counts || !self.instrument.is_empty() || self.frequency == 0) {
+            bail!("{flag} only samples, so it cannot go with --count, --instrument or -F 0");
+        }
+        if self.frequency == 0 && (self.clock == ClockChoice::Wall || self.sampler != SamplerChoice::Auto) {
+            bail!("-F 0 takes no samples, so it cannot go with --clock wall or --sampler");
+        }
+        let every_library = |glob: &String| if glob == "all" { "*".into() } else { glob.clone() };
+        Ok(tallyprof_record::Options {
+            counting: match self.count.unwrap_or(if only_samples.is_some() {
+                CountChoice::None
+            } else {
+                CountChoice::Lines
+            }) {
+                CountChoice::Lines => Counting::Lines,
+                CountChoice::Calls => Counting::Calls,
+                CountChoice::None => Counting::None,
+            },
+            subject,
+            instrument: Patterns::new(self.instrument.iter().map(every_library).collect()).context("--instrument")?,
+            skip: Patterns::new(self.skip.clone()).context("--skip")?,
+            frequency: self.frequency.into(),
+            clock: if self.clock == ClockChoice::Wall { Clock::Wall } else { Clock::Cpu },
+            sampler: match self.sampler {
+                SamplerChoice::Auto => None,
+                SamplerChoice::Perf => Some(Sampler::Perf),
+                SamplerChoice::Ptrace => Some(Sampler::Ptrace),
+            },
+            use_ptrace: !self.no_ptrace,
+            duration: self.duration,
+            delay: self.delay,
+            start_at: self.start_at.clone(),
+            embed_sources: self.embed_sources,
+        })
+    }
+}
+
+struct Reporter {
+    destination: Destination,
+    quiet: bool,
+    progress: Option<progress::Progress>,
+}
+
+impl Observer for Reporter {
+    fn starting(&mut self, pid: i32) -> Result<(), String> {
+        self.destination.prepare(pid).map_err(|error| format!("{error:#}"))
+    }
+
+    fn notice(&mut self, message: &str) {
+        _ = writeln!(std::io::stderr(), "tallyprof: {}", tallyprof_report::text::printable(message));
+    }
+
+    fn snapshot(&mut self, profile: Profile) {
+        match self.destination.save_snapshot(&profile) {
+            Ok(_) if self.quiet => {}
+            Ok(path) => self.notice(&format!("wrote the profile so far to {}", path.display())),
+            Err(error) => output::warn(&format!("{error:#}")),
+        }
+    }
+
+    fn finishing(&mut self) {
+        self.progress = (!self.quiet).then(|| progress::Progress::start("naming what ran"));
+    }
+}
