@@ -130,6 +130,8 @@ impl<'a> Source<'a> {
             }
             Register::EIP => body.hazard = Some(IMPLAUSIBLE),
             Register::RSP => body.may_use_red_zone |= (displacement as i64) < 0,
+            // A branch keeps its target where a displacement would be.
+            Register::None if !decoded.op_kinds().any(|kind| kind == OpKind::Memory) => {}
             Register::None if self.facts.fixed_address && self.facts.extent.contains(&displacement) => {
                 // With `lea` and an index, the displacement is as likely to be a plain number.
                 refer(displacement, if kind == ReferenceKind::Address { ReferenceKind::Constant } else { kind });
