@@ -12,7 +12,7 @@ mod outline;
 mod symbols;
 
 pub use code::{CodeFacts, CodeRange, Import, Segment};
-pub use demangle::demangle;
+pub use demangle::{demangle, demangle_as_binutils};
 pub use dwarf::{
     DebugInfo, Declaration, DeclarationId, InlineFrame, InlinedCall, LineRange, Scopes, SourceFileId, SourcePosition,
 };

@@ -9,7 +9,7 @@ mod flat;
 mod from_profile;
 mod graph;
 mod lines;
-mod names;
+
 mod options;
 
 mod page;
@@ -104,7 +104,7 @@ pub fn list_profile(
 
 fn table(binary: &Binary, options: &Options, quirks: bool) -> Result<Table, Error> {
     if let Some(path) = &options.symbol_file {
-        return Table::of_listing(path, options, quirks);
+        return Table::of_listing(path, quirks);
     }
     let mut table = Table::of_binary(binary, options, quirks)?;
     if options.by_line {

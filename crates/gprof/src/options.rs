@@ -19,6 +19,14 @@ pub enum Listing {
     Source,
 }
 
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Demangling {
+    None,
+    #[default]
+    CppAndRust,
+    D,
+}
+
 #[derive(Debug, Default)]
 pub struct Options {
     pub help: bool,
@@ -45,9 +53,7 @@ pub struct Options {
     pub(crate) only_functions: bool,
     pub(crate) static_arcs: bool,
     pub(crate) unused: bool,
-    pub(crate) mangled: bool,
-    /// Rust and D names are otherwise left as they are.
-    pub(crate) demangling_style: Option<String>,
+    pub(crate) demangling: Demangling,
     pub(crate) full_paths: bool,
     pub(crate) inline_file_names: bool,
     pub(crate) all_lines: bool,
@@ -225,12 +231,8 @@ impl Options {
             'x' => self.all_lines = true,
             'y' => self.separate_files = true,
             'z' => self.unused = true,
-            '0' if ["", "auto", "gnu-v3", "rust", "dlang", "none"].contains(&&*text) => {
-                self.mangled = text == "none";
-                self.demangling_style = Some(text.into());
-            }
-            '0' => return Err(Error::Refused(format!("--demangle={text}"), "use auto, gnu-v3, rust, dlang or none")),
-            '1' => self.mangled = true,
+            '0' => self.demangling = demangling_named(&text)?,
+            '1' => self.demangling = Demangling::None,
             '2' => self.inline_file_names = true,
             _ => return Err(Error::Refused("-d (--debug)".into(), "it traces GNU gprof's own code, so leave it out")),
         }
@@ -253,6 +255,15 @@ impl Options {
             _ => return,
         };
         if include { &mut selection.included } else { &mut selection.excluded }.extend(spec);
+    }
+}
+
+fn demangling_named(name: &str) -> Result<Demangling, Error> {
+    match name {
+        "" | "auto" | "gnu-v3" | "rust" => Ok(Demangling::CppAndRust),
+        "dlang" => Ok(Demangling::D),
+        "none" => Ok(Demangling::None),
+        _ => Err(Error::Refused(format!("--demangle={name}"), "use auto, gnu-v3, rust, dlang or none")),
     }
 }
 

@@ -2,8 +2,10 @@
 
 use crate::Options;
 use crate::graph::Graph;
+use crate::options::Demangling;
 use crate::symbols::Symbol;
 use std::fmt::{self, Display};
+use tallyprof_binary::{demangle, demangle_as_binutils};
 
 /// Appends formatted text to a [`Page`].
 macro_rules! put {
@@ -43,7 +45,7 @@ impl<'a> Page<'a> {
     /// The function's name, with its place where the options ask for that.
     pub fn name(&self, index: usize) -> String {
         let symbol = self.symbol(index);
-        let name = crate::names::shown(&symbol.name, self.options);
+        let name = self.demangled(&symbol.name);
         match symbol.source {
             Some(source) if self.options.by_line => {
                 format!("{name} ({}:{} @ {:x})", self.file_name(source.file), source.line, symbol.address)
@@ -52,6 +54,16 @@ impl<'a> Page<'a> {
                 format!("{name} ({}:{})", self.file_name(source.file), source.line)
             }
             _ => name,
+        }
+    }
+
+    fn demangled(&self, symbol: &str) -> String {
+        match self.options.demangling {
+            _ if self.options.bsd => symbol.into(),
+            Demangling::None => symbol.into(),
+            Demangling::D if symbol.starts_with("_D") => demangle(symbol).into(),
+            Demangling::D => symbol.into(),
+            Demangling::CppAndRust => demangle_as_binutils(symbol).unwrap_or_else(|| symbol.into()),
         }
     }
 

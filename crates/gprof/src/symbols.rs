@@ -80,12 +80,11 @@ impl Table {
     }
 
     /// Reads what `nm` prints, or `/proc/kallsyms`.
-    pub fn of_listing(path: &Path, options: &Options, quirks: bool) -> Result<Self, Error> {
+    pub fn of_listing(path: &Path, quirks: bool) -> Result<Self, Error> {
         let mut table = Self { quirks, ..Self::default() };
         for line in tallyprof_formats::text::decode(&read_file(path)?).lines() {
-            if let [address, kind @ ("t" | "T"), name, ..] = line.split_whitespace().collect::<Vec<_>>()[..]
+            if let [address, "t" | "T", name, ..] = line.split_whitespace().collect::<Vec<_>>()[..]
                 && let Ok(address) = u64::from_str_radix(address, 16)
-                && !(options.no_static && kind == "t")
             {
                 table.symbols.push(Symbol {
                     address,

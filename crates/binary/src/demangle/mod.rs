@@ -1,5 +1,6 @@
 //! Readable names for the symbols of C++, Rust, D and Fortran.
 
+mod cpp;
 mod d;
 
 use std::borrow::Cow;
@@ -7,7 +8,6 @@ use std::fmt::Write;
 
 /// Back-references let a short symbol stand for a name of any length. One beyond this stays mangled.
 const LONGEST_NAME: usize = 1 << 18;
-const CPP_NESTING_LIMIT: u32 = 160;
 
 /// Suffixes that only keep local symbols apart, with a number that changes from build to build.
 const UNIQUE_SUFFIXES: [&str; 3] = [".llvm.", ".__uniq.", ".lto_priv."];
@@ -23,10 +23,27 @@ pub fn demangle(symbol: &str) -> Cow<'_, str> {
     }
     let name = rust(&symbol).or_else(|| {
         let (stem, clone) = symbol.split_at(symbol.find('.').unwrap_or(symbol.len()));
-        let name = cpp(stem).or_else(|| d::demangle(stem)).or_else(|| fortran(stem))?;
+        let name = cpp::demangle(stem, cpp::Style::Plain).or_else(|| d::demangle(stem)).or_else(|| fortran(stem))?;
         Some(with_clone(name, clone))
     });
     name.map_or(symbol, Cow::Owned)
+}
+
+/// A C++ or Rust name exactly as the tools of binutils print it, with return types.
+pub fn demangle_as_binutils(symbol: &str) -> Option<String> {
+    rust(symbol).or_else(|| {
+        let (stem, suffixes) = symbol.split_at(symbol.find('.').unwrap_or(symbol.len()));
+        let mut name = cpp::demangle(stem, cpp::Style::Binutils)?;
+        for (index, part) in suffixes.split('.').skip(1).enumerate() {
+            // A number belongs to the clone before it.
+            if index > 0 && part.starts_with(|c: char| c.is_ascii_digit()) {
+                name.insert_str(name.len() - 1, &format!(".{part}"));
+            } else {
+                name = with_clone(name, &format!(".{part}"));
+            }
+        }
+        Some(name)
+    })
 }
 
 /// Whether `demangled` is `name`, perhaps with parameters, generic arguments or a clone's suffix added.
@@ -97,20 +114,6 @@ fn legacy_rust_end(symbol: &str) -> Option<usize> {
         let (digits, rest) = symbol.as_bytes()[hash..].split_at_checked(16)?;
         (digits.iter().all(u8::is_ascii_hexdigit) && matches!(rest, [b'E'] | [b'E', b'.', ..])).then_some(hash + 17)
     })
-}
-
-fn cpp(symbol: &str) -> Option<String> {
-    symbol.strip_prefix("_Z")?;
-    let parsing = cpp_demangle::ParseOptions::default().recursion_limit(CPP_NESTING_LIMIT);
-    let printing = cpp_demangle::DemangleOptions::new().no_return_type().recursion_limit(CPP_NESTING_LIMIT);
-    let mut name = Bounded::default();
-    let (parsed, unread) = cpp_demangle::Symbol::with_tail_and_options(symbol.as_bytes(), &parsing).ok()?;
-    parsed.structured_demangle(&mut name, &printing).ok()?;
-    match unread {
-        [] => Some(name.0),
-        // The crate cannot read some of the expressions in templates' return types, but the name comes before them.
-        _ => name.0.ends_with('>').then(|| name.0 + "(?)"),
-    }
 }
 
 /// gfortran's `__module_MOD_procedure`, and flang's `_QMmodulePprocedure`, in which only the tags are capitals.

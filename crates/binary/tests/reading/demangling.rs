@@ -1,6 +1,6 @@
 //! Demangling whole libraries, against `c++filt`.
 
-use tallyprof_binary::demangle;
+use tallyprof_binary::{demangle, demangle_as_binutils};
 use tallyprof_testkit::{Scratch, fuzz_bytes, run_with_input};
 
 fn symbols_of(scratch: &Scratch, library: &str, prefix: &str) -> Vec<String> {
@@ -53,6 +53,48 @@ fn no_symbol_of_the_cpp_library_stays_mangled() {
 }
 
 #[test]
+fn cpp_names_are_spelled_as_binutils_spells_them() {
+    let scratch = Scratch::new();
+    let mut symbols = symbols_of(&scratch, "libstdc++.a", "_Z");
+    let compiler = scratch.run("g++", &["-print-prog-name=cc1plus"]).success().stdout;
+    let listing =
+        scratch.run("nm", &["-D", "--defined-only", "--format=just-symbols", compiler.trim()]).success().stdout;
+    symbols.extend(listing.lines().filter(|name| name.starts_with("_Z") && !name.contains('@')).map(String::from));
+    symbols.push(MISREAD_BY_BINUTILS.into());
+    let input = symbols.join("\n") + "\n";
+    let filtered = run_with_input(scratch.command("c++filt").arg("--no-verbose"), input.as_bytes()).success().stdout;
+    assert_eq!(filtered.lines().count(), symbols.len());
+    for (symbol, expected) in symbols.iter().zip(filtered.lines()).filter(|(symbol, expected)| symbol != expected) {
+        assert_eq!(demangle_as_binutils(symbol).as_deref(), Some(expected), "{symbol}");
+    }
+}
+
+const MISREAD_BY_BINUTILS: &str =
+    "_ZSt11__addressofIZSt9call_onceIZ4mainEUlvE4_JEEvRSt9once_flagOT_DpOT0_EUlvE_EPS4_RS4_";
+
+#[test]
+fn cpp_parameters_are_whole_and_right() {
+    assert_eq!(demangle("_ZN1AC1IiEEcT_"), "A::A<int>(char, int)");
+    assert!(demangle(MISREAD_BY_BINUTILS).ends_with("::{lambda()#1}&)"));
+}
+
+#[test]
+fn hostile_cpp_symbols_stay_mangled() {
+    let reference = |index: u32| format!("S{}_", char::from_digit(index, 36).unwrap().to_ascii_uppercase());
+    let doubling: String = (0..35).map(|index| format!("S_I{0}{0}E", reference(index))).collect();
+    for rest in [
+        format!("1f1AIiE{doubling}"),
+        format!("N{}E", "1a".repeat(8000)),
+        format!("1fIX{}Li1EEE", "ng".repeat(8000)),
+        format!("1f{}i", "Z1fI".repeat(4000)),
+        "1fIT_EvT_".into(),
+    ] {
+        let symbol = format!("_Z{rest}");
+        assert!(demangle(&symbol) == symbol, "{symbol:.20}");
+    }
+}
+
+#[test]
 fn names_that_grow_without_bound_stay_mangled() {
     // Each type is a map from the one before it to the same.
     let doubling = format!("_D1fFHii{}Zv", "HQeQg".to_owned() + &"HQgQi".repeat(60));
@@ -68,7 +110,7 @@ fn names_that_grow_without_bound_stay_mangled() {
 fn fuzz_demangle() {
     let scratch = Scratch::new();
     let mut valid = symbols_of(&scratch, "libdruntime-ldc.a", "_D");
-    valid.extend(symbols_of(&scratch, "libsupc++.a", "_Z"));
+    valid.extend(symbols_of(&scratch, "libstdc++.a", "_Z"));
     let others = ["_ZN3app4work17h0123456789abcdefE.llvm.1", "_RINvCs1_3app4workhEB2_", "__a_MOD_b", "_QMaPb"];
     valid.extend(others.repeat(100).into_iter().map(String::from));
     fuzz_bytes(5000, &valid, |bytes| {

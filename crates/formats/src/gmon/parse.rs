@@ -135,8 +135,7 @@ impl<'a> Reader<'a> {
             rate = self.number(4, WHAT)? as u32;
             self.take(12, WHAT)?;
         } else {
-            // The size is padded to a pointer.
-            self.offset = 3 * self.layout.pointer_bytes;
+            self.offset -= 4;
         }
         Ok((Histogram::of_seconds(range, rate, Vec::new()), size))
     }

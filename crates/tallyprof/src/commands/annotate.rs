@@ -70,6 +70,7 @@ impl Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut profile = args.view.load()?;
+    tallyprof_analysis::times::prefer_samples(&mut profile);
     let sources = args.sources.sources();
     let binaries = Binaries::new(&profile, &args.view.inputs.executables);
     let mut focus = Focus::default();
