@@ -60,6 +60,11 @@ impl Bench {
         find(name).command(&self.workloads.join("pg"), "-pg")
     }
 
+    /// The same, with a section for each function, and with its object files kept beside it as `NAME-*.o`.
+    pub fn job_in_sections(&self, name: &str) -> Vec<OsString> {
+        find(name).command(&self.workloads.join("sections"), "-ffunction-sections -save-temps=obj")
+    }
+
     /// Any program that `workloads/build` knows.
     pub fn program(&self, name: &str) -> PathBuf {
         build(&self.workloads, name, "")

@@ -95,6 +95,10 @@ fn add_counts(tally: &mut Tally, places: &Places, options: &Options) {
         let blocks =
             profile.rows(|counts| &counts.blocks).filter(|row| profile[row.function].module == places.executable);
         blocks.for_each(|block| tally.add_block(block.address, block.count));
+        for row in profile.rows(|counts| &counts.lines) {
+            let file = tally.table.file(&profile[row.source.file].path.text());
+            *tally.line_counts.entry((file, row.source.line)).or_default() += row.count;
+        }
     }
 }
 

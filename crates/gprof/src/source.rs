@@ -40,7 +40,7 @@ impl Page<'_> {
     }
 
     pub fn annotated_source(&mut self, warn: &mut dyn FnMut(String)) -> Result<(), Error> {
-        let table = &self.graph.tally.table;
+        let (table, line_counts) = (&self.graph.tally.table, &self.graph.tally.line_counts);
         let chosen = self.options.source.apply(table);
         let mut files: BTreeMap<usize, BTreeMap<u32, Line>> = BTreeMap::new();
         for (index, symbol) in table.symbols.iter().enumerate() {
@@ -51,7 +51,10 @@ impl Page<'_> {
                     calls: 0,
                 });
                 line.symbols += 1;
-                line.calls = line.calls.saturating_add(self.graph.nodes[index].calls);
+                line.calls = match line_counts.is_empty() {
+                    true => line.calls.saturating_add(self.graph.nodes[index].calls),
+                    false => line_counts.get(&(source.file, source.line)).copied().unwrap_or(0),
+                };
             }
         }
         files.retain(|_, lines| self.options.unused || lines.values().any(|line| line.calls > 0));
@@ -88,19 +91,20 @@ impl Page<'_> {
     }
 
     fn annotate(&mut self, text: &[u8], lines: &BTreeMap<u32, Line>, latest_count: &mut u64) {
-        let (mut executable, mut executed) = (0u32, 0u32);
+        let (mut executable, mut executed, quirks) = (0u32, 0u32, self.graph.tally.table.quirks);
         for (source, number) in text.split_inclusive(|&byte| byte == b'\n').zip(1..) {
             let line = lines.get(&number);
             let counts = line.map(|line| self.counts_on(line, latest_count)).unwrap_or_default();
             executable += u32::from(line.is_some());
-            executed += u32::from(!counts.is_empty());
+            executed += u32::from(counts.iter().any(|&count| count > 0 || quirks));
             let sum = counts.iter().fold(0u64, |sum, &count| sum.saturating_add(count));
             let label = match counts.is_empty() {
                 true => String::new(),
                 false if sum < self.options.min_count => "##### -> ".into(),
                 false => counts.iter().map(u64::to_string).collect::<Vec<_>>().join(",") + " -> ",
             };
-            put!(self, "{label:>MARGIN$.MARGIN$}");
+            let longest = if quirks { MARGIN } else { label.len() };
+            put!(self, "{label:>MARGIN$.longest$}");
             self.bytes.extend(source);
         }
         self.top_lines(lines);
@@ -116,6 +120,9 @@ impl Page<'_> {
 
     /// The calls of a function that starts on the line, then the counts of its blocks.
     fn counts_on(&self, line: &Line, latest: &mut u64) -> Vec<u64> {
+        if !self.graph.tally.line_counts.is_empty() {
+            return vec![line.calls];
+        }
         let symbol = self.symbol(line.first);
         let mut blocks = self.graph.tally.blocks_of(line.first).peekable();
         let mut counts = Vec::new();
@@ -127,7 +134,7 @@ impl Page<'_> {
             counts.push(*latest);
         }
         counts.extend(blocks.map(|(_, count)| count));
-        if self.options.all_lines || !self.graph.tally.table.quirks {
+        if self.options.all_lines {
             counts.dedup();
         }
         *latest = counts.last().copied().unwrap_or(*latest);

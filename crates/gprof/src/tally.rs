@@ -38,6 +38,8 @@ pub struct Tally {
     pub has_arcs: bool,
     /// The count of the basic block at each address.
     pub blocks: BTreeMap<u64, u64>,
+    /// By file and line, where the input counted lines and `-l` asks for them.
+    pub line_counts: FxHashMap<(usize, u32), u64>,
     /// Sampled stacks, outermost first, where the input has them. They replace the estimate of each arc's time.
     pub stacks: Vec<(Vec<usize>, f64)>,
     arc_of_pair: FxHashMap<(usize, usize), usize>,
@@ -59,6 +61,7 @@ impl Tally {
             arcs: Vec::new(),
             has_arcs: false,
             blocks: BTreeMap::new(),
+            line_counts: FxHashMap::default(),
             stacks: Vec::new(),
             arc_of_pair: FxHashMap::default(),
             deleted_arcs,

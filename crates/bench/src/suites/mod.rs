@@ -4,6 +4,7 @@ mod counters;
 mod coverage;
 mod distortion;
 mod growth;
+mod order;
 mod overhead;
 mod reading;
 mod startup;
@@ -19,4 +20,5 @@ pub const ALL: &[Suite] = &[
     ("reading", reading::run),
     ("coverage", coverage::run),
     ("counters", counters::run),
+    ("order", order::run),
 ];

@@ -4,6 +4,7 @@ mod gmon_files;
 mod link_order;
 mod listings;
 mod random_graphs;
+mod recorded;
 mod timed_calls;
 mod trace_logs;
 mod traps;
