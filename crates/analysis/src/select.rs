@@ -84,6 +84,7 @@ pub fn keep_processes(profile: &mut Profile, keep: impl Fn(ProcessId) -> bool) {
         profile.warnings.push("Named counters are kept only for all processes together.".into());
     }
     profile.times.retain(|times| keep(times.process));
+    profile.probes.retain(|probe| keep(probe.process));
     let before = profile.counts.len();
     profile.counts.retain(|counts| keep(counts.process));
     if profile.counts.len() < before && profile.counts.iter().any(|counts| counts.pooled) {
@@ -114,6 +115,9 @@ pub fn keep_threads(profile: &mut Profile, keep: impl Fn(ThreadId) -> bool) {
         profile
             .warnings
             .push("Timed calls are summed for each process, so a single thread has only its timeline.".into());
+    }
+    if profile.probes.iter().any(|probe| some_dropped[probe.process.index()]) {
+        profile.warnings.push("Probes are summed for each process, so they cover its other threads too.".into());
     }
     if profile.counts.iter().any(|counts| some_dropped[counts.process.index()]) {
         profile.counts.clear();

@@ -14,6 +14,8 @@ mod ids;
 mod merge;
 mod named_counters;
 mod pool;
+mod probe_values;
+mod probes;
 mod references;
 mod run;
 mod stacks;
@@ -30,6 +32,8 @@ pub use ids::*;
 pub use merge::*;
 pub use named_counters::*;
 pub use pool::*;
+pub use probe_values::*;
+pub use probes::*;
 pub use references::*;
 pub use run::*;
 pub use stacks::*;
@@ -68,4 +72,7 @@ pub struct Profile {
     /// One row for each name and kind.
     #[serde(default)]
     pub named_counters: Vec<NamedCounter>,
+    /// One row for each probe and process.
+    #[serde(default)]
+    pub probes: Vec<Probe>,
 }

@@ -99,7 +99,9 @@ impl Merger {
             times,
             coverage,
             named_counters,
+            probes,
         } = profile;
+        self.sum.probes.extend(map.apply(probes));
         self.sum.coverage.append(map.apply(coverage));
         self.sum.named_counters.extend(named_counters);
         match map.apply(samples) {

@@ -23,6 +23,7 @@ impl Profile {
         self.coverage.validate()?;
         self.named_counters.iter().try_for_each(crate::NamedCounter::validate)?;
         self.validate_times()?;
+        crate::Probe::validate_all(&self.probes)?;
         let mut run_numbers = self.runs.iter().flat_map(|run| [run.wall_seconds, run.frequency]).flatten();
         require(run_numbers.all(is_weight), "a run's length or frequency is out of range")
     }
