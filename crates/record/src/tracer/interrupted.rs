@@ -4,6 +4,7 @@
 //! unless it is traced.
 
 use super::Tracer;
+use crate::memory::Memory;
 use crate::tracee::{Registers, SYSCALL_INSTRUCTION, Status, Tracee};
 use libc::c_int;
 use std::io;
@@ -15,6 +16,8 @@ const RESTART_UNLESS_HANDLED: i64 = -514;
 pub struct Completion {
     /// As the program will get them if nothing more is transferred.
     cut_short: Registers,
+    /// How many bytes the call in progress is to move.
+    length: u64,
     has_entered: bool,
 }
 
@@ -68,11 +71,12 @@ impl Tracer<'_, '_> {
             return tracee.set_registers(registers);
         }
         let cut_short = *registers;
-        let Some((buffer, length)) = transfer_of(tracee, registers).filter(|_| !is_handled()) else { return Ok(()) };
-        (*buffer, *length) = (*buffer + result as u64, *length - result as u64);
-        (registers.rax, registers.orig_rax) = (number as u64, u64::MAX);
+        let space = self.space_of(tracee)?;
+        let rest = rest_of_transfer(tracee, &space.borrow().memory, registers).filter(|_| !is_handled());
+        let Some((rest, length)) = rest else { return Ok(()) };
+        *registers = rest;
         registers.rip -= SYSCALL_INSTRUCTION.len() as u64;
-        thread.completing = Some(Completion { cut_short, has_entered: false });
+        self.parts(tracee)?.0.completing = Some(Completion { cut_short, length, has_entered: false });
         tracee.set_registers(registers)
     }
 
@@ -86,34 +90,59 @@ impl Tracer<'_, '_> {
         let completing = &mut self.parts(tracee)?.0.completing;
         if is_entry {
             completing.iter_mut().for_each(|completion| completion.has_entered = true);
-        } else if let Some(Completion { cut_short, .. }) = completing.take() {
+        } else if let Some(Completion { cut_short, length, .. }) = completing.take() {
+            let moved_all = registers.rax == length;
             *registers = Registers { rax: cut_short.rax + (registers.rax as i64).max(0) as u64, ..cut_short };
             tracee.set_registers(registers)?;
+            if moved_all {
+                // More buffers may follow.
+                self.repair_system_call(tracee, registers, None)?;
+            }
         }
         Ok(())
     }
 }
 
-/// The buffer and length of a call that moved some of its bytes, and would have moved them all if left in peace.
-fn transfer_of(tracee: Tracee, registers: &mut Registers) -> Option<(&mut u64, &mut u64)> {
+/// For a call that moved some of its bytes, and would have moved them all if left in peace: the call that moves the
+/// rest, or the rest of one buffer among several, and how many bytes that is.
+fn rest_of_transfer(tracee: Tracee, memory: &Memory, cut_short: &Registers) -> Option<(Registers, u64)> {
     const LARGEST_TRANSFER: u64 = 0x7fff_f000;
-    let (number, done, descriptor, flags) = (registers.orig_rax as i64, registers.rax, registers.rdi, registers.r10);
-    let (buffer, length) = match number {
-        libc::SYS_getrandom => (&mut registers.rdi, &mut registers.rsi),
-        libc::SYS_read | libc::SYS_write | libc::SYS_sendto | libc::SYS_recvfrom => {
-            (&mut registers.rsi, &mut registers.rdx)
+    let Registers { orig_rax: number, rax: done, rdi, rsi, rdx, r10, .. } = *cut_short;
+    let is_endless = || {
+        let target = std::fs::read_link(format!("/proc/{}/fd/{rdi}", tracee.0)).unwrap_or_default();
+        ["/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"].iter().any(|device| target.as_os_str() == *device)
+    };
+    let waits_for_all = r10 & (libc::MSG_WAITALL | libc::MSG_PEEK) as u64 == libc::MSG_WAITALL as u64;
+    let rest_of = |buffer: u64, length: u64| (done < length).then(|| (buffer.wrapping_add(done), length - done));
+    (1..LARGEST_TRANSFER).contains(&done).then_some(())?;
+    let call = Registers { rax: number, orig_rax: u64::MAX, ..*cut_short };
+    let (call, (buffer, length)) = match number as i64 {
+        libc::SYS_getrandom => {
+            return rest_of(rdi, rsi).map(|(buffer, length)| (Registers { rdi: buffer, rsi: length, ..call }, length));
+        }
+        libc::SYS_write | libc::SYS_sendto => (call, rest_of(rsi, rdx)?),
+        libc::SYS_recvfrom if waits_for_all => (call, rest_of(rsi, rdx)?),
+        libc::SYS_read => (call, rest_of(rsi, rdx).filter(|_| is_endless())?),
+        libc::SYS_writev => (Registers { rax: libc::SYS_write as u64, ..call }, rest_of_list(memory, rsi, rdx, done)?),
+        libc::SYS_sendmsg => {
+            // Only a stream is ever sent in part, and its address and control data went with the first byte.
+            let [_name, _name_length, list, count] = memory.words(rsi).ok()?;
+            let call = Registers { rax: libc::SYS_sendto as u64, r10: rdx, r8: 0, r9: 0, ..call };
+            (call, rest_of_list(memory, list, count, done)?)
         }
         _ => return None,
     };
-    let is_endless = || {
-        let target = std::fs::read_link(format!("/proc/{}/fd/{descriptor}", tracee.0)).unwrap_or_default();
-        ["/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"].iter().any(|device| target.as_os_str() == *device)
-    };
-    let is_partial = (1..(*length).min(LARGEST_TRANSFER)).contains(&done);
-    let would_finish = || match number {
-        libc::SYS_read => is_endless(),
-        libc::SYS_recvfrom => flags & (libc::MSG_WAITALL | libc::MSG_PEEK) as u64 == libc::MSG_WAITALL as u64,
-        _ => true,
-    };
-    (is_partial && would_finish()).then_some((buffer, length))
+    Some((Registers { rsi: buffer, rdx: length, ..call }, length))
+}
+
+/// What is left of the first unfinished buffer in a list of `iovec`s.
+fn rest_of_list(memory: &Memory, list: u64, count: u64, mut done: u64) -> Option<(u64, u64)> {
+    for index in 0..count.min(libc::UIO_MAXIOV as u64) {
+        let [buffer, length] = memory.words(list.wrapping_add(16 * index)).ok()?;
+        if done < length {
+            return Some((buffer.wrapping_add(done), length - done));
+        }
+        done -= length;
+    }
+    None
 }
