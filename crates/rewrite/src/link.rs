@@ -3,7 +3,7 @@
 use crate::Mapped;
 use crate::instruction::Flow;
 use crate::shadow::Shadow;
-use crate::x86_64::patches::{BREAKPOINT, CallForm, HomeCall, LONG_JUMP};
+use crate::x86_64::patches::{BREAKPOINT, CallForm, HomeCall, LONG_JUMP, SHORT_JUMP};
 use crate::x86_64::{Assembled, Fixup, Target};
 use rayon::prelude::*;
 use std::ops::Range;
@@ -130,6 +130,7 @@ impl Mapped {
                 door.write(distance(self.in_process(door.long_jump + LONG_JUMP), arrival)?, &mut put);
             }
         }
+        patches.kept_jumps.iter().for_each(|&kept| put(kept, self.shadow.source().bytes(&(kept..kept + SHORT_JUMP))));
         let calls = &patches.calls[patches.calls.partition_point(|call| call.end() < near.start)..];
         for call in calls.iter().take_while(|call| call.end() < near.end) {
             self.write_call(call, &mut put)?;

@@ -4,9 +4,10 @@ use crate::instruction::{Flow, Unit};
 use crate::plan::Plan;
 use crate::survey::{ADDRESS_TAKEN, SPLIT_INSTRUCTION, Survey};
 use crate::x86_64::decode::Source;
-use crate::x86_64::patches::Patches;
+use crate::x86_64::patches::{Door, Patches, SHORT_JUMP, SHORT_OPCODE};
 use crate::x86_64::{Target, frame};
 use rayon::prelude::*;
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 const NO_BOUNDS: &str = "neither a symbol's size nor an unwind entry says where it ends";
@@ -43,6 +44,9 @@ pub struct Decision {
     pub hazard: Option<&'static str>,
     /// Doors besides the entry and the return sites, sorted.
     pub side_doors: Vec<u64>,
+    /// Landing pads that are nothing but a short jump, in a row too long for each to have a door. They stay at home,
+    /// uncounted, and share the door at their target.
+    pub kept_jumps: BTreeSet<u64>,
     /// Where its indirect jumps may land, sorted, each with the plane of the dispatch table that holds it.
     pub targets: Vec<(u64, u8)>,
     /// Flags are live across its calls and returns.
@@ -91,13 +95,40 @@ impl Module {
             module.close(&surveys, &keeps_frame);
             match Patches::plan(source, &module, &surveys, &padding) {
                 Ok(patches) => break module.patches = patches,
-                Err(crowded) => crowded.into_iter().for_each(|unit| module.decisions[unit].hazard = Some(NO_ROOM)),
+                Err(crowded) => module.make_room(source, &crowded),
             }
         }
         module.rank(&surveys);
         module.assign_planes(&surveys);
         module.coverage = module.coverage(unknown);
         module
+    }
+
+    /// Lets rows of landing pads share doors, and gives up on the units where that does not help.
+    fn make_room(&mut self, source: Source, crowded: &[Door]) {
+        const NEARBY: u64 = 256;
+        let mut helped = BTreeSet::new();
+        for door in crowded {
+            let (unit, decision) = (&self.units[door.unit as usize], &mut self.decisions[door.unit as usize]);
+            let pads = &source.facts.landing_pads;
+            let pads = pads[pads.partition_point(|&pad| pad + NEARBY < door.address)..].iter().copied();
+            for pad in pads
+                .take_while(|&pad| pad < door.address + NEARBY)
+                .filter(|&pad| unit.contains(pad) && pad != unit.entry())
+            {
+                let &[SHORT_OPCODE, distance, ..] = source.bytes_from(pad) else { continue };
+                let target = (pad + SHORT_JUMP).wrapping_add_signed((distance as i8).into());
+                if unit.contains(target) && target != unit.entry() && decision.kept_jumps.insert(pad) {
+                    helped.insert(door.unit);
+                    if let Err(place) = decision.side_doors.binary_search(&target) {
+                        decision.side_doors.insert(place, target);
+                    }
+                }
+            }
+        }
+        for door in crowded.iter().filter(|door| !helped.contains(&door.unit)) {
+            self.decisions[door.unit as usize].hazard = Some(NO_ROOM);
+        }
     }
 
     fn group(source: Source) -> Self {
@@ -171,7 +202,13 @@ impl Module {
                 from = range.end;
             }
         }
-        gaps.into_par_iter().partition(|gap| source.is_padding(gap))
+        let split = |gap: Range<u64>| {
+            let middle = source.padding_end(&gap);
+            (gap.start..middle, middle..gap.end)
+        };
+        let (mut padding, mut rest): (Vec<_>, Vec<_>) = gaps.into_par_iter().map(split).unzip();
+        [&mut padding, &mut rest].into_iter().for_each(|parts| parts.retain(|part| !part.is_empty()));
+        (padding, rest)
     }
 
     /// Gives a door to every place that other code can reach. Returns such places that lie between units.

@@ -62,6 +62,20 @@ impl<'a> Source<'a> {
                 .all(|instruction| matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3))
     }
 
+    /// Where the alignment padding at the start of these bytes ends.
+    pub fn padding_end(&self, gap: &Range<u64>) -> u64 {
+        let aligned = gap.start.next_multiple_of(16).min(gap.end);
+        let is_nops =
+            self.decoder(&(gap.start..aligned)).iter().all(|instruction| instruction.mnemonic() == Mnemonic::Nop);
+        if self.is_padding(gap) {
+            gap.end
+        } else if is_nops {
+            aligned
+        } else {
+            gap.start
+        }
+    }
+
     pub fn body(&self, unit: &Unit) -> Body {
         let size: u64 = unit.ranges.iter().map(|range| range.end - range.start).sum();
         let mut body = Body { instructions: Vec::with_capacity(size as usize / 3 + 1), ..Body::default() };
@@ -185,7 +199,13 @@ impl<'a> Source<'a> {
             }
             Code::Int3 => Flow::Breakpoint,
             Code::Xend | Code::Xabort_imm8 | Code::Xbegin_rel32 => return Err("it uses hardware transactions"),
-            _ if decoded.is_jcc_short_or_near() => Flow::Branch(decoded.condition_code() as u8 - 1),
+            _ if decoded.is_jcc_short_or_near() => {
+                // glibc jumps over a `lock` prefix while it has one thread. The copy keeps the lock, which is never wrong.
+                if instruction.target == instruction.end() + 1 && self.decode_at(instruction.end()).has_lock_prefix() {
+                    instruction.target = instruction.end();
+                }
+                Flow::Branch(decoded.condition_code() as u8 - 1)
+            }
             _ if decoded.is_jcx_short() || decoded.is_loop() || decoded.is_loopcc() => Flow::ShortBranch,
             _ if control == FlowControl::Exception => Flow::Halt,
             _ => return Err(IMPLAUSIBLE),

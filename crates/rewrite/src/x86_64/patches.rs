@@ -9,8 +9,10 @@ use std::ops::Range;
 pub const LONG_JUMP: u64 = 5;
 pub const SHORT_JUMP: u64 = 2;
 pub const BREAKPOINT: u8 = 0xcc;
+const NOP: u8 = 0x90;
+const HALT: u8 = 0xf4;
 const LONG_OPCODE: u8 = 0xe9;
-const SHORT_OPCODE: u8 = 0xeb;
+pub const SHORT_OPCODE: u8 = 0xeb;
 /// Bytes that change nothing in front of a jump: `nop`, segment overrides and REX.
 const HARMLESS_PREFIXES: [u8; 21] = [
     0x90, 0x26, 0x2e, 0x36, 0x3e, 0x40, 0x41, 0x42, 0x43, 0x44, 0x45, 0x46, 0x47, 0x48, 0x49, 0x4a, 0x4b, 0x4c, 0x4d,
@@ -75,16 +77,18 @@ pub struct Patches {
     pub calls: Vec<HomeCall>,
     /// What is overwritten: moved code and the padding behind it.
     pub dead: Vec<Range<u64>>,
+    /// Short jumps that stay at home, in order; see [`Decision::kept_jumps`](crate::module::Decision::kept_jumps).
+    pub kept_jumps: Vec<u64>,
 }
 
 impl Patches {
-    /// Fails with the units that have no room.
+    /// Fails with the doors that have no room.
     pub fn plan(
         source: Source,
         module: &Module,
         surveys: &[Survey],
         padding: &[Range<u64>],
-    ) -> Result<Self, Vec<usize>> {
+    ) -> Result<Self, Vec<Door>> {
         let mut patches = Self::default();
         for (range, unit) in module.ranges.iter().filter(|(_, unit)| module.is_moved(*unit as usize)) {
             let end =
@@ -101,8 +105,8 @@ impl Patches {
         for size in [1, SHORT_JUMP as u8] {
             for index in 0..patches.doors.len() {
                 let door = patches.doors[index];
-                if door.size == size && !patches.route(source, index, &mut space) && !door.optional {
-                    crowded.push(door.unit as usize);
+                if door.size == size && !patches.route(source, index, &mut space) && !patches.doors[index].optional {
+                    crowded.push(door);
                 }
             }
         }
@@ -126,6 +130,8 @@ impl Patches {
         }
         doors.sort_unstable();
         doors.dedup_by_key(|(address, _)| *address);
+        doors.retain(|(address, _)| !decision.kept_jumps.contains(address));
+        self.kept_jumps.extend(decision.kept_jumps.range(range.clone()));
         let door =
             |(address, optional)| Door { address, unit, size: 0, prefix: None, optional, long_jump: 0, relay: 0 };
         self.doors.extend(doors.into_iter().map(door));
@@ -143,6 +149,8 @@ impl Patches {
                 run += 1;
             }
             let mut limit = self.doors.get(index + 1).map_or(u64::MAX, |next| next.address).min(self.dead[run].end);
+            let next_kept = self.kept_jumps.get(self.kept_jumps.partition_point(|&kept| kept < address));
+            limit = limit.min(next_kept.copied().unwrap_or(limit));
             if let Some(call) = self.calls.get_mut(next_call).filter(|call| call.end() <= limit) {
                 for shorter in [CallForm::Short, CallForm::Emulated] {
                     if call.form != CallForm::InCopy && call.bytes().start < address + SHORT_JUMP {
@@ -160,17 +168,23 @@ impl Patches {
             space.set(address..address + size, false);
         }
         self.calls.iter().for_each(|call| space.set(call.bytes(), false));
+        self.kept_jumps.iter().for_each(|&kept| space.set(kept..kept + SHORT_JUMP, false));
     }
 
     /// Finds a long jump for a short door to lead to.
     fn route(&mut self, source: Source, index: usize, space: &mut Space) -> bool {
         let door = self.doors[index];
         if door.size == 1 {
-            return !door.optional && self.borrow_displacement(source, index, space);
+            // GCC puts a `nop` between a call that never returns and a landing pad.
+            self.doors[index].optional |= matches!(source.bytes_from(door.address), [NOP | BREAKPOINT | HALT, ..]);
+            return !self.doors[index].optional && self.borrow_displacement(source, index, space);
         }
         let after = door.address + u64::from(door.prefix.is_some()) + SHORT_JUMP;
         if let Some(long_jump) = space.claim_near(after, LONG_JUMP) {
             self.doors[index].long_jump = long_jump;
+            return true;
+        }
+        if self.displace_call(index, space) {
             return true;
         }
         for relay in
@@ -180,7 +194,22 @@ impl Patches {
                 return true;
             }
         }
-        self.displace_call(index, space)
+        !door.optional && self.evict_call(index, after, space)
+    }
+
+    /// Emulates a call nearby, to have its bytes.
+    fn evict_call(&mut self, index: usize, after: u64, space: &mut Space) -> bool {
+        let first = self.calls.partition_point(|call| call.end() + 128 < after);
+        for call in self.calls[first..].iter_mut().take_while(|call| call.site.address < after + 128) {
+            let held = call.bytes();
+            space.set(held.clone(), true);
+            if let Some(long_jump) = space.claim_near(after, LONG_JUMP) {
+                (call.form, self.doors[index].long_jump) = (CallForm::Emulated, long_jump);
+                return true;
+            }
+            space.set(held, false);
+        }
+        false
     }
 
     fn relay_from(&mut self, index: usize, relay: u64, space: &mut Space) -> bool {
