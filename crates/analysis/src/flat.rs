@@ -110,7 +110,7 @@ impl Order {
             Self::Name => by_name(),
         }
         .then_with(|| b.rank().total_cmp(&a.rank()))
-        .then_with(|| (b.instructions, b.calls).cmp(&(a.instructions, a.calls)))
+        .then_with(|| (b.instructions, b.calls, b.calls_seen).cmp(&(a.instructions, a.calls, a.calls_seen)))
         .then_with(by_total)
         .then_with(by_name)
         .then(a.function.cmp(&b.function))

@@ -8,6 +8,7 @@ pub mod components;
 pub mod coverage;
 pub mod cycles;
 pub mod diff;
+pub mod estimated_stacks;
 pub mod flat;
 pub mod generics;
 pub mod groups;

@@ -19,6 +19,8 @@ pub struct LineFacts {
     pub instructions: Option<u64>,
     /// With the time in the kernel that it asked for.
     pub self_time: Amount,
+    /// With the libraries that it calls or inlines, whose own lines then have none.
+    pub own_time: Amount,
     /// With what it calls, and what is inlined into it.
     pub total_time: Amount,
     /// Of the functions that are defined here.
@@ -33,7 +35,7 @@ pub struct FileFacts {
     pub lines_run: Tally,
     /// Each way of a branch is one.
     pub ways_taken: Tally,
-    pub self_time: Amount,
+    pub own_time: Amount,
     pub instructions: Option<u64>,
 }
 
@@ -60,12 +62,16 @@ pub fn line_facts<'a>(profile: &'a Profile, flat: &Flat, within: Option<&[Functi
     let charges = Charges::new(profile);
     for sample in profile.samples.iter().flatten() {
         source_of(charges.stack_of(sample)).inspect(|&source| line(&mut by_id, source).self_time += sample.into());
+        source_of(charges.user_stack_of(sample)).inspect(|&source| line(&mut by_id, source).own_time += sample.into());
     }
     for (source, total) in Inclusive::new(profile).sum_by(source_of) {
         line(&mut by_id, source).total_time = total;
     }
     for place in profile.times.iter().flat_map(|times| &times.places).filter(|place| is_within(place.function)) {
-        place.source.inspect(|&source| line(&mut by_id, unite(source)).self_time.weight += place.time);
+        if let Some(facts) = place.source.map(|source| line(&mut by_id, unite(source))) {
+            facts.self_time.weight += place.time;
+            facts.own_time.weight += place.time;
+        }
     }
     for row in profile.rows(|counts| &counts.lines) {
         *line(&mut by_id, unite(row.source)).instructions.get_or_insert(0) += row.instructions;
@@ -88,6 +94,17 @@ pub fn line_facts<'a>(profile: &'a Profile, flat: &Flat, within: Option<&[Functi
             file.lines.entry(region.start.line).or_default().regions.push(*region);
         }
     }
+    // The spare copy of a function that only ran inlined would mark its first and last lines as never run.
+    for function in profile.coverage.unreached.iter().flat_map(|code| &code.functions) {
+        let Some(start) = function.source else { continue };
+        let mut own = function.lines.iter().filter(|line| line.file == start.file && line.line >= start.line).take(2);
+        if own.any(|&own| line(&mut by_id, unite(own)).count > Some(0)) {
+            for &source in &function.lines {
+                let facts = line(&mut by_id, unite(source));
+                facts.count = facts.count.filter(|_| facts.instructions.is_some());
+            }
+        }
+    }
     let files = profile.files.iter().zip(by_id).filter(|(_, facts)| !facts.lines.is_empty());
     files.map(|(file, facts)| (&file.path, facts.with_totals())).collect()
 }
@@ -95,7 +112,7 @@ pub fn line_facts<'a>(profile: &'a Profile, flat: &Flat, within: Option<&[Functi
 impl FileFacts {
     fn with_totals(mut self) -> Self {
         for line in self.lines.values() {
-            self.self_time += line.self_time;
+            self.own_time += line.own_time;
             add_known(&mut self.instructions, line.instructions);
         }
         self

@@ -52,8 +52,13 @@ impl Charges {
         Self { user_frames: walk::nearest(profile, |frame| !system[frame.function.index()]) }
     }
 
+    /// The innermost frame of the user's, if there is one.
+    pub fn user_stack_of(&self, sample: &Sample) -> StackId {
+        self.user_frames[sample.stack.index()].unwrap_or(sample.stack)
+    }
+
     /// The innermost frame; for time in the kernel, the innermost of the user's, if there is one.
     pub fn stack_of(&self, sample: &Sample) -> StackId {
-        self.user_frames[sample.stack.index()].filter(|_| sample.in_kernel).unwrap_or(sample.stack)
+        if sample.in_kernel { self.user_stack_of(sample) } else { sample.stack }
     }
 }

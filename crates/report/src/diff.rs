@@ -121,6 +121,9 @@ fn calls_cell(old: Figures, new: Figures, count: impl Fn(u64) -> String) -> Cell
         // Rounding must not make a change look like none.
         Some((old, new)) if count(old) == count(new) => format!("{} → {}", grouped(old), grouped(new)).into(),
         Some((old, new)) => format!("{} → {}", count(old), count(new)).into(),
+        None if old.calls_seen != new.calls_seen => {
+            format!("≥{} → ≥{}", count(old.calls_seen), count(new.calls_seen)).into()
+        }
         None => Cell::default(),
     }
 }

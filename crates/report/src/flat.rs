@@ -32,7 +32,8 @@ pub fn summary(profile: &Profile, path: &Path, width: usize) -> String {
     let profile = &select::everything(profile.clone());
     let flat = Flat::new(profile);
     let mut page = Page::with_heading(profile, flat.measure.as_ref(), flat.instructions, width);
-    let top: Vec<&FunctionRow> = flat.functions.iter().take(SUMMARY_ROWS).collect();
+    let has_own_cost = |row: &&FunctionRow| row.own_time().weight != 0.0 || row.calls.unwrap_or(row.calls_seen) > 0;
+    let top: Vec<&FunctionRow> = flat.functions.iter().filter(has_own_cost).take(SUMMARY_ROWS).collect();
     let keys = function_table(&mut page, profile, &flat, &top);
     crate::named_counters::add_section(&mut page, profile);
 
@@ -83,7 +84,7 @@ fn function_table(page: &mut Page, profile: &Profile, flat: &Flat, rows: &[&Func
         Column::number(total_title(profile)).optional(4),
         Column::number("calls"),
         Column::number("per call").optional(1),
-        Column::number("instructions").optional(2),
+        page.instructions_column().optional(2),
         Column::name("function"),
         Column::path("where").optional(3),
     ]);

@@ -7,19 +7,29 @@ use crate::table::{BOLD, Cell, Column, DIM, PLAIN, Table};
 use tallyprof_analysis::cycles::Cycles;
 use tallyprof_analysis::flat::{ArcKind, ArcRow, Flat, FunctionRow};
 use tallyprof_analysis::measure::Measure;
+use tallyprof_analysis::system::system_functions;
 use tallyprof_profile::{FunctionId, Profile};
 
 /// Unless everything is asked for, an entry lists this many callers and as many callees.
 const ARCS_SHOWN: usize = 8;
-const CYCLE_MEMBERS_SHOWN: usize = 6;
+const NOTABLE_SHARE: f64 = 0.01;
 const KEY: &str = "Callers stand above each function and callees below it, with the calls and time of that arc alone.";
 
 /// Shows the `chosen` functions with all their arcs, or else the first `rows` of `flat`.
 pub fn graph(profile: &Profile, flat: &Flat, chosen: &[FunctionId], rows: &Rows, width: usize) -> String {
+    // The frames that start a program hold all of its time, and would come first.
+    let system = system_functions(profile);
+    let only_notable = chosen.is_empty() && rows.filters.is_empty() && rows.limit < usize::MAX;
+    let is_dull = |row: &FunctionRow| {
+        let own_share = flat.measure.map_or(0.0, |measure| measure.share(row.self_time.weight));
+        system[row.function.index()] && row.calls_seen == 0 && own_share < NOTABLE_SHARE
+    };
     let admitted = |row: &&FunctionRow| {
         (chosen.is_empty() || chosen.contains(&row.function)) && rows.admits_function(&profile[row.function])
     };
-    let (entries, left_out) = rows.cut(flat.functions.iter().filter(admitted));
+    let (dull, notable): (Vec<_>, Vec<_>) =
+        flat.functions.iter().filter(admitted).partition(|row| only_notable && is_dull(row));
+    let (entries, left_out) = rows.cut(notable.into_iter().chain(dull));
     let mut writer = Writer {
         profile,
         measure: flat.measure.as_ref(),
@@ -138,7 +148,7 @@ impl Writer<'_> {
         self.page.gap();
         for number in numbers {
             let cycle = &self.cycles.all[number - 1];
-            let members = cycle.members.iter().take(self.arc_limit.max(CYCLE_MEMBERS_SHOWN));
+            let members = cycle.members.iter().take(self.arc_limit);
             let names: Vec<_> = members.map(|&member| crate::text::cut_name(&self.profile[member].name, 60)).collect();
             let rest = match cycle.members.len() - names.len() {
                 0 => String::new(),

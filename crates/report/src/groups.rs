@@ -83,7 +83,7 @@ impl<'a> Groups<'a> {
             Column::number("share"),
             Column::number("self"),
             Column::number(if self.grouping == Grouping::Line { "count" } else { "calls" }),
-            Column::number("instructions").optional(1),
+            page.instructions_column().optional(1),
             label_column,
             Column::name("function").at_least(16),
         ]);

@@ -1,7 +1,7 @@
 //! What the text views share: the heading, the notes, and the cells for shares and functions.
 
 use crate::numbers::{self, counted, grouped};
-use crate::table::{BOLD, Cell, DIM, PLAIN, Table, YELLOW, heat, paint};
+use crate::table::{BOLD, Cell, Column, DIM, PLAIN, Table, YELLOW, heat, paint};
 use crate::text::{cut_end, printable, wrap};
 use anstyle::Style;
 use tallyprof_analysis::measure::{Amount, FEW_SAMPLES, Measure};
@@ -10,6 +10,8 @@ use tallyprof_profile::{Clock, Function, Profile, Sampler, SourceLine, TimeBasis
 
 /// From this width on, large counts are shown to the last digit.
 const WIDE: usize = 110;
+/// A sum of many runs can have a warning from each.
+const WARNINGS_SHOWN: usize = 10;
 /// Prose is wrapped here even where there is more room.
 const PROSE_WIDTH: usize = 120;
 
@@ -88,6 +90,11 @@ impl Page {
         count.map(if self.width >= WIDE { grouped } else { numbers::compact }).into()
     }
 
+    /// The column for [`Self::large_count`]s of instructions.
+    pub fn instructions_column(&self) -> Column {
+        Column::number(if self.width >= WIDE { "instructions" } else { "instrs" })
+    }
+
     /// Ends with a key to the marks that were used, and with the warnings.
     pub fn finish(mut self, keys: &[&str], warnings: &[String]) -> String {
         self.gap();
@@ -96,8 +103,11 @@ impl Page {
         if !keys.is_empty() {
             self.paragraph(DIM, &keys.join(" "));
         }
-        for warning in warnings {
+        for warning in warnings.iter().take(WARNINGS_SHOWN) {
             self.paragraph(YELLOW, warning);
+        }
+        if let Some(left_out @ 1..) = warnings.len().checked_sub(WARNINGS_SHOWN) {
+            self.paragraph(YELLOW, &format!("… and {}; --json lists them.", counted(left_out as u64, "more warning")));
         }
         self.text.truncate(self.text.trim_end_matches('\n').len());
         self.text + "\n"
@@ -160,11 +170,6 @@ pub fn warnings(profile: &Profile) -> Vec<String> {
     if measure.whole.samples < FEW_SAMPLES && !warnings.iter().any(|warning| warning.contains("few samples")) {
         warnings.push("There are too few samples to say where the time went; use a longer run or a higher -F.".into());
     }
-    let cut: f64 = profile.samples.iter().flatten().filter(|sample| sample.cut).map(|sample| sample.weight).sum();
-    if measure.share(cut) >= 0.01 && !warnings.iter().any(|warning| warning.contains("outermost")) {
-        let share = numbers::percent(measure.share(cut));
-        warnings.push(format!("{share} of the time has stacks without their outermost frames, whose totals are low."));
-    }
     warnings
 }
 
@@ -173,9 +178,14 @@ pub fn weight_cell(measure: Option<&Measure>, weight: f64) -> Cell {
     measure.filter(|_| weight != 0.0).map(|measure| numbers::weight(measure, weight)).into()
 }
 
-/// The name, with those of the functions that share its code.
+/// The name, with those of the other functions that share its code. The C library's inner names for it are left out.
 pub fn full_name(function: &Function) -> String {
-    std::iter::once(&function.name).chain(&function.aliases).map(String::as_str).collect::<Vec<_>>().join(" = ")
+    let name = function.name.as_str();
+    let is_inner = |alias: &str| {
+        alias.starts_with("__") || alias.starts_with("_IO_") || [name, "cfree"].contains(&alias.trim_end_matches("64"))
+    };
+    let others = function.aliases.iter().map(String::as_str).filter(|alias| !is_inner(alias));
+    std::iter::once(name).chain(others).collect::<Vec<_>>().join(" = ")
 }
 
 pub fn function_cell(function: &Function, style: Style) -> Cell {

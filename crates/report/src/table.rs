@@ -42,7 +42,7 @@ impl Column {
     }
 
     pub fn name(title: &'static str) -> Self {
-        Self { title, shorten: Some(cut_name), least: 24, priority: None }
+        Self { title, shorten: Some(cut_name), least: 28, priority: None }
     }
 
     pub fn path(title: &'static str) -> Self {
@@ -143,7 +143,9 @@ impl Table {
             // Spaces are owed until something follows them, so that no line ends in any.
             let mut owed = 0;
             for ((column, cell), &room) in self.columns.iter().zip(cells).zip(&widths).filter(|(_, room)| **room > 0) {
-                let fixed = width(&cell.before) + width(&cell.after);
+                let is_cut = column.shorten.is_some() && cell.width() > room;
+                let after = if is_cut { cell.after.replace("inlined", "inl.") } else { cell.after.clone() };
+                let fixed = width(&cell.before) + width(&after);
                 let text =
                     column.shorten.map_or(Cow::from(&cell.text), |cut| cut(&cell.text, room.saturating_sub(fixed)));
                 let used = fixed + width(&text);
@@ -156,7 +158,7 @@ impl Table {
                     out.extend(std::iter::repeat_n(' ', std::mem::take(&mut owed)));
                     paint(out, DIM, &cell.before);
                     paint(out, cell.style, &text);
-                    paint(out, DIM, &cell.after);
+                    paint(out, DIM, &after);
                 }
                 owed += right + GAP.len();
             }

@@ -47,7 +47,12 @@ pub fn cut_name(name: &str, room: usize) -> Cow<'_, str> {
         }
         short = without_arguments(name, depth).into();
     }
-    if short.contains("::") { cut_start(&short, room) } else { cut_end(&short, room) }.into_owned().into()
+    if width(&short) <= room || !short.contains("::") {
+        return cut_end(&short, room).into_owned().into();
+    }
+    let end = cut_start(&short, room);
+    // Half the name of a scope reads worse than none of it.
+    end.find("::").map_or(end.to_string(), |scope_end| format!("…{}", &end[scope_end..])).into()
 }
 
 /// Replaces what is `limit` brackets deep by an ellipsis.

@@ -7,13 +7,18 @@ use crate::text::cut_name;
 use serde_json::json;
 use std::io::{self, Write};
 use tallyprof_analysis::measure::{Amount, Measure};
+use tallyprof_analysis::system::system_functions;
 use tallyprof_analysis::tree::{Node, Tree};
 use tallyprof_profile::Profile;
 
 const FOLD_KEY: &str = "↺ marks a function that recursion was folded into, and ↩ a call that went back up to one.";
+const CHAIN_KEY: &str = "↳ marks the only child of the line above.";
+const PRUNED_KEY: &str = "--all also shows the small nodes and the start-up code.";
 /// The columns that the numbers and a name need, beside the indentation.
-const RESERVED_WIDTH: usize = 56;
+const RESERVED_WIDTH: usize = 52;
 const MAX_LEVELS: usize = 48;
+/// In a tree that is deeper than this, a chain of only children is not indented at every step.
+const SHALLOW: usize = 8;
 
 /// How much of a tree to show.
 #[derive(Clone, Copy, Debug)]
@@ -21,12 +26,23 @@ pub struct Pruning {
     /// Leave out nodes below this share, from 0 to 1, of the tree's total.
     pub min_share: f64,
     pub max_depth: usize,
+    /// Leave out the frames that lead to `main`.
+    pub skip_start_up: bool,
 }
 
-enum Line {
+#[derive(Clone, Copy)]
+enum Item {
     Node(usize),
     /// Siblings that were pruned: how many, and their total.
     Rest(usize, Amount),
+}
+
+#[derive(Clone, Copy)]
+struct Line {
+    item: Item,
+    depth: usize,
+    is_last: bool,
+    is_only: bool,
 }
 
 /// In a tree of `callers`, self time is only where stacks begin, so it is not shown.
@@ -46,70 +62,129 @@ pub fn text(
         Column::name(if callers { "function, then its callers" } else { "function" }).at_least(64),
         Column::path("where").optional(1),
     ]);
-    let least = pruning.min_share * tree.roots.iter().map(|&root| tree.nodes[root].total_time.weight).sum::<f64>();
-    let levels = (width.saturating_sub(RESERVED_WIDTH) / 2).clamp(4, MAX_LEVELS);
-    let (mut has_folds, mut has_rest) = (false, false);
-    // Each level holds the lines still to come, the next one last.
-    let mut pending = vec![lines_of(tree, &tree.roots, least)];
-    while let Some(siblings) = pending.last_mut() {
-        let Some(line) = siblings.pop() else {
-            pending.pop();
-            continue;
-        };
-        let guides = guides(&pending, levels);
-        match line {
-            Line::Rest(count, total) => {
-                has_rest = true;
-                let label = Cell::new(counted(count as u64, "smaller one"), DIM).before(guides);
-                table.row([
-                    page.share(Some(measure), total),
-                    weight_cell(Some(measure), total.weight),
-                    Cell::default(),
-                    label,
-                ]);
+    let lines = shown_lines(profile, tree, pruning);
+    let mut guides = Guides {
+        levels: (width.saturating_sub(RESERVED_WIDTH) / 2).clamp(4, MAX_LEVELS),
+        joins_chains: lines.iter().any(|line| line.depth > SHALLOW),
+        ..Guides::default()
+    };
+    let (mut has_folds, mut nodes_shown) = (false, 0);
+    for line in &lines {
+        let (total, own, label, location) = match line.item {
+            Item::Rest(count, total) => {
+                (total, 0.0, Cell::new(counted(count as u64, "smaller one"), DIM), Cell::default())
             }
-            Line::Node(index) => {
+            Item::Node(index) => {
                 let node = &tree.nodes[index];
                 let function = &profile[node.function];
                 has_folds |= node.recursive || !node.folds_to.is_empty();
-                table.row([
-                    page.share(Some(measure), node.total_time),
-                    weight_cell(Some(measure), node.total_time.weight),
-                    weight_cell(Some(measure).filter(|_| !callers), node.self_time.weight),
-                    Cell::new(full_name(function), PLAIN).before(guides).after(marks(profile, tree, index)),
-                    location_cell(profile, function),
-                ]);
-                if pending.len() < pruning.max_depth {
-                    pending.push(lines_of(tree, &node.children, least));
-                }
+                nodes_shown += 1;
+                let label = Cell::new(full_name(function), PLAIN).after(marks(profile, tree, index));
+                (node.total_time, node.self_time.weight, label, location_cell(profile, function))
             }
-        }
+        };
+        table.row([
+            page.share(Some(measure), total),
+            weight_cell(Some(measure), total.weight),
+            weight_cell(Some(measure).filter(|_| !callers), own),
+            label.before(guides.next(line)),
+            location,
+        ]);
     }
     if table.is_empty() {
         page.paragraph(PLAIN, "No sample fell here; `tallyprof graph` shows the counted calls.");
     }
     page.table(&table);
-    let keys = [has_folds.then_some(FOLD_KEY), has_rest.then_some("--all shows the smaller ones.")];
+    let is_pruned = pruning.min_share > 0.0 && nodes_shown < tree.nodes.len();
+    let keys = [has_folds.then_some(FOLD_KEY), guides.has_chain.then_some(CHAIN_KEY), is_pruned.then_some(PRUNED_KEY)];
     page.finish(&keys.into_iter().flatten().collect::<Vec<_>>(), &warnings(profile))
 }
 
+fn shown_lines(profile: &Profile, tree: &Tree, pruning: Pruning) -> Vec<Line> {
+    let least = pruning.min_share * tree.roots.iter().map(|&root| tree.nodes[root].total_time.weight).sum::<f64>();
+    let mut pending = lines_of(tree, &tree.roots, least, 0);
+    if pruning.skip_start_up {
+        let system = system_functions(profile);
+        for line in &mut pending {
+            if let Item::Node(root) = &mut line.item {
+                *root = past_start_up(profile, tree, &system, *root, least);
+            }
+        }
+    }
+    let mut lines = Vec::new();
+    while let Some(line) = pending.pop() {
+        if let (Item::Node(index), true) = (line.item, line.depth + 1 < pruning.max_depth) {
+            pending.extend(lines_of(tree, &tree.nodes[index].children, least, line.depth + 1));
+        }
+        lines.push(line);
+    }
+    lines
+}
+
+/// Goes down through library code that only passes its time on, to the user's first function.
+fn past_start_up(profile: &Profile, tree: &Tree, system: &[bool], root: usize, least: f64) -> usize {
+    let function = |node: usize| &profile[tree.nodes[node].function];
+    let mut node = root;
+    while let Some(&child) = tree.nodes[node].children.first() {
+        // Rust's own `main` is called by one that the compiler writes.
+        let is_start_up =
+            system[tree.nodes[node].function.index()] || function(child).name.starts_with("std::rt::lang_start");
+        if !is_start_up || tree.nodes[root].total_time.weight - tree.nodes[child].total_time.weight >= least {
+            break;
+        }
+        node = child;
+    }
+    if system[tree.nodes[node].function.index()] && tree.nodes[node].children.is_empty() { root } else { node }
+}
+
 /// The siblings to show, in reverse.
-fn lines_of(tree: &Tree, siblings: &[usize], least: f64) -> Vec<Line> {
+fn lines_of(tree: &Tree, siblings: &[usize], least: f64, depth: usize) -> Vec<Line> {
     let (shown, pruned) =
         siblings.split_at(siblings.partition_point(|&node| tree.nodes[node].total_time.weight >= least));
     let mut rest = Amount::default();
     pruned.iter().for_each(|&node| rest += tree.nodes[node].total_time);
-    let rest = (rest.weight >= least && !pruned.is_empty()).then_some(Line::Rest(pruned.len(), rest));
-    rest.into_iter().chain(shown.iter().rev().map(|&node| Line::Node(node))).collect()
+    let rest = (rest.weight >= least && !pruned.is_empty()).then_some(Item::Rest(pruned.len(), rest));
+    let is_only = shown.len() == 1 && rest.is_none();
+    let items = rest.into_iter().chain(shown.iter().rev().map(|&node| Item::Node(node)));
+    items.enumerate().map(|(at, item)| Line { item, depth, is_last: at == 0, is_only }).collect()
 }
 
-/// The branches before a name. Past `levels`, they start again from the left, after the number of levels skipped.
-fn guides(pending: &[Vec<Line>], levels: usize) -> String {
-    let Some((own, above)) = pending[1..].split_last() else { return String::new() };
-    let skipped = above.len() - above.len() % levels;
-    let mut guides = if skipped > 0 { format!("+{skipped} ") } else { String::new() };
-    guides.extend(above[skipped..].iter().map(|siblings| if siblings.is_empty() { "  " } else { "│ " }));
-    guides + if own.is_empty() { "└ " } else { "├ " }
+/// Draws the branches before each name.
+#[derive(Default)]
+struct Guides {
+    /// Past this many, the branches start again from the left, after the number that were skipped.
+    levels: usize,
+    joins_chains: bool,
+    has_chain: bool,
+    /// For each line on the path to the last one: the columns of branches that it used, and whether it was in a chain.
+    path: Vec<(usize, bool)>,
+    /// For each column, whether more siblings follow.
+    continues: Vec<bool>,
+}
+
+impl Guides {
+    fn next(&mut self, line: &Line) -> String {
+        self.path.truncate(line.depth);
+        let Some(&(parent_columns, parent_is_chained)) = self.path.last() else {
+            self.path.push((0, false));
+            return String::new();
+        };
+        let is_chained = self.joins_chains && line.is_only;
+        let column = parent_columns - usize::from(is_chained && parent_is_chained);
+        self.has_chain |= is_chained;
+        self.path.push((column + 1, is_chained));
+        self.continues.truncate(column);
+        let skipped = column - column % self.levels;
+        let mut guides = if skipped > 0 { format!("+{skipped} ") } else { String::new() };
+        guides.extend(self.continues[skipped..].iter().map(|&continues| if continues { "│ " } else { "  " }));
+        self.continues.push(!line.is_last);
+        guides
+            + match (is_chained, line.is_last) {
+                (true, _) => "↳ ",
+                (false, true) => "└ ",
+                (false, false) => "├ ",
+            }
+    }
 }
 
 fn marks(profile: &Profile, tree: &Tree, index: usize) -> String {

@@ -3,6 +3,7 @@
 use crate::input::Inputs;
 use anyhow::{Context, Result};
 use std::path::PathBuf;
+use tallyprof_analysis::estimated_stacks::add_estimated_stacks;
 use tallyprof_analysis::measure::Measure;
 use tallyprof_analysis::select::Selection;
 use tallyprof_binary::Binary;
@@ -105,7 +106,8 @@ fn path_pair(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
 }
 
 /// For the views and exports that are made of stacks.
-pub fn require_stacks(profile: &Profile) -> Result<Measure> {
+pub fn require_stacks(profile: &mut Profile) -> Result<Measure> {
+    add_estimated_stacks(profile);
     Measure::of_samples(profile).context(
         "this profile has no call stacks; `tallyprof graph` shows its calls, and `tallyprof record` samples stacks \
          unless -F is 0",

@@ -19,6 +19,8 @@ const NOISE_SIGMAS: f64 = 3.0;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Figures {
     pub calls: Option<u64>,
+    /// The calls that counted code made: a lower bound where `calls` is unknown.
+    pub calls_seen: u64,
     pub instructions: Option<u64>,
     /// Self time, with inlined code and system time.
     pub time: Amount,
@@ -54,6 +56,16 @@ pub struct Diff {
 impl Change {
     pub fn time_delta(&self) -> f64 {
         self.figures[1].time.weight - self.figures[0].time.weight
+    }
+
+    /// In the calls or, where those are unknown, in their lower bounds.
+    fn calls_delta(&self) -> u64 {
+        let [old, new] = self.figures;
+        if old.calls.or(new.calls).is_some() {
+            self.delta(|figures| figures.calls)
+        } else {
+            old.calls_seen.abs_diff(new.calls_seen)
+        }
     }
 
     fn delta(&self, count: fn(&Figures) -> Option<u64>) -> u64 {
@@ -95,6 +107,9 @@ impl Diff {
             if measures.is_none() {
                 figures.iter_mut().for_each(|figures| figures.time = Amount::default());
             }
+            if sides.iter().any(|side| side.counting() == Counting::None) {
+                figures.iter_mut().for_each(|figures| figures.calls_seen = 0);
+            }
             let time_is_noise = measures.and_then(|measures| is_noise(figures.map(|figures| figures.time), measures));
             Change { name, presence, figures, time_is_noise }
         };
@@ -107,7 +122,7 @@ impl Diff {
             changes.push(change(pair.name.clone(), presence, figures));
         }
         changes.retain(|change| {
-            let counts = change.delta(|figures| figures.calls).max(change.delta(|figures| figures.instructions));
+            let counts = change.calls_delta().max(change.delta(|figures| figures.instructions));
             counts > 0 || change.time_delta() != 0.0 || change.presence != Presence::Both
         });
         sort(&mut changes, &whole);
@@ -146,7 +161,7 @@ fn whole_figures(side: &Side) -> Figures {
     let mut calls = None;
     side.flat.functions.iter().for_each(|row| add_known(&mut calls, row.calls));
     let time = side.flat.measure.map(|measure| measure.whole).unwrap_or_default();
-    Figures { calls, instructions: side.flat.instructions, time }
+    Figures { calls, calls_seen: 0, instructions: side.flat.instructions, time }
 }
 
 fn compare(sides: [&Side; 2], pair: &Pair, fate: impl Fn(usize) -> Fate) -> (Presence, [Figures; 2]) {
@@ -178,6 +193,7 @@ fn summed(side: &Side, rows: &[&FunctionRow]) -> Figures {
     for row in rows {
         add_known(&mut figures.calls, row.calls.filter(|_| !(has_whole && is_part(row))));
         add_known(&mut figures.instructions, row.instructions);
+        figures.calls_seen += row.calls_seen;
         figures.time += row.own_time();
     }
     figures
@@ -207,7 +223,7 @@ fn sort(changes: &mut [Change], whole: &Change) {
         let time = change.time_delta().abs() / all_time;
         let instructions = change.delta(|figures| figures.instructions) as f64 / all_instructions;
         let real_time = if change.time_is_noise == Some(true) { 0.0 } else { time };
-        [instructions.max(real_time), change.delta(|figures| figures.calls) as f64, time]
+        [instructions.max(real_time), change.calls_delta() as f64, time]
     };
     changes.sort_by(|a, b| size(b).partial_cmp(&size(a)).unwrap_or(std::cmp::Ordering::Equal));
 }

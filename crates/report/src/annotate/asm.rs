@@ -166,6 +166,7 @@ fn decode(part: &CodeBytes, whole: &[CodeBytes], name_at: &dyn Fn(u64) -> Option
     let options = formatter.options_mut();
     options.set_uppercase_hex(false);
     options.set_branch_leading_zeros(false);
+    options.set_rip_relative_addresses(true);
     options.set_first_operand_char_index(7);
     let is_inside = |target: u64| whole.iter().any(|part| target.wrapping_sub(part.address) < part.bytes.len() as u64);
     let decoder = Decoder::with_ip(64, &part.bytes, part.address, DecoderOptions::NONE);

@@ -100,9 +100,9 @@ impl<'a> Annotation<'a> {
             .iter()
             .flat_map(|(&path, file)| file.lines.iter().map(move |(&line, facts)| (path, line, facts)));
         let counts = |facts: &LineFacts| (facts.instructions, facts.count.or(facts.calls));
-        let mut lines: Vec<TopLine> =
-            all.filter(|(.., facts)| facts.self_time.weight > 0.0 || counts(facts).1 > Some(0)).collect();
-        lines.sort_by(|a, b| b.2.self_time.weight.total_cmp(&a.2.self_time.weight).then(counts(b.2).cmp(&counts(a.2))));
+        let ran = |&(path, _, facts): &TopLine| counts(facts).1 > Some(0) && !is_standard_source(path.as_path());
+        let mut lines: Vec<TopLine> = all.filter(|line| line.2.own_time.weight > 0.0 || ran(line)).collect();
+        lines.sort_by(|a, b| b.2.own_time.weight.total_cmp(&a.2.own_time.weight).then(counts(b.2).cmp(&counts(a.2))));
         lines.truncate(limit);
         lines
     }
@@ -126,7 +126,8 @@ impl<'a> Annotation<'a> {
             last.inspect(|(last, _)| add_excerpt(&mut excerpts, path, *range.start()..=**last));
         }
         let instructions = self.files.values().filter_map(|file| file.instructions).sum::<u64>() as f64;
-        let time: f64 = self.files.values().map(|file| file.self_time.weight).sum();
+        let time: f64 =
+            self.files.values().flat_map(|file| file.lines.values()).map(|line| line.self_time.weight).sum();
         for (&path, file) in &self.files {
             let is_own = !is_standard_source(path.as_path());
             for (&line, facts) in &file.lines {
@@ -142,32 +143,32 @@ impl<'a> Annotation<'a> {
 
     fn top_table(&self, page: &mut Page, top: &[TopLine]) {
         let mut table = Table::new([
-            Column::number("self"),
+            Column::number("share"),
             Column::number("count"),
-            Column::number("instructions").optional(1),
+            page.instructions_column().optional(1),
             Column::path("line"),
             Column::text("").at_least(30),
         ]);
         for &(path, line, facts) in top {
             let source = self.sources.read(self.profile, path);
             table.row([
-                page.share(self.measure(), facts.self_time),
+                page.share(self.measure(), facts.own_time),
                 facts.count.or(facts.calls).map(grouped).into(),
                 page.large_count(facts.instructions),
                 format!("{}:{line}", path.base_name()).into(),
                 Cell::new(source.line(line).unwrap_or_default().trim(), DIM),
             ]);
         }
-        section(page, "Top lines", &table);
+        section(page, "Top lines, with the library code that they call", &table);
     }
 
     fn file_table(&self, page: &mut Page, rows: &Rows) {
         let mut files: Vec<_> = self.files.iter().collect();
         files.sort_by(|(_, a), (_, b)| {
-            b.self_time.weight.total_cmp(&a.self_time.weight).then(b.instructions.cmp(&a.instructions))
+            b.own_time.weight.total_cmp(&a.own_time.weight).then(b.instructions.cmp(&a.instructions))
         });
         let mut table = Table::new([
-            Column::number("self"),
+            Column::number("share"),
             Column::number("lines that ran"),
             Column::number("branch ways taken").optional(1),
             Column::path("file"),
@@ -182,12 +183,7 @@ impl<'a> Annotation<'a> {
                 Cell::from(text)
             };
             let name = Cell::new(path.text(), PLAIN);
-            table.row([
-                page.share(self.measure(), file.self_time),
-                tally(file.lines_run),
-                tally(file.ways_taken),
-                name,
-            ]);
+            table.row([page.share(self.measure(), file.own_time), tally(file.lines_run), tally(file.ways_taken), name]);
         }
         section(page, "Files", &table);
         page.more(left_out, "file");

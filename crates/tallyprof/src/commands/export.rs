@@ -93,19 +93,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
             write_to(path, |out| callgrind::write(&profile, out))?;
         }
         Format::Pprof => {
-            let measure = require_stacks(&profile)?;
+            let measure = require_stacks(&mut profile)?;
             write_to(path, |out| pprof::write(&profile, &measure, &args.labels, out))?;
         }
         Format::Folded => {
-            let measure = require_stacks(&profile)?;
+            let measure = require_stacks(&mut profile)?;
             write_to(path, |out| folded::write(&profile, &measure, out))?;
         }
         Format::Firefox => {
-            let measure = require_stacks(&profile)?;
+            let measure = require_stacks(&mut profile)?;
             write_to(path, |out| firefox::write(&profile, &measure, out))?;
         }
         Format::Svg => {
-            let measure = require_stacks(&profile)?;
+            let measure = require_stacks(&mut profile)?;
             write_to(path, |out| flame::write(&profile, &measure, out))?;
         }
         Format::Lcov => {

@@ -53,8 +53,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let profile = args.view.load()?;
-    let measure = require_stacks(&profile)?;
+    let mut profile = args.view.load()?;
+    let measure = require_stacks(&mut profile)?;
     let mut options = TreeOptions { callers: args.callers, no_fold: args.no_fold, ..TreeOptions::default() };
     if let Some(root) = &args.root {
         options.root = find_function(&profile, root)?;
@@ -67,7 +67,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         output::write_to(None, |out| tree::write_json(out, &profile, &measure, &tree))?;
     } else {
         let min_share = if args.all { 0.0 } else { args.min_share / 100.0 };
-        let pruning = Pruning { min_share, max_depth: args.depth.map_or(usize::MAX, usize::from) };
+        let skip_start_up = !args.all && !args.callers && args.root.is_none();
+        let pruning = Pruning { min_share, skip_start_up, max_depth: args.depth.map_or(usize::MAX, usize::from) };
         output::print(&tree::text(&profile, &measure, &tree, args.callers, pruning, output::width()))?;
     }
     Ok(ExitCode::SUCCESS)

@@ -3,7 +3,7 @@
 mod patterns;
 mod unreached;
 
-pub use unreached::add_unreached_code;
+pub use unreached::{add_unreached_code, embed_unreached_code};
 
 use anyhow::{Result, bail, ensure};
 use patterns::Patterns;

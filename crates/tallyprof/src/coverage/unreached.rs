@@ -9,6 +9,17 @@ use tallyprof_analysis::standard_library::is_standard_source;
 use tallyprof_binary::{Binary, DebugInfo, FileAddress, FunctionSymbol, SourceFileId, SourcePosition};
 use tallyprof_profile::*;
 
+/// For `record --embed-sources`: keeps the code that never ran in the profile, so that it needs no binary later.
+pub fn embed_unreached_code(profile: &mut Profile) {
+    let warnings = profile.warnings.len();
+    let result = add_unreached_code(profile, &[]);
+    // Those are for the reader of a coverage report.
+    profile.warnings.truncate(warnings);
+    if result.is_err() {
+        profile.warnings.push("A binary changed while it ran, so the code that never ran is not embedded.".into());
+    }
+}
+
 /// Fills [`Coverage::unreached`] for each counted module that lacks it.
 ///
 /// Fails where a binary is gone, because coverage of only the functions that ran would flatter.

@@ -139,7 +139,7 @@ fn show_everything(rng: &mut SmallRng, profile: Profile) {
     report::dot::write(profile, &mut sink()).unwrap();
     if let Some(measure) = &Measure::of_samples(profile) {
         let options = TreeOptions { root: chosen, callers: rng.random(), ..TreeOptions::default() };
-        let pruning = Pruning { min_share: 0.01, max_depth: 9 };
+        let pruning = Pruning { min_share: 0.01, max_depth: 19, skip_start_up: rng.random() };
         pages.push(report::tree::text(
             profile,
             measure,

@@ -1,7 +1,8 @@
 //! `tree`, and folded stacks as input.
 
+use crate::made;
 use tallyprof_analysis::tree::{Tree, TreeOptions};
-use tallyprof_profile::FunctionId;
+use tallyprof_profile::{FunctionId, FunctionTime, Profile, Times};
 use tallyprof_testkit::{Rng, Scratch, Value, fuzz};
 
 const SIGNALS: &str = "g;s1 1\ng;s1;g;s2 1\ng;s1;g;s2;g;s3 1\n";
@@ -129,4 +130,41 @@ fn a_malformed_line_is_named() {
         folder_with(format!("main;a 1\n\n{bad}\n")).tallyprof(&["tree"]).fails_with(2, &["tally.prof", "line 3"]);
         folder_with(format!("{bad}\nmain;a 1\n")).tallyprof(&["tree"]).fails_with(2, &["line 1"]);
     }
+}
+
+#[test]
+fn the_text_starts_at_main_and_does_not_indent_long_chains() {
+    let profile =
+        made::profile("libc_start;main;a;b;c;d;e;f;g;h;left;leaf 600\nlibc_start;main;a;b;c;d;e;f;g;h;right 400");
+    let dir = made::saved(&profile);
+    let text = dir.tallyprof(&["tree"]).success().stdout;
+    let column = text.lines().find_map(|line| line.find("function")).unwrap();
+    let drawn: Vec<&str> =
+        text.lines().filter_map(|line| line.strip_suffix("app")?.get(column..)).map(str::trim_end).collect();
+    assert_eq!(drawn[..3], ["main", "↳ a", "↳ b"]);
+    assert_eq!(drawn[8..], ["↳ h", "  ├ left", "  │ ↳ leaf", "  └ right"]);
+    assert!(dir.tallyprof(&["tree", "--all"]).stdout.contains("libc_start"));
+}
+
+#[test]
+fn a_call_graph_without_stacks_gives_an_estimated_tree() {
+    let mut profile = Profile { samples: None, ..made::profile("main 1") };
+    let arcs = [
+        ("main", "a", 1),
+        ("main", "b", 1),
+        ("a", "even", 3),
+        ("b", "even", 1),
+        ("even", "odd", 9),
+        ("odd", "even", 5),
+    ];
+    arcs.into_iter().for_each(|(caller, callee, calls)| _ = made::arc(&mut profile, caller, callee, calls));
+    let functions = [("even", 4.0), ("odd", 8.0)].map(|(name, self_time)| FunctionTime {
+        function: made::function(&mut profile, name),
+        self_time,
+        ..FunctionTime::default()
+    });
+    profile.times.push(Times { functions: functions.into(), ..Times::default() });
+    let tree = made::saved(&profile).tallyprof(&["tree", "--json"]).json();
+    assert_eq!(outline(&tree["roots"]), "main(0,12)[a(0,9)[even(3,9)[odd(6,6)]] b(0,3)[even(1,3)[odd(2,2)]]]");
+    assert!(tree["warnings"][0].as_str().unwrap().contains("estimated"));
 }

@@ -146,12 +146,15 @@ impl Options {
         let (options, extensions) = (self.for_recorder(subject)?, self.extensions()?);
         let destination = Destination::new(&self.output, self.append);
         let mut reporter = Reporter { destination, quiet: self.quiet, progress: None };
-        let profile = match tallyprof_record::record(options, extensions, &mut reporter) {
+        let mut profile = match tallyprof_record::record(options, extensions, &mut reporter) {
             Ok(profile) => profile,
             Err(error @ Error::NotFound { .. }) => return Ok(output::fail(&error.into(), EXIT_NOT_FOUND)),
             Err(error @ Error::CannotRun { .. }) => return Ok(output::fail(&error.into(), EXIT_CANNOT_RUN)),
             Err(error) => return Err(error.into()),
         };
+        if self.embed_sources {
+            crate::coverage::embed_unreached_code(&mut profile);
+        }
         let saved = reporter.destination.save(&profile);
         drop(reporter.progress);
         saved?;
