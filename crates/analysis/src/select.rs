@@ -1,6 +1,6 @@
 //! Prepares a profile for the views. Each step rewrites the profile, so every view and export obeys all of them.
 //!
-//! Rows of the function table keep their ids. Ids of stacks change, and only `samples` follows them.
+//! Rows of the function table keep their ids. Ids of stacks change, and only `samples` and `locality` follow them.
 
 use crate::{tail_calls, walk};
 use tallyprof_profile::{Counting, FunctionId, ProcessId, Profile, Stack, StackId, StackInterner, ThreadId};
@@ -83,6 +83,7 @@ pub fn keep_processes(profile: &mut Profile, keep: impl Fn(ProcessId) -> bool) {
     if !keeps_all && !std::mem::take(&mut profile.named_counters).is_empty() {
         profile.warnings.push("Named counters are kept only for all processes together.".into());
     }
+    profile.locality.retain(|locality| keep(locality.process));
     profile.times.retain(|times| keep(times.process));
     profile.probes.retain(|probe| keep(probe.process));
     let before = profile.counts.len();
@@ -115,6 +116,9 @@ pub fn keep_threads(profile: &mut Profile, keep: impl Fn(ThreadId) -> bool) {
         profile
             .warnings
             .push("Timed calls are summed for each process, so a single thread has only its timeline.".into());
+    }
+    if profile.locality.iter().any(|locality| some_dropped[locality.process.index()]) {
+        profile.warnings.push("Data reuse is summed for each process, so it covers its other threads too.".into());
     }
     if profile.probes.iter().any(|probe| some_dropped[probe.process.index()]) {
         profile.warnings.push("Probes are summed for each process, so they cover its other threads too.".into());
@@ -155,6 +159,7 @@ pub fn hide_functions(profile: &mut Profile, hidden: impl Fn(FunctionId) -> bool
         });
     }
     profile.samples.iter_mut().flatten().for_each(|sample| sample.stack = moved[sample.stack.index()]);
+    profile.move_locality_stacks(moved);
     for counts in &mut profile.counts {
         counts.functions.retain(|row| !hidden(row.function));
         counts.arcs.retain(|row| !hidden(row.caller) && !hidden(row.callee));

@@ -11,6 +11,7 @@ mod coverage;
 mod durations;
 mod file;
 mod ids;
+mod locality;
 mod merge;
 mod named_counters;
 mod pool;
@@ -29,6 +30,7 @@ pub use coverage::*;
 pub use durations::*;
 pub use file::*;
 pub use ids::*;
+pub use locality::*;
 pub use merge::*;
 pub use named_counters::*;
 pub use pool::*;
@@ -75,4 +77,7 @@ pub struct Profile {
     /// One row for each probe and process.
     #[serde(default)]
     pub probes: Vec<Probe>,
+    /// At most one entry for each process.
+    #[serde(default)]
+    pub locality: Vec<Locality>,
 }

@@ -100,7 +100,9 @@ impl Merger {
             coverage,
             named_counters,
             probes,
+            locality,
         } = profile;
+        self.sum.locality.extend(map.apply(locality));
         self.sum.probes.extend(map.apply(probes));
         self.sum.coverage.append(map.apply(coverage));
         self.sum.named_counters.extend(named_counters);

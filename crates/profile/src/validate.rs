@@ -23,6 +23,8 @@ impl Profile {
         self.coverage.validate()?;
         self.named_counters.iter().try_for_each(crate::NamedCounter::validate)?;
         self.validate_times()?;
+        self.locality.iter().try_for_each(crate::Locality::validate)?;
+        require(summable(self.locality.iter().map(|row| row.accesses)), "there are too many accesses to add up")?;
         crate::Probe::validate_all(&self.probes)?;
         let mut run_numbers = self.runs.iter().flat_map(|run| [run.wall_seconds, run.frequency]).flatten();
         require(run_numbers.all(is_weight), "a run's length or frequency is out of range")
