@@ -17,6 +17,7 @@ mod session;
 mod shadows;
 pub mod space;
 mod start_at;
+pub mod stream;
 mod tally;
 mod tracee;
 mod tracer;

@@ -89,7 +89,7 @@ impl Tracer<'_, '_> {
         let is_traced = |tracee: Tracee, field| {
             tracee
                 .status_field(field)
-                .and_then(|id| id.parse().ok())
+                .and_then(|id| id.parse::<i32>().ok())
                 .is_some_and(|pid| self.images.values().any(|image| image.pid == pid))
         };
         if self.images.is_empty() || self.session.exit_status.is_some() || !self.ended.is_empty() {

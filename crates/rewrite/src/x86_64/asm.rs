@@ -159,6 +159,8 @@ impl Assembled {
 
 pub const CACHE_LINE: u32 = 64;
 
+type Rare = Box<dyn FnOnce(&mut Asm) + Send>;
+
 pub struct Asm {
     bytes: Vec<u8>,
     encoder: Encoder,
@@ -170,6 +172,7 @@ pub struct Asm {
     marks: Option<Vec<(Position, Mark)>>,
     /// What the next mark will say.
     pub(crate) place: Mark,
+    rare: Vec<Rare>,
     failed: bool,
 }
 
@@ -185,6 +188,7 @@ impl Asm {
             routines: Vec::new(),
             marks: with_marks.then(Vec::new),
             place: Mark { at: 0, kind: MarkKind::Inside, home: 0, node: OUTSIDE, past_block: false, resumes: false },
+            rare: Vec::new(),
             failed: false,
         }
     }
@@ -314,6 +318,20 @@ impl Asm {
         self.transfer((condition as u8).checked_sub(1), Target::Label(to));
     }
 
+    /// Runs what `write` adds if the condition holds, and goes on here. That code is put out of the way, at the end.
+    pub fn rarely_if(&mut self, condition: iced_x86::ConditionCode, write: impl FnOnce(&mut Self) + Send + 'static) {
+        let (start, place) = (self.label(), self.place);
+        self.jump_if(condition, start);
+        let back = self.here();
+        self.rare.push(Box::new(move |asm| {
+            asm.bind(start);
+            asm.place = place;
+            asm.mark(MarkKind::Inside);
+            write(asm);
+            asm.jump(back);
+        }));
+    }
+
     pub(crate) fn transfer(&mut self, condition: Option<u8>, target: Target) {
         match (target, condition) {
             (Target::Label(label), _) => {
@@ -397,6 +415,9 @@ impl Asm {
 
     /// Returns the code, and leaves the assembler empty.
     pub(crate) fn finish(&mut self) -> Assembled {
+        while !self.rare.is_empty() {
+            std::mem::take(&mut self.rare).into_iter().for_each(|write| write(self));
+        }
         let growth = self.relax();
         let at = |position: Position| position.offset + growth[position.flexibles_before as usize];
         let labels: Vec<u32> = self.labels.drain(..).map(at).collect();

@@ -8,9 +8,11 @@ pub(crate) mod emit;
 pub(crate) mod frame;
 pub(crate) mod patches;
 pub(crate) mod runtime;
+mod stream;
 pub(crate) mod tables;
 
 pub use asm::{Asm, Label, Routine, Scratch, slab_slot};
 pub(crate) use asm::{Assembled, CACHE_LINE, Fixup, Mark, MarkKind, Target};
 pub use iced_x86;
 pub use runtime::{Request, RequestFrame, library_hook};
+pub use stream::Stream;
