@@ -1,0 +1,101 @@
+//! What functions are called.
+
+use crate::{calls, record, warns};
+use tallyprof_profile::Profile;
+use tallyprof_testkit::{Scratch, Value};
+
+fn assert_calls(profile: &Profile, part: &str, expected: &[(&str, u64)]) {
+    let found = calls(profile, part);
+    assert_eq!(found.iter().map(|(name, calls)| (name.as_str(), *calls)).collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn overloads_lambdas_and_a_very_long_name() {
+    let long = "long".repeat(800);
+    let source = format!(
+        "int work(int n) {{ return n; }} int work(double) {{ return 0; }} void {long}() {{}}
+         int main() {{ {long}(); auto both = [](int n) {{ return work(n) + work(1.0) + work(2.0); }}; return both(0); }}"
+    );
+    let scratch = Scratch::new();
+    let profile = record(&scratch, &[], &scratch.compile_text("g++", "app.cpp", &source, &["-g"]));
+    assert_calls(&profile, "work", &[("work(double)", 2), ("work(int)", 1)]);
+    assert_calls(&profile, "lambda", &[("main::{lambda(int)#1}::operator()(int) const", 1)]);
+    assert_calls(&profile, "longlong", &[(&format!("{long}()"), 1)]);
+    for view in ["report", "graph"] {
+        let shown = tallyprof_testkit::run(
+            scratch.command(tallyprof_testkit::tallyprof_path()).args([view, "--all"]).env("COLUMNS", "100"),
+        );
+        let shown = shown.success().stdout;
+        assert!(shown.contains("longlong") && shown.lines().all(|line| line.chars().count() <= 100), "{shown}");
+    }
+}
+
+#[test]
+fn rust_d_and_fortran() {
+    let scratch = Scratch::new();
+    let rust = "#[inline(never)] fn work() { std::hint::black_box(1); } fn main() { work(); work(); }";
+    let d = "module app; struct P(T) { T x; } int work(P!int a, P!int b) { return a.x; }
+             int main() { return work(P!int(0), P!int(1)) + work(P!int(0), P!int(1)); }";
+    let fortran = "module app\ncontains\nsubroutine work()\nend subroutine\nend module\n\
+                   program p\nuse app\ncall work()\ncall work()\nend program\n";
+    for (compiler, file, source, flag, name) in [
+        ("rustc", "app.rs", rust, "-O", "app::work"),
+        ("rustc", "app.rs", rust, "-Csymbol-mangling-version=v0", "app::work"),
+        ("ldc2", "app.d", d, "-O0", "app.work(app.P!(int).P, app.P!(int).P)"),
+        ("gfortran", "app.f90", fortran, "-O0", "app::work"),
+    ] {
+        let profile = record(&scratch, &[], &scratch.compile_text(compiler, file, source, &["-g", flag]));
+        assert_calls(&profile, "work", &[(name, 2)]);
+        let work = profile.functions.iter().find(|function| function.name == name).unwrap();
+        assert_eq!(profile[work.source.unwrap().file].path.as_path(), scratch.join(file));
+    }
+}
+
+#[test]
+fn static_namesakes_stay_apart_and_folded_functions_share_a_row() {
+    let scratch = Scratch::new();
+    scratch.write("other.c", "static int init(void) { return 2; } int other(void) { return init() + init(); }");
+    let source = "int other(void); static int init(void) { return 1; }
+        int twin_a(int n) { return n * 7; } int twin_b(int n) { return n * 7; }
+        int main(void) { return init() + other() + twin_a(0) + twin_b(0) - 5; }";
+    let flags = ["other.c", "-g", "-ffunction-sections", "-fuse-ld=lld", "-Wl,--icf=all"];
+    let profile = record(&scratch, &[], &scratch.compile_text("gcc", "app.c", source, &flags));
+    let inits: Vec<_> =
+        calls(&profile, "init").into_iter().filter(|(name, _)| name == "init").map(|row| row.1).collect();
+    assert_eq!(inits, [1, 2]);
+    assert_calls(&profile, "twin", &[("twin_a", 2)]);
+    assert!(scratch.tallyprof(&["report", "--all"]).success().stdout.contains("twin_a = twin_b"));
+}
+
+#[test]
+fn a_stripped_program_is_counted_by_address_with_a_hint() {
+    let scratch = Scratch::new();
+    let source = "void work(void) {} int main(void) { for (int i = 0; i < 77; i++) work(); }";
+    let program = scratch.compile_text("gcc", "app.c", source, &[]);
+    let named = record(&scratch, &[], &program);
+    assert!(warns(&named, "app has no debug info") && warns(&named, "-g"));
+    let address = named.functions.iter().find(|function| function.name == "work").unwrap().address.unwrap();
+
+    scratch.run("strip", &["app"]).success();
+    let stripped = record(&scratch, &[], &program);
+    let name = format!("app+{address:#x}");
+    assert_calls(&stripped, &name, &[(&name, 77)]);
+    assert!(warns(&stripped, "app is stripped"));
+
+    assert!(!warns(&record(&scratch, &[], &scratch.compile("gcc", "app.c", &["-g"])), "debug info"));
+}
+
+#[test]
+fn generated_code_takes_its_names_from_the_perf_map() {
+    let scratch = Scratch::new();
+    let program = scratch.compile_text("gcc", "jit.c", include_str!("programs/jit.c"), &["-g"]);
+    let share_of = |args: &[&str], name: &str| {
+        let pid = scratch.record(&[], &program, args).success().stdout;
+        let _ = std::fs::remove_file(format!("/tmp/perf-{}.map", pid.trim()));
+        let report: Value = scratch.tallyprof(&["report", "--json"]).success().stdout.parse().unwrap();
+        let seconds = tallyprof_testkit::named(&report["functions"], name)["self_seconds"].as_f64().unwrap();
+        (seconds / report["seconds"].as_f64().unwrap(), report["warnings"].to_string().contains("perf-PID.map"))
+    };
+    assert!(matches!(share_of(&["named"], "JS:*spin app.js:1"), (0.5.., false)));
+    assert!(matches!(share_of(&[], "[jit]"), (0.5.., true)));
+}
