@@ -41,13 +41,17 @@ impl FunctionSymbol {
         self.symbol().map_or_else(|| unnamed(binary, FileAddress(self.address)), |symbol| demangle(symbol).into())
     }
 
-    /// The demangled names that differ from [`Self::name`].
+    /// Its other demangled names, without the C library's respellings of the first: `__libc_open`, `open64`.
     pub fn aliases(&self) -> Vec<String> {
-        if self.names.len() < 2 {
-            return Vec::new();
-        }
-        let mut seen = rustc_hash::FxHashSet::default();
-        self.names.iter().map(|name| demangle(name).into_owned()).filter(|n| seen.insert(n.clone())).skip(1).collect()
+        let [first, others @ ..] = &self.names[..] else { return Vec::new() };
+        let stem = first.trim_start_matches('_');
+        let respells = |name: &str| {
+            name.strip_suffix("64") == Some(first)
+                || (name.starts_with('_') && name.contains(stem) && demangle(name) == name)
+        };
+        let mut seen: rustc_hash::FxHashSet<_> = others.first().map(|_| demangle(first)).into_iter().collect();
+        let names = others.iter().filter(|name| !respells(name)).map(|name| demangle(name));
+        names.filter(|name| seen.insert(name.clone())).map(Into::into).collect()
     }
 }
 

@@ -91,6 +91,9 @@ fn the_c_library_is_found_by_build_id() {
         let function = libc.symbols().named(name).next().unwrap();
         assert_eq!(function.name(&libc), name);
     }
+    for name in ["read", "open", "malloc", "__libc_start_main"] {
+        assert_eq!(libc.symbols().named(name).next().unwrap().aliases(), [""; 0], "{name}");
+    }
     let trampoline = libc.symbols().named("__restore_rt").next().unwrap();
     assert_eq!(libc.symbols().at(tallyprof_binary::FileAddress(trampoline.address - 1)), Some(trampoline));
 }

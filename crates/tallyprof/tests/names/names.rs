@@ -99,3 +99,44 @@ fn generated_code_takes_its_names_from_the_perf_map() {
     assert!(matches!(share_of(&["named"], "JS:*spin app.js:1"), (0.5.., false)));
     assert!(matches!(share_of(&[], "[jit]"), (0.5.., true)));
 }
+
+#[test]
+fn a_diff_pairs_rust_functions_whose_hashes_changed() {
+    let scratch = Scratch::new();
+    let mut symbols = Vec::new();
+    for (build, rounds) in [("old", 3), ("new", 5)] {
+        let source = format!("fn work() {{}} fn main() {{ for _ in 0..{rounds} {{ work() }} }}");
+        let program = scratch.compile_text("rustc", "app.rs", &source, &[&format!("-Cmetadata={build}")]);
+        let profile = record(&scratch, &[], &program);
+        assert!(warns(&profile, "only for Rust's standard library"));
+        symbols.extend(profile.functions.into_iter().find(|function| function.name == "app::work").unwrap().symbol);
+        std::fs::rename(scratch.join("tally.prof"), scratch.join(build)).unwrap();
+    }
+    assert_ne!(symbols[0], symbols[1]);
+    let diff: Value = scratch.tallyprof(&["diff", "--json", "old", "new"]).success().stdout.parse().unwrap();
+    let work = tallyprof_testkit::named(&diff["functions"], "app::work");
+    assert_eq!([&work["old"]["calls"], &work["new"]["calls"]], [3, 5]);
+}
+
+#[test]
+fn a_symbol_full_of_markup_stays_one_frame_of_text() {
+    let source = r#"#include <time.h>
+        volatile long sink;
+        void odd(void) { while (clock() < CLOCKS_PER_SEC / 10) for (int i = 0; i < 1000000; i++) sink++; }
+        int main(void) { odd(); }"#;
+    let name = "a;b\"</script>\u{1b}[31m";
+    let scratch = Scratch::new();
+    let program = scratch.compile_text("gcc", "app.c", source, &["-g"]);
+    scratch.run("objcopy", &[&format!("--redefine-sym=odd={name}"), "app"]).success();
+    assert_calls(&record(&scratch, &[], &program), "script", &[(name, 1)]);
+    let output = |args: &[&str]| scratch.tallyprof(args).success().stdout;
+    for view in [&["report"][..], &["graph"], &["tree"]] {
+        let mut command = scratch.command(tallyprof_testkit::tallyprof_path());
+        let shown = tallyprof_testkit::run(command.args(view).env("CLICOLOR_FORCE", "1")).success().stdout;
+        assert!(shown.contains("</script>") && !shown.contains(name), "{shown}");
+    }
+    tallyprof_testkit::named(&output(&["report", "--json"]).parse::<Value>().unwrap()["functions"], name);
+    let folded = output(&["export", "--format", "folded"]);
+    assert!(folded.contains(";main;a") && !folded.contains(";a;b"), "{folded}");
+    assert!(!output(&["export", "--format", "svg"]).contains(name));
+}

@@ -46,3 +46,20 @@ fn embedding_keeps_text_and_machine_code() {
     assert_eq!((Some(work.code[0].address), Some(work.code[0].bytes.len() as u64)), (work.address, work.size));
     assert_eq!(work.code[0].bytes.last(), Some(&0xc3));
 }
+
+#[test]
+fn moved_sources_are_mapped_and_edited_ones_flagged() {
+    let scratch = Scratch::new();
+    record(&scratch, &[], &scratch.compile_text("gcc", "old/app.c", SOURCE, &["-g"]));
+    std::fs::rename(scratch.join("old"), scratch.join("new")).unwrap();
+    let annotate =
+        |more: &[&str]| scratch.tallyprof(&[&["annotate", "--source", "app.c"], more].concat()).success().stdout;
+    let missing = annotate(&[]);
+    assert!(missing.contains("--path-map") && missing.contains("5 of 5"), "{missing}");
+
+    let map = format!("--path-map={}={}", scratch.join("old").display(), scratch.join("new").display());
+    let found = annotate(&[&map]);
+    assert!(found.contains("void work(void) {}") && !found.contains("edited"), "{found}");
+    scratch.write("new/app.c", format!("\n{SOURCE}"));
+    assert!(annotate(&[&map]).contains("edited"));
+}
