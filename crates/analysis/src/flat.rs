@@ -72,16 +72,17 @@ pub enum Order {
 }
 
 impl FunctionRow {
-    /// Self time plus system time: what this function answers for.
+    /// What this function answers for: self time plus system time. Only a wrapper's is also in its callers'.
     pub fn own_time(&self) -> Amount {
         let mut own = self.self_time;
+        own.weight -= if self.is_wrapper() { 0.0 } else { self.passed_up };
         own += self.system_time;
         own
     }
 
     /// Whether it is mostly a way into the kernel, like `read`, so that its time also shows in its callers' rows.
     pub fn is_wrapper(&self) -> bool {
-        self.passed_up > self.self_time.weight / 2.0
+        self.passed_up > self.self_time.weight.max(0.0) / 2.0
     }
 
     /// Total time for each call.

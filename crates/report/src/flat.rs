@@ -10,7 +10,7 @@ use tallyprof_profile::Profile;
 
 const SUMMARY_ROWS: usize = 8;
 /// The column of system time is shown from this share on.
-const NOTABLE_SYSTEM_SHARE: f64 = 0.01;
+const NOTABLE_SYSTEM_SHARE: f64 = 0.02;
 
 pub(crate) const LOWER_BOUND_KEY: &str = "≥ leaves out the calls from code that was not counted.";
 const SYSTEM_KEY: &str = "The share includes system time, spent in the kernel under a library call.";
@@ -85,12 +85,12 @@ fn function_table(page: &mut Page, profile: &Profile, flat: &Flat, rows: &[&Func
         Column::number("calls"),
         Column::number("per call").optional(1),
         page.instructions_column().optional(2),
-        Column::name("function"),
-        Column::path("where").optional(3),
+        Column::name("function").at_least(26),
+        Column::path("where").at_least(13).optional(3),
     ]);
     for row in rows {
         let function = &profile[row.function];
-        let share = match measure.filter(|_| row.is_wrapper()) {
+        let share = match measure.filter(|_| has_system && row.is_wrapper()) {
             Some(measure) => Cell::new(format!("({})", numbers::percent(measure.share(row.self_time.weight))), DIM),
             None => page.share(measure, row.own_time()),
         };
@@ -111,7 +111,7 @@ fn function_table(page: &mut Page, profile: &Profile, flat: &Flat, rows: &[&Func
     let keys = [
         (rows.iter().any(|row| has_lower_bound(row)), LOWER_BOUND_KEY),
         (has_system, SYSTEM_KEY),
-        (rows.iter().any(|row| row.is_wrapper()), WRAPPER_KEY),
+        (has_system && rows.iter().any(|row| row.is_wrapper()), WRAPPER_KEY),
     ];
     keys.into_iter().filter_map(|(used, key)| used.then_some(key)).collect()
 }

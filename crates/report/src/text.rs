@@ -47,12 +47,21 @@ pub fn cut_name(name: &str, room: usize) -> Cow<'_, str> {
         }
         short = without_arguments(name, depth).into();
     }
+    if width(&short) > room {
+        short = without_trait(&short).map_or(short.clone(), Cow::from);
+    }
     if width(&short) <= room || !short.contains("::") {
         return cut_end(&short, room).into_owned().into();
     }
     let end = cut_start(&short, room);
     // Half the name of a scope reads worse than none of it.
     end.find("::").map_or(end.to_string(), |scope_end| format!("…{}", &end[scope_end..])).into()
+}
+
+/// Rust's `<Type as Trait>::method` as `Type::method`.
+fn without_trait(name: &str) -> Option<String> {
+    let (of_type, rest) = name.strip_prefix('<')?.split_once(" as ")?;
+    Some(format!("{of_type}::{}", rest.rsplit_once(">::")?.1))
 }
 
 /// Replaces what is `limit` brackets deep by an ellipsis.

@@ -53,8 +53,8 @@ fn every_reading_command_works_or_says_what_is_lacking() {
         assert!(outcome.stdout.contains(expected), "{outcome}");
     }
     assert_eq!(dir.tallyprof(&["report", "--json", "sum.prof"]).json(), report(&dir, &["gmon.out"]));
-    run("tree").fails_with(2, &["no call stacks"]);
-    run("export --format svg").fails_with(2, &["no call stacks"]);
+    assert!(run("tree").success().stdout.contains("estimated"));
+    assert!(run("export --format svg").success().stdout.contains("<title>main ("));
     run("export --format perfetto").fails_with(2, &["no timeline"]);
     run("report --by thread").fails_with(2, &["does not tell threads apart"]);
     dir.tallyprof(&["report", "gmon.out"]).fails_with(2, &["gmon.out", "--exe"]);

@@ -173,6 +173,14 @@ fn every_view_fits_the_terminal_and_names_stay_text() {
 }
 
 #[test]
+fn long_names_keep_their_point() {
+    let cut = tallyprof_report::text::cut_name;
+    assert_eq!(cut("sort<std::vector<int, std::allocator<int> > >(int, int)", 20), "sort<…>(…)");
+    assert_eq!(cut("std::operator<< <std::char_traits<char> >(std::ostream&)", 24), "std::operator<< <…>(…)");
+    assert_eq!(cut("<regex::meta::Core<S> as regex::meta::Strategy>::search", 20), "…::Core<…>::search");
+}
+
+#[test]
 fn the_summary_names_the_next_command() {
     let summary = tallyprof_report::summary(&made::profile("main;hot 900"), Path::new("my run.prof"), 80);
     assert!(summary.contains("hot") && summary.contains("tallyprof report 'my run.prof'"), "{summary}");

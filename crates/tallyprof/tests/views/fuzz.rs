@@ -4,6 +4,7 @@ use crate::files::file_of;
 use rand::seq::IndexedRandom;
 use std::io::sink;
 use tallyprof_analysis::diff::{Build, Diff, Side};
+use tallyprof_analysis::estimated_stacks::add_estimated_stacks;
 use tallyprof_analysis::flat::{Flat, Order};
 use tallyprof_analysis::lookup::find_function;
 use tallyprof_analysis::measure::Measure;
@@ -84,6 +85,27 @@ pub fn arbitrary(rng: &mut SmallRng) -> Profile {
         cut: rng.random(),
     };
     profile.samples = maybe(rng, |rng| several(rng, sample));
+    if profile.unit == Unit::Seconds && rng.random_ratio(1, 3) {
+        let time = |rng: &mut SmallRng| pick(rng, &WEIGHTS) * pick(rng, &[1.0, 1.0, -1.0]);
+        profile.times.push(Times {
+            self_basis: pick(rng, &[TimeBasis::Timed, TimeBasis::Sampled]),
+            ticks_per_second: maybe(rng, |_| 100.0),
+            functions: several(rng, |rng| FunctionTime {
+                function: id(rng),
+                self_time: time(rng),
+                total_time: time(rng),
+                durations: None,
+            }),
+            arcs: several(rng, |rng| ArcTime { caller: id(rng), callee: id(rng), time: time(rng) }),
+            places: several(rng, |rng| PlaceTime {
+                function: id(rng),
+                address: address(rng),
+                source: maybe(rng, line),
+                time: time(rng),
+            }),
+            ..Times::default()
+        });
+    }
     let counts = &mut profile.counts[0];
     counts.functions =
         several(rng, |rng| FunctionCount { function: id(rng), calls: count(rng), instructions: maybe(rng, count) });
@@ -137,6 +159,8 @@ fn show_everything(rng: &mut SmallRng, profile: Profile) {
     pages.push(Disassembly::new(profile, flat, &chosen, |_, _| None).text(&sources, None, width));
     callgrind::write(profile, &mut sink()).unwrap();
     report::dot::write(profile, &mut sink()).unwrap();
+    let profile = &mut profile.clone();
+    add_estimated_stacks(profile);
     if let Some(measure) = &Measure::of_samples(profile) {
         let options = TreeOptions { root: chosen, callers: rng.random(), ..TreeOptions::default() };
         let pruning = Pruning { min_share: 0.01, max_depth: 19, skip_start_up: rng.random() };
