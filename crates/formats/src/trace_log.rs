@@ -144,7 +144,9 @@ impl<'a> Log<'a> {
                 arcs.iter().map(|arc| arc.caller).filter(|&caller| caller != function).collect();
             // The call that enters a root is not recorded. D's own table counts it once.
             let seen = arcs.iter().fold(u64::from(callers.is_empty()), |sum, arc| sum.saturating_add(arc.calls));
-            counts.functions.push(FunctionCount { function, calls: stated.max(seen), instructions: None });
+            // It ran, so 0 calls, as in an export of sampled stacks, means that they were not counted.
+            let calls = Some(stated.max(seen)).filter(|&calls| calls > 0);
+            counts.functions.extend(calls.map(|calls| FunctionCount { function, calls, instructions: None }));
             let [self_time, total_time] = [own, tree].map(|ticks| ticks / rate.unwrap_or(1.0));
             times.functions.push(FunctionTime { function, self_time, total_time, durations: None });
             // The file has no times for arcs, but an only caller accounts for all of its callee's.

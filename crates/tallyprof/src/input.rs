@@ -170,16 +170,13 @@ fn read_trace_log(input: &Input) -> Result<Profile> {
     trace_log::read(&text::decode(input.bytes)).with_context(|| format!("cannot read {}", input.path.display()))
 }
 
-/// Takes the first of the executables that the file fits.
+/// Takes the executable that the file fits best.
 fn read_gmon(input: &Input) -> Result<Profile> {
     let path = input.path.display();
-    let mut result = Err(anyhow::anyhow!("{path} holds only addresses; name the program that wrote it with `--exe`"));
-    for executable in input.executables {
-        let binary = tallyprof_binary::Binary::open(executable)?;
-        result = gmon::read(input.bytes, input.path, &binary).with_context(|| format!("cannot read {path}"));
-        if result.is_ok() {
-            break;
-        }
-    }
-    result
+    let binaries: Result<Vec<_>, _> =
+        input.executables.iter().map(|path| tallyprof_binary::Binary::open(path)).collect();
+    let best = binaries?.into_iter().min_by_key(|binary| gmon::distance(input.bytes, binary));
+    let binary =
+        best.with_context(|| format!("{path} holds only addresses; name the program that wrote it with `--exe`"))?;
+    gmon::read(input.bytes, input.path, &binary).with_context(|| format!("cannot read {path}"))
 }

@@ -37,7 +37,7 @@ Examples:
 /// Runs a whole command line, whose first word is the command's own name.
 pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
     let mut arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
-    if arguments.first().is_some_and(|name| std::path::Path::new(name).ends_with("gprof")) {
+    if arguments.first().is_some_and(|name| commands::gprof::is_its_name(name.as_ref())) {
         arguments.splice(..1, ["tallyprof".into(), "gprof".into()]);
     }
     let failure = if arguments.get(1).is_some_and(|word| word == "record") { EXIT_RECORD } else { EXIT_USAGE };

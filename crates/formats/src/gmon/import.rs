@@ -26,6 +26,17 @@ pub enum ImportError {
     Unit(String),
 }
 
+/// For choosing among executables: the less, the better this file fits `binary`.
+pub fn distance(bytes: &[u8], binary: &Binary) -> u8 {
+    let parsed = super::parse(bytes, Layout::of(binary), Dialect::Any);
+    match parsed.map(|(gmon, _)| traps::misfit(&gmon, Path::new(""), binary)) {
+        Ok(None) => 0,
+        Ok(Some(Misfit::Partly(_))) => 1,
+        Ok(Some(Misfit::Wholly(_))) => 2,
+        Err(_) => 3,
+    }
+}
+
 /// `path` is where `bytes` came from.
 pub fn read(bytes: &[u8], path: &Path, binary: &Binary) -> Result<Profile, ImportError> {
     let layout = Layout::of(binary);

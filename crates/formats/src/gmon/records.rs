@@ -17,6 +17,7 @@ pub struct Layout {
 }
 
 impl Layout {
+    pub const NATIVE: Self = Self { pointer_bytes: size_of::<usize>(), big_endian: cfg!(target_endian = "big") };
     pub const ALL: [Self; 4] = [
         Self { pointer_bytes: 8, big_endian: false },
         Self { pointer_bytes: 4, big_endian: false },

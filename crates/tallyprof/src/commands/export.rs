@@ -124,7 +124,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Format::Gmon => {
             let (module, binary) = program_module(&profile, &args.view.inputs.executables)?;
             let (gmon, loss) = gmon::from_profile(&profile, module)?;
-            let bytes = gmon.to_bytes(binary.as_ref().map_or(gmon::Layout::ALL[0], gmon::Layout::of))?;
+            let bytes = gmon.to_bytes(binary.as_ref().map_or(gmon::Layout::NATIVE, gmon::Layout::of))?;
             write_to(path, |out| out.write_all(&bytes))?;
             profile.warnings.extend(loss);
         }

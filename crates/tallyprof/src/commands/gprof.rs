@@ -2,6 +2,7 @@
 
 use crate::input::Inputs;
 use crate::output;
+use crate::view::program_module;
 use anyhow::{Context, Result, anyhow, bail};
 use std::ffi::OsString;
 use std::io::IsTerminal;
@@ -26,6 +27,11 @@ pub struct Args {
 }
 
 const HELP: &str = include_str!("gprof_help.txt");
+
+/// Whether the command was started as `gprof`, or as a cross toolchain's, such as `arm-none-eabi-gprof`.
+pub fn is_its_name(command: &Path) -> bool {
+    command.file_name().and_then(|name| name.to_str()).is_some_and(|name| name.rsplit('-').next() == Some("gprof"))
+}
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let options = Options::parse(args.arguments)?;
@@ -95,7 +101,9 @@ fn list_gmon_files(binary: &Binary, paths: Vec<PathBuf>, options: &Options) -> R
         files.push((path, records));
     }
     traps::gaps(&sum, binary).iter().for_each(|warning| output::warn(warning));
-    write_sum(&sum, binary, options)?;
+    if options.wants(Listing::Sum) {
+        write_sum(&sum, Layout::of(binary))?;
+    }
     Ok(list_gmon(&sum, &files, binary, options, &mut |warning| output::warn(&warning))?)
 }
 
@@ -103,26 +111,23 @@ fn list_profiles(executable: Option<&Path>, profiles: Vec<PathBuf>, options: &Op
     if options.wants(Listing::FileInfo) {
         bail!("-i describes only gmon.out files; `tallyprof report` says what other profiles hold");
     }
-    let profile = Inputs { profiles, executables: executable.into_iter().map(PathBuf::from).collect() }.load()?;
+    let inputs = Inputs { profiles, executables: executable.into_iter().map(PathBuf::from).collect() };
+    let profile = inputs.load()?;
     profile.warnings.iter().for_each(|warning| output::warn(warning));
     let binary = match executable {
         Some(path) => Some(Binary::open(path)?),
-        None => profile
-            .modules
-            .iter()
-            .filter_map(|module| Binary::open(module.path.as_path()).ok())
-            .find(Binary::is_executable),
+        None => program_module(&profile, &[]).ok().and_then(|(_, binary)| binary),
     };
     if options.wants(Listing::Sum) {
-        bail!("-s sums only gmon.out files; use `tallyprof merge`, or `tallyprof export --format gmon -o gmon.sum`");
+        let (module, binary) = program_module(&profile, &inputs.executables)?;
+        let (sum, loss) = gmon::from_profile(&profile, module)?;
+        loss.inspect(|loss| output::warn(loss));
+        write_sum(&sum, binary.as_ref().map_or(Layout::NATIVE, Layout::of))?;
     }
     Ok(list_profile(&profile, binary.as_ref(), options, &mut |warning| output::warn(&warning))?)
 }
 
-fn write_sum(sum: &Gmon, binary: &Binary, options: &Options) -> Result<()> {
-    if !options.wants(Listing::Sum) {
-        return Ok(());
-    }
-    let bytes = sum.to_bytes(Layout::of(binary))?;
+fn write_sum(sum: &Gmon, layout: Layout) -> Result<()> {
+    let bytes = sum.to_bytes(layout)?;
     output::write_to(Some("gmon.sum".as_ref()), |out| out.write_all(&bytes))
 }

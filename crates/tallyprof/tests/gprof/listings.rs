@@ -101,7 +101,8 @@ fn a_link_named_gprof_acts_as_gprof() {
     assert_eq!(dir.run(dir.join("gprof"), &["-b"]).success().stdout, dir.run("gprof", &["-b"]).stdout);
     let explained = dir.run(dir.join("gprof"), &[]).success().stdout;
     assert!(explained.contains("How to read the flat profile") && explained.contains("How to read the call graph"));
-    assert!(dir.run(dir.join("gprof"), &["-v"]).success().stdout.contains("GNU gprof 2.40"));
+    std::os::unix::fs::symlink("gprof", dir.join("arm-none-eabi-gprof")).unwrap();
+    assert!(dir.run(dir.join("arm-none-eabi-gprof"), &["-v"]).success().stdout.contains("GNU gprof 2.40"));
     assert!(dir.run(dir.join("gprof"), &["--help"]).success().stdout.contains("--flat-profile"));
 }
 

@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use tallyprof_formats::gmon::{self, Dialect, Gmon, Layout};
 use tallyprof_testkit::{Rng, Scratch, SeedableRng, SmallRng, Value};
 
-const NATIVE: Layout = Layout::ALL[0];
+const NATIVE: Layout = Layout::NATIVE;
 
 fn program(name: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "tests/gprof/programs", name].iter().collect()

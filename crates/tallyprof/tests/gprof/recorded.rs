@@ -39,6 +39,8 @@ fn old_scripts_get_the_same_calls_without_pg() {
     }
 
     dir.tallyprof(&["export", "--format", "gmon", "-o", "gmon.out"]).success();
+    dir.tallyprof(&["gprof", "-s", "tally.prof"]).success();
+    assert!(dir.read("gmon.sum") == dir.read("gmon.out"));
     let found = calls(&same_as_gnu(&dir, "-p"));
     assert!(expected.iter().all(|row| found.contains(row)), "{found:?}");
     let [recorded, exported] = ["tally.prof", "gmon.out"].map(|file| {

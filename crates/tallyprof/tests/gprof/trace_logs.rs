@@ -136,6 +136,17 @@ fn static_namesakes_stay_apart_in_an_export() {
 }
 
 #[test]
+fn calls_that_were_only_sampled_stay_unknown() {
+    let dir = Scratch::new();
+    dir.write("stacks.folded", "main;work 30\n");
+    dir.tallyprof(&["export", "--format", "trace-log", "-o", "trace.log", "stacks.folded"])
+        .fails_with(0, &["written as 0"]);
+    let report = report(&dir, "trace.log");
+    let work = named(&report["functions"], "work");
+    assert_eq!((&work["calls"], &work["self"]), (&Value::Null, &30.0.into()));
+}
+
+#[test]
 fn fuzz_trace_log_reader() {
     fuzz_bytes(3000, &[OLD], |bytes| {
         let Some(profile) = trace_log::read(&text::decode(bytes)).ok().filter(|profile| profile.validate().is_ok())
@@ -145,6 +156,12 @@ fn fuzz_trace_log_reader() {
         let mut written = Vec::new();
         trace_log::write(&profile, &Flat::new(&profile), &mut written).unwrap();
         let copy = trace_log::read(&text::decode(&written)).unwrap();
-        assert_eq!(copy.counts[0].arcs.len(), profile.counts[0].arcs.iter().filter(|arc| arc.calls > 0).count());
+        let calls = |profile: &tallyprof_profile::Profile| {
+            let mut calls: Vec<u64> =
+                profile.counts[0].arcs.iter().map(|arc| arc.calls).filter(|&calls| calls > 0).collect();
+            calls.sort_unstable();
+            calls
+        };
+        assert_eq!(calls(&copy), calls(&profile));
     });
 }

@@ -22,9 +22,12 @@ fn a_sound_profile_gets_no_warning_and_an_old_or_foreign_one_does() {
     assert!(warnings(&dir).contains("gmon.out is older than a.out"));
 
     let other = program("other.c");
+    std::fs::rename(dir.join("a.out"), dir.join("old")).unwrap();
     dir.compile_to("gcc", program("cycles.c"), &["-pg", "-O1", other.to_str().unwrap()], "a.out");
     assert!(warnings(&dir).contains("gmon.out does not fit a.out"));
     dir.tallyprof(&["report", "--exe", "a.out", "gmon.out"]).fails_with(2, &["does not fit"]);
+    let either = dir.tallyprof(&["report", "--json", "--exe", "a.out", "--exe", "old", "gmon.out"]).json();
+    assert_eq!(either["runs"][0]["command"][0], "old");
 }
 
 #[test]
