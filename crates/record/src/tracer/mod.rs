@@ -5,6 +5,7 @@ mod lifecycle;
 mod loading;
 mod pause;
 mod signals;
+mod storm;
 
 use crate::Error;
 use crate::arena::Slab;
@@ -62,6 +63,7 @@ struct Thread {
     /// The sampler asked for its next stop.
     wants_sample: bool,
     handlers: signals::Handlers,
+    storm: storm::Storm,
     /// A system call that we cut short, and are running the rest of.
     completing: Option<interrupted::Completion>,
 }
@@ -78,6 +80,8 @@ struct Tracer<'a, 'b> {
     /// Where the modules' counters start in a slab, after the extensions' memory.
     first_counter: u32,
     root_is_stopped: bool,
+    /// Threads from which a signal is held back, and until when.
+    respites: Vec<(Tracee, Instant)>,
     /// An error that ends the recording.
     failure: Option<Error>,
     /// Tells the threads that read debug info ahead to give up.
@@ -133,6 +137,7 @@ impl<'a, 'b> Tracer<'a, 'b> {
             backlog: Backlog::new(),
             first_counter,
             root_is_stopped: false,
+            respites: Vec::new(),
             failure: None,
             finishing: Arc::default(),
         }
@@ -160,7 +165,8 @@ impl<'a, 'b> Tracer<'a, 'b> {
             if tick.is_some_and(|tick| tick <= now) {
                 self.tick();
             }
-            match self.session.wait([tick, patience_ends, (!idle).then_some(now)].into_iter().flatten().min()) {
+            let deadlines = [tick, patience_ends, self.end_respites(now), (!idle).then_some(now)];
+            match self.session.wait(deadlines.into_iter().flatten().min()) {
                 Some(Duty::Snapshot) => self.snapshot(),
                 Some(Duty::Reset) => self.reset(None),
                 Some(Duty::Leave) => break,
@@ -191,6 +197,7 @@ impl<'a, 'b> Tracer<'a, 'b> {
         let Some(thread) = self.threads.get_mut(&tracee) else { return self.on_stranger(tracee, status) };
         let is_root = tracee.0 == self.session.root;
         thread.in_vfork = false;
+        thread.storm.end_respite(tracee);
         let was_interrupted = std::mem::take(&mut thread.wants_sample);
         match status {
             Status::Ended(status) => return self.on_ended(tracee, status),

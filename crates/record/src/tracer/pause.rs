@@ -27,6 +27,7 @@ impl Tracer<'_, '_> {
             match tracee::poll() {
                 Ok(Some((tracee, status))) => {
                     awaited.remove(&tracee);
+                    self.threads.entry(tracee).and_modify(|thread| thread.storm.end_respite(tracee));
                     if status == Status::Event(libc::PTRACE_EVENT_EXEC) {
                         tracee.event_tracee().into_iter().for_each(|former| _ = awaited.remove(&former));
                     }

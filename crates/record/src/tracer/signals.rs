@@ -62,6 +62,9 @@ impl Tracer<'_, '_> {
         if signal == libc::SIGTRAP && self.is_our_trap(tracee, &registers, info.code, entering) {
             return self.resume(tracee, 0);
         }
+        if self.grant_respite(tracee, &registers, &info)? {
+            return Ok(());
+        }
         if info.code == libc::SI_USER {
             self.session.last_delivery = Some((signal, info.sender(), Instant::now()));
         }
