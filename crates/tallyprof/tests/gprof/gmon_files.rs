@@ -37,6 +37,7 @@ fn every_reading_command_works_or_says_what_is_lacking() {
     for (command, expected) in [
         ("report", "est. total"),
         ("graph", "are estimates"),
+        ("tree", "no call stacks, so these are estimated"),
         ("report --by line", "cycles.c:13"),
         ("report --by file", "other.c"),
         ("report --by module", "a.out"),
