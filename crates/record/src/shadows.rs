@@ -130,9 +130,17 @@ impl Shadows {
 }
 
 /// Leads the sampler from a shadow back to its module.
-pub struct SamplerView(pub tallyprof_rewrite::Mapped);
+pub struct SamplerView {
+    mapped: tallyprof_rewrite::Mapped,
+    /// By the start of each function's copy that has been sampled.
+    after_probes: std::sync::Mutex<rustc_hash::FxHashMap<u64, Vec<u32>>>,
+}
 
 impl SamplerView {
+    pub fn new(mapped: tallyprof_rewrite::Mapped) -> Self {
+        Self { mapped, after_probes: Default::default() }
+    }
+
     fn original_of(place: tallyprof_rewrite::Place) -> tallyprof_sample::Original {
         tallyprof_sample::Original {
             address: place.original,
@@ -143,19 +151,29 @@ impl SamplerView {
 
 impl tallyprof_sample::ShadowMap for SamplerView {
     fn range(&self) -> std::ops::Range<u64> {
-        self.0.range()
+        self.mapped.range()
     }
 
     fn original(&self, address: u64) -> Option<tallyprof_sample::Original> {
-        let in_routine = || tallyprof_sample::Original { address: self.0.home().start, in_probe: true };
-        self.0.place_in_copy(address).map(Self::original_of).or_else(|| self.0.in_routines(address).then(in_routine))
+        let in_routine = || tallyprof_sample::Original { address: self.mapped.home().start, in_probe: true };
+        self.mapped
+            .place_in_copy(address)
+            .map(Self::original_of)
+            .or_else(|| self.mapped.in_routines(address).then(in_routine))
+    }
+
+    fn follows_probe(&self, address: u64) -> bool {
+        let Some(start) = self.mapped.copy_start(address) else { return self.mapped.in_routines(address) };
+        let mut known = self.after_probes.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let offsets = known.entry(start).or_insert_with(|| self.mapped.after_probes(address));
+        offsets.binary_search(&((address - start) as u32)).is_ok()
     }
 
     fn home(&self) -> std::ops::Range<u64> {
-        self.0.home()
+        self.mapped.home()
     }
 
     fn patched(&self, address: u64) -> Option<tallyprof_sample::Original> {
-        self.0.place(address).map(Self::original_of)
+        self.mapped.place(address).map(Self::original_of)
     }
 }

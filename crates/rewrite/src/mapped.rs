@@ -4,7 +4,7 @@ use crate::graph::{Node, OUTSIDE};
 use crate::instruction::Flow;
 use crate::shadow::Shadow;
 use crate::x86_64::patches::CallForm;
-use crate::x86_64::{Mark, MarkKind};
+use crate::x86_64::{Mark, MarkKind, skid};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -85,16 +85,30 @@ impl Mapped {
     }
 
     pub fn place_in_copy(&self, address: u64) -> Option<Place> {
-        let shadow = &*self.shadow;
-        let offset = u32::try_from(address.checked_sub(self.base)?).ok()?;
-        let unit = shadow.offsets.partition_point(|&start| start <= offset).checked_sub(1)?;
-        let within = offset - shadow.offsets[unit];
-        if within as usize >= shadow.copies.get(unit)?.code.bytes.len() {
-            return None;
-        }
-        let marks = shadow.marks(unit);
+        let unit = self.unit_holding(address)?;
+        let within = (address - self.unit_address(unit)) as u32;
+        let marks = self.shadow.marks(unit);
         let place = self.place_of(unit, marks[..marks.partition_point(|mark| mark.at <= within)].last()?);
         Some(if place.standing == Standing::InsideProbe { Place { resume: address, ..place } } else { place })
+    }
+
+    /// The start of the function's copy that holds `address`.
+    pub fn copy_start(&self, address: u64) -> Option<u64> {
+        self.unit_holding(address).map(|unit| self.unit_address(unit))
+    }
+
+    /// In the function's copy that holds `address`: the rising offsets at which a timer finds a thread that has just
+    /// spent its time on an instruction of ours.
+    pub fn after_probes(&self, address: u64) -> Vec<u32> {
+        let offsets = |unit: usize| skid::after_probes(&self.shadow.copies[unit].code.bytes, self.shadow.marks(unit));
+        self.unit_holding(address).map(offsets).unwrap_or_default()
+    }
+
+    fn unit_holding(&self, address: u64) -> Option<usize> {
+        let offset = u32::try_from(address.checked_sub(self.base)?).ok()?;
+        let unit = self.shadow.offsets.partition_point(|&start| start <= offset).checked_sub(1)?;
+        let within = offset - self.shadow.offsets[unit];
+        ((within as usize) < self.shadow.copies.get(unit)?.code.bytes.len()).then_some(unit)
     }
 
     fn place_at_home(&self, address: u64) -> Option<Place> {

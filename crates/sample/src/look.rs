@@ -136,7 +136,7 @@ impl Session {
         }
         let state = if in_kernel { State::Kernel } else { State::User };
         let Some(thread) = self.threads.get_mut(&tid) else { return };
-        let mut key = || (!self.stack.in_probe).then(|| self.tree.key(image, &self.stack, state));
+        let mut key = || (!self.stack.is_overhead(in_kernel)).then(|| self.tree.key(image, &self.stack, state));
         if is_only_sampler {
             thread.charge(key(), 1, thread.owed().max(0.0));
         } else if is_hidden {

@@ -132,6 +132,7 @@ impl Ledger {
         let shows_unlocated = unlocated > (3.0 * how.period).max(0.01 * total);
         let shares = Shares {
             count: accounts.iter().map(|account| account.weights.count()).sum(),
+            probes: self.probe_seconds / (total + self.probe_seconds),
             cut: seconds(&|key| key.cut) / total,
             located_kernel: seconds(&|key| key.node.is_some() && key.state == State::Kernel) / total,
             unlocated: if shows_unlocated { unlocated / total } else { 0.0 },
@@ -171,6 +172,8 @@ pub struct Method {
 /// Parts of the total time; NaN where there is none, which passes no threshold.
 struct Shares {
     count: u64,
+    /// Of the time with the probes' own included.
+    probes: f64,
     cut: f64,
     located_kernel: f64,
     unlocated: f64,
@@ -186,6 +189,13 @@ fn warnings(shares: &Shares, how: &Method) -> Vec<String> {
     }
     if how.lost > 0 {
         warnings.push(format!("{} samples were lost because the recorder fell behind; lower -F.", how.lost));
+    }
+    if shares.probes >= 0.25 && shares.count >= FEW_SAMPLES {
+        warnings.push(format!(
+            "{:.0}% of the samples fell on the instructions that count, and are left out. The processor overlaps those \
+             with the program's own, so the times of very small functions are off; --count none measures them.",
+            100.0 * shares.probes
+        ));
     }
     if shares.cut >= 0.01 {
         warnings.push(format!(

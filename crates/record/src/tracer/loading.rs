@@ -58,7 +58,7 @@ impl Tracer<'_, '_> {
             space
                 .borrow()
                 .mapped()
-                .for_each(|mapped| sampling.shadow_mapped(image, Arc::new(SamplerView(mapped.clone()))));
+                .for_each(|mapped| sampling.shadow_mapped(image, Arc::new(SamplerView::new(mapped.clone()))));
         });
         loaded
     }
@@ -128,7 +128,7 @@ impl Tracer<'_, '_> {
         for mut module in found {
             self.instrument(tracee, &mut module)?;
             if let (true, Some(mapped)) = (announce, &module.mapped) {
-                self.session.sample(|sampling| sampling.shadow_mapped(id, Arc::new(SamplerView(mapped.clone()))));
+                self.session.sample(|sampling| sampling.shadow_mapped(id, Arc::new(SamplerView::new(mapped.clone()))));
             }
             space.borrow_mut().modules.push(module);
         }

@@ -8,6 +8,7 @@ pub(crate) mod emit;
 pub(crate) mod frame;
 pub(crate) mod patches;
 pub(crate) mod runtime;
+pub(crate) mod skid;
 mod stream;
 pub(crate) mod tables;
 

@@ -55,8 +55,19 @@ pub struct Stack {
     pub ending: Ending,
     /// The innermost instruction is the profiler's.
     pub in_probe: bool,
+    /// The instruction that ran just before it is the profiler's.
+    pub follows_probe: bool,
     /// How much of the stack the frames span.
     pub bytes: u64,
+}
+
+impl Stack {
+    /// Whether a sample on this stack is time that the profiler took. A fault or a system call stops at the
+    /// instruction that caused it, but a timer stops after the instruction that was slow.
+    pub(crate) fn is_overhead(&self, in_kernel: bool) -> bool {
+        let is_adrift = self.in_probe && self.ending != Ending::Whole && self.frames.len() == 1;
+        if in_kernel { self.in_probe } else { self.follows_probe || is_adrift }
+    }
 }
 
 /// Unwinds the stacks of any number of processes, and keeps what it learns about each binary.
@@ -111,6 +122,7 @@ impl Unwinder {
             let is_mapped = in_module.is_some() || space.find(original.address).is_some();
             if stack.frames.is_empty() {
                 stack.in_probe = original.in_probe;
+                stack.follows_probe = !in_call && space.follows_probe(raw);
             } else if !is_mapped {
                 break Ending::Unmapped;
             }

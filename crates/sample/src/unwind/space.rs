@@ -51,6 +51,10 @@ impl AddressSpace {
         same
     }
 
+    pub(super) fn follows_probe(&self, address: u64) -> bool {
+        self.shadows.iter().any(|shadow| shadow.copy.contains(&address) && shadow.map.follows_probe(address))
+    }
+
     pub(super) fn find(&self, address: u64) -> Option<&Mapping> {
         let index = self.mappings.partition_point(|mapping| mapping.range.end <= address);
         self.mappings.get(index).filter(|mapping| mapping.range.start <= address)
