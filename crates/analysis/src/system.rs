@@ -32,7 +32,7 @@ pub fn system_functions(profile: &Profile) -> Vec<bool> {
             (reserved && !name.contains("_MOD_")) || libc_names.contains(name)
         };
         function.module.is_some_and(|module| profile[module].system)
-            || name == "_start"
+            || matches!(name, "_start" | "_start_c")
             || name.ends_with("@plt")
             || function.source.is_some_and(|source| is_standard_source(profile[source.file].path.as_path()))
             || (file.is_empty() && RUNTIME_SCOPES.iter().any(|scope| name.trim_start_matches('<').starts_with(scope)))

@@ -9,7 +9,7 @@ mod inject;
 mod launch;
 mod link;
 pub mod memory;
-pub mod named_counters;
+mod named_counters;
 pub mod naming;
 mod options;
 mod results;

@@ -3,6 +3,7 @@
 use crate::extension::Extension;
 use crate::inbox::{self, Inbox, Received};
 use crate::launch::{self, Child};
+use crate::named_counters::NamedCounters;
 use crate::results::{Findings, Measured};
 use crate::shadows::Shadows;
 use crate::start_at::StartAt;
@@ -34,6 +35,7 @@ pub fn record(
 ) -> Result<Profile, Error> {
     let inbox = Inbox::open();
     extensions.extend(options.start_at.clone().map(|function| Box::new(StartAt { function, found: false }) as _));
+    extensions.push(Box::<NamedCounters>::default());
     let subject = options.subject.clone();
     let mut session = Session::new(options, extensions, observer, inbox);
     match subject {

@@ -99,10 +99,7 @@ fn add_unreached(profile: &mut Profile, args: &Args) -> bool {
     if Basis::of(profile) != Some(Basis::MachineCode) {
         return true;
     }
-    let warnings = profile.warnings.len();
     let result = add_unreached_code(profile, &args.view.inputs.executables);
-    // Those are about coverage.
-    profile.warnings.truncate(warnings);
     result
         .map_err(|error| {
             profile.warnings.push(format!("Functions that never ran are not marked: {}.", error.root_cause()))

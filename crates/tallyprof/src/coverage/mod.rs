@@ -62,18 +62,32 @@ impl FileArgs {
             );
             bail!("the program has no line information; build it with `-g`, and record it again");
         }
-        let uncounted = profile.functions.iter().filter(|function| function.uncounted.is_some());
-        let left_out =
-            uncounted.filter_map(|function| function.source).filter(|line| keep(profile[line.file].path.as_path()));
-        let left_out = left_out.count() as u64;
-        if is_recording && left_out > 0 {
-            profile
-                .warnings
-                .push(format!("Coverage leaves out {} that could not be counted.", counted(left_out, "function")));
-        }
-        if !is_recording && profile.rows(|counts| &counts.lines).next().is_some() {
+        if is_recording {
+            profile.warnings.extend(gaps_in_recording(profile, keep));
+        } else if profile.rows(|counts| &counts.lines).next().is_some() {
             profile.warnings.push("Coverage comes from the .profraw files alone, without the recordings.".into());
         }
         Ok(summary)
     }
+}
+
+/// The code of which it is unknown whether it ran, as warnings.
+fn gaps_in_recording(profile: &Profile, keep: impl Fn(&Path) -> bool) -> Vec<String> {
+    let mut gaps = Vec::new();
+    for code in profile.coverage.unreached.iter().filter(|code| code.functions.is_empty()) {
+        if !profile.functions.iter().any(|function| function.module == Some(code.module) && function.source.is_some()) {
+            let name = profile[code.module].path.base_name();
+            gaps.push(format!("Coverage leaves out {name}, which has no line information."));
+        }
+    }
+    let uncounted = profile.functions.iter().filter(|function| function.uncounted.is_some());
+    let left_out =
+        uncounted.filter_map(|function| function.source).filter(|line| keep(profile[line.file].path.as_path()));
+    match left_out.count() as u64 {
+        0 => {}
+        left_out => {
+            gaps.push(format!("Coverage leaves out {} that could not be counted.", counted(left_out, "function")))
+        }
+    }
+    gaps
 }

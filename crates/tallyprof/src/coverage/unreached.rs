@@ -11,11 +11,7 @@ use tallyprof_profile::*;
 
 /// For `record --embed-sources`: keeps the code that never ran in the profile, so that it needs no binary later.
 pub fn embed_unreached_code(profile: &mut Profile) {
-    let warnings = profile.warnings.len();
-    let result = add_unreached_code(profile, &[]);
-    // Those are for the reader of a coverage report.
-    profile.warnings.truncate(warnings);
-    if result.is_err() {
+    if add_unreached_code(profile, &[]).is_err() {
         profile.warnings.push("A binary changed while it ran, so the code that never ran is not embedded.".into());
     }
 }
@@ -31,14 +27,8 @@ pub fn add_unreached_code(profile: &mut Profile, executables: &[PathBuf]) -> Res
         }
         let binary =
             reopen(&profile[module], executables).context("coverage needs the binary for the code that never ran")?;
-        let functions = match binary.debug_info() {
-            Some(info) => unreached_functions(profile, module, &binary, info),
-            None => {
-                let name = profile[module].path.base_name();
-                profile.warnings.push(format!("Coverage leaves out {name}, which has no line information."));
-                Vec::new()
-            }
-        };
+        let functions =
+            binary.debug_info().map(|info| unreached_functions(profile, module, &binary, info)).unwrap_or_default();
         profile.coverage.unreached.push(UnreachedCode { module, functions });
     }
     Ok(())

@@ -3,7 +3,7 @@
 use crate::{count_on, line_of};
 use serde_json::json;
 use std::path::Path;
-use tallyprof_testkit::{Outcome, Scratch, named, run};
+use tallyprof_testkit::{Outcome, Scratch, named, project_root, run};
 
 const LIBRARY: &str = r#"
 pub fn sign(value: i32) -> &'static str {
@@ -96,4 +96,67 @@ fn coverage_is_of_the_workspace_and_of_this_build_alone() {
     dir.write("my work/numbers/src/lib.rs", "broken");
     coverage(&[], &[]).fails_with(101, &["could not compile"]);
     cargo_tallyprof(&dir, "", &["coverage"], &[]).fails_with(2, &["Cargo.toml", "--manifest-path"]);
+}
+
+const COUNTED: &str = r#"
+#[inline(never)]
+fn step(value: usize) -> usize {
+    tally::count!("steps");
+    std::hint::black_box(value)
+}
+fn main() {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let steps = (0..arguments.len()).map(step).count();
+    let facts = (cfg!(debug_assertions), cfg!(feature = "extra"), std::env::var("CARGO_PKG_NAME").unwrap());
+    println!("{arguments:?} {facts:?}");
+    std::process::exit(if steps == 3 { 7 } else { 0 });
+}
+"#;
+
+#[test]
+fn records_what_cargo_would_run() {
+    let dir = Scratch::new();
+    let workspace = "[workspace]\nresolver = '3'\nmembers = ['app', 'other']\n[profile.release]\nstrip = true";
+    dir.write("Cargo.toml", workspace);
+    dir.write(".cargo/config.toml", "target.'cfg(unix)'.runner = ['false']");
+    let counters = json!(project_root().join("crates/counters"));
+    let more = format!(
+        "features.extra = []\nbench = [{{ name = 'load', harness = false }}]\n\
+         dependencies.tally = {{ package = 'tallyprof-counters', path = {counters} }}"
+    );
+    package(&dir, "app", "app", &more);
+    for file in ["src/main.rs", "examples/demo.rs", "benches/load.rs"] {
+        dir.write(format!("app/{file}"), COUNTED);
+    }
+    dir.write("app/tests/checks.rs", "#[test]\nfn check() { tally::count!(\"steps\"); }");
+    package(&dir, "other", "other", "");
+    dir.write("other/src/main.rs", "fn main() {}");
+    let record = |args: &[&str]| cargo_tallyprof(&dir, "", args, &[]);
+    let report = |file: &str| dir.tallyprof(&["report", "--json", file]).json();
+
+    let first = record(&["-p", "app", "--features", "extra", "--", "a b", "-o", "--"]).exits_with(7);
+    assert_eq!(first.stdout, "[\"a b\", \"-o\", \"--\"] (false, true, \"app\")\n");
+    let json = report("tally.prof");
+    let step = named(&json["functions"], "app::step");
+    assert_eq!((&step["calls"], &step["line"]), (&json!(3), &json!(line_of(COUNTED, "fn step"))));
+    assert_eq!(named(&json["counters"], "steps")["count"], 3);
+    assert_eq!(dir.read("Cargo.toml"), workspace.as_bytes());
+    assert!(!dir.join("target/release").exists());
+
+    let options = ["--example", "demo", "--profile", "dev", "--no-counters", "-q", "-F", "0", "--count=calls"];
+    let second = record(&[&options[..], &["-o", "demo.prof", "--", "a"]].concat()).success();
+    assert_eq!(second.stdout, "[\"a\"] (true, false, \"app\")\n");
+    let json = report("demo.prof");
+    assert_eq!(named(&json["functions"], "demo::step")["calls"], 1);
+    assert_eq!(json!([json["counters"], json["instructions"], json["samples"]]), json!([[], null, null]));
+
+    // These run in the package's folder, and the profile still comes to this one.
+    for (flag, name) in [("--test", "checks"), ("--bench", "load")] {
+        record(&[flag, name, "--profile", "dev"]).success();
+        let json = report("tally.prof");
+        assert!(json["runs"][0]["command"][0].as_str().unwrap().contains(&format!("/{name}-")), "{}", json["runs"]);
+        assert_eq!(named(&json["counters"], "steps")["count"], 1);
+    }
+    record(&[]).fails_with(101, &["app", "other"]);
+    record(&["--count", "everything"]).fails_with(125, &["everything", "lines"]);
 }

@@ -1,6 +1,8 @@
 //! The library `tallyprof-counters` in whole programs.
 
-use tallyprof_testkit::{Scratch, project_root};
+use crate::line_of;
+use serde_json::json;
+use tallyprof_testkit::{Scratch, named, project_root};
 
 const LETTERS: &str = include_str!("programs/counted_letters.rs");
 
@@ -17,29 +19,72 @@ fn letters_are_10_9_and_9_by_the_library() {
     let dir = Scratch::new();
     let program =
         dir.compile_text("rustc", "letters.rs", LETTERS, &["--edition=2024", "-Dwarnings", library(&dir, true)]);
-    let printed = dir.run(program, &[]).success().stderr;
+    let printed = dir.run(&program, &[]).success().stderr;
     let rows: Vec<Vec<_>> = printed.lines().map(|row| row.split_whitespace().collect()).collect();
     for row in [["10", "vowels"], ["9", "digits"], ["9", "others"]] {
         assert!(rows.contains(&row.to_vec()), "{printed}");
     }
+
+    dir.record(&["-q"], &program, &[]).success();
+    let counters = &dir.tallyprof(&["report", "--json"]).json()["counters"];
+    assert_eq!(["vowels", "digits", "others"].map(|name| named(counters, name)["count"].clone()), [10, 9, 9]);
+    let place = json!({"file": dir.join("letters.rs"), "line": line_of(LETTERS, "sum!")});
+    let bytes = json!({
+        "name": "bytes", "kind": "sum", "count": 2, "total": 28, "min": 11, "max": 17, "buckets": null, "places": [place],
+    });
+    assert_eq!(*named(counters, "bytes"), bytes);
+    assert!(named(counters, "sorting")["total"].as_u64() > Some(0));
+    let text = dir.tallyprof(&["report"]).success().stdout;
+    assert!(text.contains("Named counters") && text.contains("5 (40.0%)"), "{text}");
+    let twice = dir.tallyprof(&["report", "--json", "tally.prof", "tally.prof"]).json();
+    assert_eq!(named(&twice["counters"], "word length")["buckets"][0], json!({"low": 4, "high": 4, "count": 4}));
 }
 
 #[test]
-fn with_the_feature_off_the_machine_code_is_that_without_the_macros() {
-    let is_counting = |line: &str| line.contains("tallyprof_counters::");
-    let without: String =
-        LETTERS.lines().map(|line| if is_counting(line) { "\n".into() } else { format!("{line}\n") }).collect();
+fn a_recording_holds_each_hit_once_however_a_stripped_program_ends() {
     let dir = Scratch::new();
-    let machine_code = |source: &str, level: &str, library: &str| {
-        dir.compile_text("rustc", "letters.rs", source, &["--edition=2024", "-Dwarnings", level, library]);
-        dir.run("objcopy", &["-O", "binary", "--only-section=.text", "letters", "text"]).success();
-        dir.read("text")
+    let source = dir.write("endings.rs", include_str!("programs/endings.rs"));
+    let flags = ["--edition=2024", "-Cstrip=symbols", library(&dir, true)];
+    dir.compile_to("rustc", &source, &flags, "dynamic");
+    dir.compile_to("rustc", &source, &[&flags[..], &["-Ctarget-feature=+crt-static"]].concat(), "static");
+    let record = |program: &str, options: &[&str], ending: &str| {
+        let status = if ending == "crash" { 128 + libc::SIGSEGV } else { 0 };
+        dir.record(options, dir.join(program), &[ending]).exits_with(status);
+        dir.tallyprof(&["report", "--json"]).json()
     };
-    let off = library(&dir, false);
-    let plain = machine_code(&without, "-Copt-level=3", off);
-    assert!(machine_code(LETTERS, "-Copt-level=3", off) == plain);
-    // Unoptimised, a program borrows generic instances from any crate that it links, so both must link this one.
-    let linked = without + "use tallyprof_counters as _;";
-    assert!(machine_code(LETTERS, "-Copt-level=0", off) == machine_code(&linked, "-Copt-level=0", off));
-    assert!(machine_code(LETTERS, "-Copt-level=3", library(&dir, true)) != plain, "the comparison sees no code");
+    let cases =
+        ["return", "crash", "fork", "spawn"].map(|ending| [("dynamic", "lines", ending), ("dynamic", "none", ending)]);
+    for (program, count, ending) in cases.into_iter().flatten().chain([("static", "lines", "exec")]) {
+        let report = record(program, &["--count", count], ending);
+        assert!(!report["warnings"].to_string().contains("named counters"), "{ending}: {}", report["warnings"]);
+        let [hits] = &report["counters"].as_array().unwrap()[..] else { panic!("{ending}: {}", report["counters"]) };
+        let figures = json!([hits["count"], hits["total"], hits["min"], hits["max"], hits["buckets"][0]]);
+        assert_eq!(figures, json!([1000, 4500, -20, 29, {"low": -31, "high": -16, "count": 100}]), "{ending}");
+    }
+    assert!(record("dynamic", &[], "exec")["warnings"].to_string().contains("called exec"));
+}
+
+#[test]
+fn a_library_keeps_its_counters_when_it_is_unloaded() {
+    let dir = Scratch::new();
+    let plugin = "#[unsafe(no_mangle)] extern \"C\" fn work() { tallyprof_counters::count!(\"work\"); }";
+    dir.compile_text("rustc", "plugin.rs", plugin, &["--edition=2024", "--crate-type=cdylib", library(&dir, true)]);
+    // A thread that has counted pins the library until it ends.
+    let host = r#"
+        #include <dlfcn.h>
+        #include <pthread.h>
+        static void *call(void *work) { ((void (*)(void))work)(); return 0; }
+        int main(int argc, char **argv) {
+            for (int round = 0; round < 3; round++) {
+                pthread_t thread;
+                void *plugin = dlopen("./plugin", RTLD_NOW);
+                if (pthread_create(&thread, 0, call, dlsym(plugin, "work")) || pthread_join(thread, 0)) return 1;
+                if (argc == 1 && (dlclose(plugin) || dlopen("./plugin", RTLD_NOW | RTLD_NOLOAD))) return 2;
+            }
+        }"#;
+    let host = dir.compile_text("gcc", "host.c", host, &["-pthread"]);
+    for (count, args) in [("lines", &[][..]), ("none", &["keep"])] {
+        dir.record(&["-q", "--count", count], &host, args).success();
+        assert_eq!(named(&dir.tallyprof(&["report", "--json"]).json()["counters"], "work")["count"], 3, "{count}");
+    }
 }

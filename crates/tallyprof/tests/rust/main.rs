@@ -4,6 +4,7 @@ mod cargo;
 mod counters;
 mod coverage;
 mod profraw;
+mod recording;
 
 use tallyprof_testkit::{Scratch, Value, run};
 

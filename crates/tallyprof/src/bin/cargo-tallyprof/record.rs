@@ -3,8 +3,11 @@
 use crate::cargo::{Choices, Dependency, Package, Workspace, add_flags, add_values};
 use crate::record_options;
 use anyhow::{Context, Result, ensure};
+use serde_json::json;
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, ExitCode};
 use tallyprof::output;
 
@@ -78,7 +81,7 @@ pub fn run(args: &Args, matches: &clap::ArgMatches) -> Result<ExitCode> {
 /// A profile of our own, so that the user's builds are neither replaced nor made stale.
 fn add_profile(command: &mut Command, parent: &str) {
     let name = format!("tallyprof-{parent}");
-    let settings = [format!("inherits={}", serde_json::json!(parent)), "debug=true".into(), "strip=false".into()];
+    let settings = [format!("inherits={}", json!(parent)), "debug=true".into(), "strip=false".into()];
     add_values(command, "--config", settings.map(|setting| format!("profile.{name}.{setting}")));
     command.args(["--profile", &name]);
 }
@@ -88,19 +91,24 @@ fn add_runner(command: &mut Command, target: Option<&str>, options: Vec<OsString
     let words = [this.into(), AS_RUNNER.into(), "record".into()].into_iter().chain(options).chain(["--".into()]);
     let words: Option<Vec<String>> = words.map(|word| word.into_string().ok()).collect();
     // A JSON array of strings is also one in TOML.
-    let runner = serde_json::json!(words.context("cargo takes only paths and options that are UTF-8")?);
-    // A runner for a triple beats the user's own; the other is for a target that cargo's configuration chose.
-    let targets = target.map(String::from).into_iter().chain(host()).chain(["cfg(all())".into()]);
-    let mut settings: Vec<_> =
-        targets.map(|target| format!("target.{}.runner={runner}", serde_json::json!(target))).collect();
-    settings.dedup();
-    add_values(command, "--config", settings);
+    let runner = json!(words.context("cargo takes only paths and options that are UTF-8")?);
+    // Cargo's configuration may choose any of these, and only a runner for the triple beats the user's own.
+    let targets: BTreeSet<String> = installed_targets().into_iter().flatten().chain(target.map(String::from)).collect();
+    ensure!(!targets.is_empty(), "cannot tell which targets rustc has; name one with `--target`");
+    add_values(command, "--config", targets.iter().map(|target| format!("target.{}.runner={runner}", json!(target))));
     Ok(())
 }
 
-fn host() -> Option<String> {
-    let output = Command::new(std::env::var_os("RUSTC").unwrap_or_else(|| "rustc".into())).arg("-vV").output().ok()?;
-    String::from_utf8(output.stdout).ok()?.lines().find_map(|line| line.strip_prefix("host: ")).map(String::from)
+fn installed_targets() -> Option<Vec<String>> {
+    let mut rustc = Command::new(std::env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()));
+    let printed = String::from_utf8(rustc.arg("--print=target-libdir").output().ok()?.stdout).ok()?;
+    let siblings = Path::new(printed.trim_end()).ancestors().nth(2)?.read_dir().ok()?.flatten();
+    Some(
+        siblings
+            .filter(|each| each.path().join("lib").is_dir())
+            .flat_map(|each| each.file_name().into_string())
+            .collect(),
+    )
 }
 
 /// Cargo can turn on a feature only of a direct dependency.

@@ -1,6 +1,6 @@
-//! Reads the counters of the library `tallyprof-counters` from a stopped process.
+//! Follows the library's lists through a process's memory.
 //!
-//! The layout is that of `store.rs` in that crate. The program may have overwritten any of it.
+//! The layout is that of `store.rs` in `tallyprof-counters`. The program may have overwritten any of it.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
@@ -20,7 +20,7 @@ const MAX_TALLIES: usize = 1 << 20;
 const MAX_SITES: usize = 1 << 16;
 const MAX_TEXT_BYTES: u64 = 1024;
 
-/// Each reads on from "The named counters of MODULE".
+/// Each reads on from "Some named counters of MODULE".
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Unreadable {
     #[error("come from a newer tallyprof-counters than this tallyprof can read")]
