@@ -6,6 +6,7 @@ mod exports;
 mod files;
 mod flat;
 mod fuzz;
+mod guide;
 mod made;
 mod merge;
 mod tree;
