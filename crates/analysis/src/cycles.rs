@@ -1,9 +1,9 @@
 //! Groups of functions that call one another in a circle.
 
+use crate::components::components;
 use crate::flat::{ArcKind, Flat};
 use crate::measure::Amount;
 use crate::walk::{Inclusive, frame_of};
-use petgraph::graph::DiGraph;
 use rustc_hash::FxHashMap;
 use tallyprof_profile::{FunctionId, Profile};
 
@@ -26,7 +26,7 @@ impl Cycles {
         flat.functions.iter().for_each(|row| total[row.function.index()] = row.total_time.weight);
         let costlier = |a: &FunctionId, b: &FunctionId| total[b.index()].total_cmp(&total[a.index()]).then(a.cmp(b));
 
-        let mut groups = components(flat);
+        let mut groups = groups_of(profile, flat);
         groups.retain(|members| members.len() > 1);
         groups.iter_mut().for_each(|members| members.sort_by(costlier));
         groups.sort_by(|a, b| costlier(&a[0], &b[0]));
@@ -49,18 +49,18 @@ impl Cycles {
 }
 
 /// Each cycle as one group and every other function alone, callees before their callers.
-fn components(flat: &Flat) -> Vec<Vec<FunctionId>> {
-    let calls = flat.arcs.iter().filter(|arc| arc.kind == ArcKind::Call);
-    let graph = DiGraph::<(), ()>::from_edges(calls.map(|arc| (arc.caller.0, arc.callee.0)));
-    // Unlike petgraph's other algorithm for this, Kosaraju's does not recurse.
-    let groups = petgraph::algo::kosaraju_scc(&graph).into_iter();
-    groups.map(|nodes| nodes.iter().map(|node| FunctionId::from_index(node.index())).collect()).collect()
+fn groups_of(profile: &Profile, flat: &Flat) -> Vec<Vec<FunctionId>> {
+    let mut callees = vec![Vec::new(); profile.functions.len()];
+    for arc in flat.arcs.iter().filter(|arc| arc.kind == ArcKind::Call) {
+        callees[arc.caller.index()].push(arc.callee.index());
+    }
+    components(&callees).into_iter().map(|group| group.into_iter().map(FunctionId::from_index).collect()).collect()
 }
 
 /// Estimates the instructions under one call of each pair, as if all calls into a function or cycle cost the same.
 /// Calls within a cycle have no estimate.
 pub fn instructions_per_call(profile: &Profile, flat: &Flat) -> FxHashMap<(FunctionId, FunctionId), f64> {
-    let groups = components(flat);
+    let groups = groups_of(profile, flat);
     let mut group_of = vec![None; profile.functions.len()];
     for (group, members) in groups.iter().enumerate() {
         members.iter().for_each(|member| group_of[member.index()] = Some(group));

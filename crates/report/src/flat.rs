@@ -11,6 +11,8 @@ use tallyprof_profile::Profile;
 const SUMMARY_ROWS: usize = 8;
 /// The column of system time is shown from this share on.
 const NOTABLE_SYSTEM_SHARE: f64 = 0.02;
+/// From here on, system time makes a share differ visibly from the self time beside it.
+const VISIBLE_SHARE: f64 = 0.005;
 
 pub(crate) const LOWER_BOUND_KEY: &str = "≥ leaves out the calls from code that was not counted.";
 const SYSTEM_KEY: &str = "The share includes system time, spent in the kernel under a library call.";
@@ -75,8 +77,8 @@ fn function_table(page: &mut Page, profile: &Profile, flat: &Flat, rows: &[&Func
         );
     }
     let measure = flat.measure.as_ref();
-    let is_notable = |weight| measure.is_some_and(|measure| measure.share(weight) >= NOTABLE_SYSTEM_SHARE);
-    let has_system = rows.iter().any(|row| is_notable(row.system_time.weight));
+    let share_of = |weight| measure.map_or(0.0, |measure| measure.share(weight));
+    let has_system = rows.iter().any(|row| share_of(row.system_time.weight) >= NOTABLE_SYSTEM_SHARE);
     let mut table = Table::new([
         Column::number("share"),
         Column::number("self"),
@@ -110,7 +112,7 @@ fn function_table(page: &mut Page, profile: &Profile, flat: &Flat, rows: &[&Func
     page.table(&table);
     let keys = [
         (rows.iter().any(|row| has_lower_bound(row)), LOWER_BOUND_KEY),
-        (has_system, SYSTEM_KEY),
+        (has_system || rows.iter().any(|row| share_of(row.system_time.weight) >= VISIBLE_SHARE), SYSTEM_KEY),
         (has_system && rows.iter().any(|row| row.is_wrapper()), WRAPPER_KEY),
     ];
     keys.into_iter().filter_map(|(used, key)| used.then_some(key)).collect()
