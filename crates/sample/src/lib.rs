@@ -7,6 +7,7 @@
 //! Internal to tallyprof: this API may change in any release.
 
 mod arch;
+mod discount;
 mod look;
 mod perf;
 mod procfs;

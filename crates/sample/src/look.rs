@@ -134,9 +134,8 @@ impl Session {
         {
             return;
         }
-        let state = if in_kernel { State::Kernel } else { State::User };
         let Some(thread) = self.threads.get_mut(&tid) else { return };
-        let mut key = || (!self.stack.is_overhead(in_kernel)).then(|| self.tree.key(image, &self.stack, state));
+        let mut key = || self.tree.running_key(image, &self.stack, in_kernel);
         if is_only_sampler {
             thread.charge(key(), 1, thread.owed().max(0.0));
         } else if is_hidden {

@@ -220,8 +220,7 @@ impl Session {
             // During an exec, the registers are still those of the old program.
             return thread.charge(Some(Key::unknown(State::Kernel)), 0, self.period);
         }
-        let state = if in_kernel { State::Kernel } else { State::User };
-        let key = (!self.stack.is_overhead(in_kernel)).then(|| self.tree.key(thread.image, &self.stack, state));
+        let key = self.tree.running_key(thread.image, &self.stack, in_kernel);
         let outgrew_copy = self.stack.ending == Ending::OutOfMemory;
         let end = copy.start.wrapping_add(copy.bytes.len() as u64);
         if outgrew_copy && copy.bytes.len() < self.stack_copy && std::mem::replace(&mut thread.deep.hole, end) != end {

@@ -1,5 +1,6 @@
 //! Adding up samples. Memory follows the distinct stacks, not the length of the run.
 
+use crate::discount::discount_probes;
 use crate::unwind::{Ending, Frame, Stack, Unwinder};
 use crate::{Image, ImageId, Node, Place, Sample, Samples, Thread};
 use rustc_hash::FxHashMap;
@@ -15,6 +16,8 @@ const FEW_SAMPLES: u64 = 100;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum State {
     User,
+    /// In the program, just after a probe: see [`discount_probes`].
+    AfterProbe,
     Kernel,
     Waiting,
 }
@@ -68,6 +71,19 @@ pub struct Tree {
 }
 
 impl Tree {
+    /// `None` for time that the profiler certainly took. A fault or a system call stops at the instruction that
+    /// caused it, but a timer stops after the instruction that was slow.
+    pub fn running_key(&mut self, image: ImageId, stack: &Stack, in_kernel: bool) -> Option<Key> {
+        let is_adrift = stack.ending != Ending::Whole && stack.frames.len() == 1;
+        let state = match (in_kernel, stack.follows_probe) {
+            _ if stack.in_probe && (in_kernel || stack.follows_probe || is_adrift) => return None,
+            (true, _) => State::Kernel,
+            (false, true) => State::AfterProbe,
+            (false, false) => State::User,
+        };
+        Some(self.key(image, stack, state))
+    }
+
     pub fn key(&mut self, image: ImageId, stack: &Stack, state: State) -> Key {
         let node = stack.frames.iter().rev().fold(None, |caller, &frame| {
             // A place in a file is the same in every process.
@@ -122,7 +138,9 @@ impl Ledger {
     }
 
     pub fn into_samples(self, tree: &Tree, unwinder: &Unwinder, images: Vec<Image>, how: &Method) -> Samples {
-        let accounts: Vec<Account> = self.own.into_iter().chain(self.shared.into_values()).collect();
+        let mut accounts: Vec<Account> = self.own.into_iter().chain(self.shared.into_values()).collect();
+        let mut places: Vec<Place> = tree.places.iter().map(|&(image, frame)| unwinder.place(image, frame)).collect();
+        let discount = discount_probes(&mut accounts, |node| &places[tree.nodes[node as usize].place as usize]);
         let seconds = |is_wanted: &dyn Fn(&Key) -> bool| -> f64 {
             accounts.iter().map(|account| account.weights.seconds(is_wanted)).sum()
         };
@@ -132,13 +150,12 @@ impl Ledger {
         let shows_unlocated = unlocated > (3.0 * how.period).max(0.01 * total);
         let shares = Shares {
             count: accounts.iter().map(|account| account.weights.count()).sum(),
-            probes: self.probe_seconds / (total + self.probe_seconds),
+            probes: discount.kept / total,
             cut: seconds(&|key| key.cut) / total,
             located_kernel: seconds(&|key| key.node.is_some() && key.state == State::Kernel) / total,
             unlocated: if shows_unlocated { unlocated / total } else { 0.0 },
         };
 
-        let mut places: Vec<Place> = tree.places.iter().map(|&(image, frame)| unwinder.place(image, frame)).collect();
         let mut nodes = tree.nodes.clone();
         let unknown = shows_unlocated.then(|| {
             places.push(Place::Unknown);
@@ -156,7 +173,15 @@ impl Ledger {
             (!samples.is_empty()).then_some(Thread { image, pid, tid, name, samples })
         });
         let (threads, warnings) = (threads.collect(), warnings(&shares, how));
-        Samples { sampler: how.sampler, images, threads, places, nodes, probe_seconds: self.probe_seconds, warnings }
+        Samples {
+            sampler: how.sampler,
+            images,
+            threads,
+            places,
+            nodes,
+            probe_seconds: self.probe_seconds + discount.removed,
+            warnings,
+        }
     }
 }
 
@@ -172,7 +197,7 @@ pub struct Method {
 /// Parts of the total time; NaN where there is none, which passes no threshold.
 struct Shares {
     count: u64,
-    /// Of the time with the probes' own included.
+    /// Next to probes, and not discounted.
     probes: f64,
     cut: f64,
     located_kernel: f64,
@@ -192,8 +217,8 @@ fn warnings(shares: &Shares, how: &Method) -> Vec<String> {
     }
     if shares.probes >= 0.25 && shares.count >= FEW_SAMPLES {
         warnings.push(format!(
-            "{:.0}% of the samples fell on the instructions that count, and are left out. The processor overlaps those \
-             with the program's own, so the times of very small functions are off; --count none measures them.",
+            "{:.0}% of the time is in loops so tight that the cost of counting cannot be told from the program's own, \
+             which can shift time between very small functions; --count none measures them undisturbed.",
             100.0 * shares.probes
         ));
     }

@@ -61,15 +61,6 @@ pub struct Stack {
     pub bytes: u64,
 }
 
-impl Stack {
-    /// Whether a sample on this stack is time that the profiler took. A fault or a system call stops at the
-    /// instruction that caused it, but a timer stops after the instruction that was slow.
-    pub(crate) fn is_overhead(&self, in_kernel: bool) -> bool {
-        let is_adrift = self.in_probe && self.ending != Ending::Whole && self.frames.len() == 1;
-        if in_kernel { self.in_probe } else { self.follows_probe || is_adrift }
-    }
-}
-
 /// Unwinds the stacks of any number of processes, and keeps what it learns about each binary.
 pub struct Unwinder {
     catalog: Arc<Catalog>,
