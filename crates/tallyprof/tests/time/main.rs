@@ -1,0 +1,154 @@
+//! Where `tallyprof record` says the time went, in programs whose split is known.
+
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::process::CommandExt;
+use tallyprof_testkit::{Scratch, Value, named, run, tallyprof_path};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Rights {
+    Ours,
+    /// At the kernel's usual setting, its own time is hidden from this user's perf events.
+    OrdinaryUser,
+    /// A seccomp filter refuses perf events, as in a container.
+    NoPerf,
+}
+
+const ALL_RIGHTS: [Rights; 3] = [Rights::Ours, Rights::OrdinaryUser, Rights::NoPerf];
+
+struct Program(Scratch);
+
+impl Program {
+    fn build(name: &str) -> Self {
+        let (folder, tests) = (Scratch::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests"));
+        std::fs::set_permissions(folder.path(), PermissionsExt::from_mode(0o777)).unwrap();
+        folder.compile_to("gcc", format!("{tests}/time/{name}"), &["-O2", "-g", "-pthread"], "program");
+        folder.compile("gcc", format!("{tests}/record/programs/deny.c"), &["-D_GNU_SOURCE"]);
+        // Another user may not be able to reach the build folder.
+        std::fs::copy(tallyprof_path(), folder.join("tallyprof")).unwrap();
+        Self(folder)
+    }
+
+    fn report(&self, rights: Rights, options: &[&str], scene: &str) -> Report {
+        const NOBODY: u32 = 65534;
+        let mut command = self.0.command(self.0.join("deny"));
+        command.args([
+            if rights == Rights::NoPerf { "perf_event_open" } else { "nothing" },
+            "./tallyprof",
+            "record",
+            "-q",
+        ]);
+        if rights == Rights::OrdinaryUser && self.0.path().metadata().unwrap().uid() == 0 {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        run(command.args(options).args(["--", "./program", scene])).success();
+        let json = self.0.tallyprof(&["report", "--json"]).json();
+        std::fs::remove_file(self.0.join("tally.prof")).unwrap();
+        Report { rights, json }
+    }
+}
+
+struct Report {
+    rights: Rights,
+    json: Value,
+}
+
+impl Report {
+    fn functions(&self) -> &[Value] {
+        self.json["functions"].as_array().unwrap()
+    }
+
+    fn percent(&self, seconds: &Value) -> f64 {
+        100.0 * seconds.as_f64().unwrap() / self.json["seconds"].as_f64().unwrap()
+    }
+
+    fn total(&self, function: &str) -> f64 {
+        self.percent(&named(&self.json["functions"], function)["total_seconds"])
+    }
+
+    fn arc(&self, caller: &str, callee: &str) -> f64 {
+        let is = |index: &Value, name: &str| self.functions()[index.as_u64().unwrap() as usize]["name"] == name;
+        let arcs = self.json["arcs"].as_array().unwrap().iter();
+        arcs.filter(|arc| is(&arc["caller"], caller) && is(&arc["callee"], callee))
+            .map(|arc| self.percent(&arc["seconds"]))
+            .sum()
+    }
+
+    #[track_caller]
+    fn assert_near(&self, percent: f64, expected: f64, points: f64) {
+        assert!(
+            (percent - expected).abs() <= points,
+            "{:?}: {percent}%, not {expected}%, in {}",
+            self.rights,
+            self.json
+        );
+    }
+
+    fn warns(&self, words: &str) -> bool {
+        self.json["warnings"].as_array().unwrap().iter().any(|warning| warning.as_str().unwrap().contains(words))
+    }
+}
+
+#[test]
+fn callers_that_call_equally_often_get_their_own_shares() {
+    let program = Program::build("shares.c");
+    for rights in ALL_RIGHTS {
+        let report = program.report(rights, &[], "callers");
+        report.assert_near(100.0 * report.arc("light", "helper") / report.total("helper"), 10.0, 3.0);
+        report.assert_near(100.0 * report.arc("heavy", "helper") / report.total("helper"), 90.0, 3.0);
+        // The counter in the worker's loop must not take the loop's time with it.
+        let seconds = named(&report.json["functions"], "helper")["total_seconds"].as_f64().unwrap();
+        report.assert_near(100.0 * seconds / 0.5, 100.0, 25.0);
+    }
+}
+
+#[test]
+fn an_inlined_function_is_a_frame_under_each_site() {
+    let report = Program::build("shares.c").report(Rights::Ours, &[], "inlined");
+    report.assert_near(report.arc("light_site", "compute"), 10.0, 3.0);
+    report.assert_near(report.arc("heavy_site", "compute"), 90.0, 3.0);
+}
+
+#[test]
+fn time_in_read_is_at_the_top() {
+    let program = Program::build("shares.c");
+    for rights in ALL_RIGHTS {
+        let report = program.report(rights, &[], "reads");
+        assert!(report.functions()[0]["name"].as_str().unwrap().contains("read"), "{rights:?}: {}", report.json);
+        report.assert_near(report.total("reader"), 75.0, 10.0);
+    }
+}
+
+#[test]
+fn a_sleeper_has_half_of_the_wall_time_and_none_of_the_cpu_time() {
+    let program = Program::build("shares.c");
+    for rights in ALL_RIGHTS {
+        let report = program.report(rights, &["--clock", "wall"], "waits");
+        report.assert_near(report.total("waiter"), 50.0, 10.0);
+        report.assert_near(report.total("wall_worker"), 50.0, 10.0);
+    }
+    let report = program.report(Rights::Ours, &[], "waits");
+    report.assert_near(report.total("wall_worker"), 100.0, 5.0);
+}
+
+#[test]
+fn large_stacks_are_whole_or_the_share_of_cut_ones_is_stated() {
+    let program = Program::build("shares.c");
+    for rights in ALL_RIGHTS {
+        let report = program.report(rights, &[], "large");
+        report.assert_near(report.total("large_frame"), 100.0, 10.0);
+        assert!(report.total("main") > 90.0 || report.warns("cut short"), "{rights:?}: {}", report.json);
+    }
+    let report = program.report(Rights::Ours, &[], "deep");
+    assert_eq!(named(&report.json["functions"], "recurse")["calls"], 100_000);
+    report.assert_near(report.total("recurse"), 100.0, 10.0);
+    assert!(report.warns("cut short"));
+}
+
+#[test]
+fn interrupts_cut_no_system_call_short() {
+    let program = Program::build("undisturbed.c");
+    program.0.run("./program", &[]).success();
+    for rights in [Rights::OrdinaryUser, Rights::NoPerf] {
+        program.report(rights, &["-F", "4000"], "");
+    }
+}
