@@ -5,17 +5,21 @@
 
 use super::Tracer;
 use crate::tracee::{Registers, Resume, SignalInfo, Tracee, signal_bit};
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use std::hash::BuildHasher;
 use std::io;
 use std::time::{Duration, Instant};
 
-/// This many timer signals in a row at one place mean that the thread is getting nowhere.
+/// This many timer signals in a row, each in a state seen before, mean that the thread is getting nowhere.
 const STUCK: u32 = 4;
+/// A handler may switch between this many fibres, each stuck in a state of its own.
+const MOST_STATES: usize = 1024;
 const RESPITE: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub struct Storm {
-    /// The instruction and stack pointers at the last timer signal, and how often they have recurred.
-    last: (u64, u64),
+    /// Hashes of the registers at recent timer signals.
+    states: FxHashSet<u64>,
     repeats: u32,
     /// The thread's own mask, while we hold a signal back.
     own_mask: Option<u64>,
@@ -42,12 +46,16 @@ impl Tracer<'_, '_> {
         if !(is_interval_timer || info.code == libc::SI_TIMER) || registers.orig_rax as i64 >= 0 {
             return Ok(false);
         }
-        let (storm, here) = (&mut self.parts(tracee)?.0.storm, (registers.rip, registers.rsp));
-        storm.repeats = if std::mem::replace(&mut storm.last, here) == here { storm.repeats + 1 } else { 0 };
+        let Registers { rip, rsp, rax, rbx, rcx, rdx, rsi, rdi, rbp, r8, r9, r12, r13, r14, r15, .. } = *registers;
+        let state = FxBuildHasher.hash_one([rip, rsp, rax, rbx, rcx, rdx, rsi, rdi, rbp, r8, r9, r12, r13, r14, r15]);
+        let storm = &mut self.parts(tracee)?.0.storm;
+        if storm.states.len() == MOST_STATES {
+            storm.states.clear();
+        }
+        storm.repeats = if storm.states.insert(state) { 0 } else { storm.repeats + 1 };
         if storm.repeats < STUCK {
             return Ok(false);
         }
-        storm.repeats = 0;
         let mask = *storm.own_mask.insert(tracee.signal_mask()?);
         tracee.set_signal_mask(mask | signal_bit(info.signal))?;
         self.respites.push((tracee, Instant::now() + RESPITE));
