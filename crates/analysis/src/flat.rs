@@ -30,6 +30,8 @@ pub struct FunctionRow {
     pub passed_up: f64,
     /// The most that one caller got of `passed_up`.
     largest_passed_up: f64,
+    /// Calls were timed, but not its own: its times are unknown.
+    pub untimed: bool,
     pub calls: Option<u64>,
     /// The calls that counted code made: a lower bound where `calls` is unknown.
     pub calls_seen: u64,
@@ -236,7 +238,9 @@ impl<'a> Builder<'a> {
     fn finish(self) -> Flat {
         let profile = self.profile;
         let mut flat = Flat { measure: self.measure, ..Flat::default() };
+        let timed = crate::times::timed_functions(profile);
         for mut row in self.rows.into_iter().flatten() {
+            row.untimed = timed.as_ref().is_some_and(|timed| !timed.contains(&row.function));
             let zero_from = |level| (counting_of(profile, row.function) >= level).then_some(0);
             let (calls, instructions) = self.counts[row.function.index()];
             row.calls = calls.or(zero_from(Counting::Calls));

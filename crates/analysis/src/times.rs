@@ -29,6 +29,12 @@ pub fn shown(profile: &Profile) -> Vec<&Times> {
     if replace_samples(profile) { profile.times.iter().collect() } else { without_samples(profile).collect() }
 }
 
+/// The functions that have a time, where only timed calls give any.
+pub fn timed_functions(profile: &Profile) -> Option<FxHashSet<FunctionId>> {
+    let only_calls = replace_samples(profile) && profile.times.iter().all(|times| times.timeline.is_some());
+    only_calls.then(|| profile.times.iter().flat_map(|times| &times.functions).map(|row| row.function).collect())
+}
+
 /// For views by line or thread, which timed calls know nothing of: drops the times of processes that have samples.
 pub fn prefer_samples(profile: &mut Profile) {
     let sampled = sampled_processes(profile);

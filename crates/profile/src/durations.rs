@@ -33,11 +33,6 @@ impl Durations {
         }
     }
 
-    /// States the exact extremes, for a histogram that was filled from coarser buckets.
-    pub fn set_extremes(&mut self, minimum: u64, maximum: u64) {
-        self.extremes = self.extremes.map(|_| (minimum.min(maximum), maximum));
-    }
-
     pub fn merge(&mut self, other: &Self) {
         if let Some((minimum, maximum)) = other.extremes {
             self.widen(minimum, maximum);
@@ -95,6 +90,32 @@ impl Durations {
             (None, None) => true,
             _ => false,
         }
+    }
+}
+
+/// Fills [`Durations`] fast enough to see every call of a program.
+#[derive(Clone, Debug, Default)]
+pub struct DurationTally {
+    extremes: Option<(u64, u64)>,
+    buckets: Vec<u64>,
+}
+
+impl DurationTally {
+    #[inline]
+    pub fn add(&mut self, nanoseconds: u64) {
+        let (low, high) = self.extremes.unwrap_or((nanoseconds, nanoseconds));
+        self.extremes = Some((low.min(nanoseconds), high.max(nanoseconds)));
+        let bucket = usize::from(bucket_of(nanoseconds));
+        if bucket >= self.buckets.len() {
+            self.buckets.resize(bucket + 1, 0);
+        }
+        self.buckets[bucket] += 1;
+    }
+}
+
+impl From<DurationTally> for Durations {
+    fn from(tally: DurationTally) -> Self {
+        Self { extremes: tally.extremes, buckets: (0..).zip(tally.buckets).filter(|&(_, calls)| calls > 0).collect() }
     }
 }
 

@@ -19,6 +19,7 @@ pub mod space;
 mod start_at;
 pub mod stream;
 mod tally;
+pub mod timed_calls;
 mod tracee;
 mod tracer;
 mod untraced;

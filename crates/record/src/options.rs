@@ -4,6 +4,7 @@ use globset::{Glob, GlobSet, GlobSetBuilder};
 use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
+use tallyprof_binary::{Binary, demangle};
 use tallyprof_profile::{Clock, Counting, Sampler};
 
 #[derive(Clone, Debug)]
@@ -59,6 +60,20 @@ impl Patterns {
     /// The patterns that match this name.
     pub fn matching(&self, name: &str) -> Vec<usize> {
         self.globs.matches(name)
+    }
+
+    /// Each pattern with the entry of each function whose symbol it matches, or whose name, with or without parameters.
+    pub fn matching_functions(&self, binary: &Binary) -> Vec<(usize, u64)> {
+        let mut found = Vec::new();
+        for function in (!self.is_empty()).then(|| binary.symbols().functions()).unwrap_or_default() {
+            let names = function.names.iter().flat_map(|symbol| [symbol.to_string(), demangle(symbol).to_string()]);
+            for name in names.chain([function.name(binary)]) {
+                let without_parameters = name.split_once('(').map_or(&*name, |(before, _)| before);
+                let patterns = [&*name, without_parameters].into_iter().flat_map(|name| self.matching(name));
+                found.extend(patterns.map(|pattern| (pattern, function.address)));
+            }
+        }
+        found
     }
 
     /// Those that match the path, the file's name, or that name without some of its suffixes: `libz.so.1.2.13` answers

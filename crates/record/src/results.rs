@@ -5,9 +5,10 @@ use crate::naming::{self, Namer};
 use crate::shadows::Shadows;
 use crate::tally::{Code, ModuleTally, Tally};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, FileAddress};
-use tallyprof_profile::{Counting, ModuleId, Process, ProcessId, Profile, Run, RunId};
+use tallyprof_profile::{Counting, FunctionId, ModuleId, Process, ProcessId, Profile, Run, RunId};
 use tallyprof_rewrite::{Callee, Shadow};
 use tallyprof_sample::{ImageId, Samples};
 
@@ -137,7 +138,29 @@ impl Findings<'_> {
                 function.uncounted = Some(reason.into());
             }
         }
+        self.warnings.extend(untouched_time(namer.profile_mut()));
     }
+}
+
+/// Names the functions in which time was spent without being counted, by reason.
+fn untouched_time(profile: &Profile) -> Vec<String> {
+    const NAMED: usize = 3;
+    let mut seconds: FxHashMap<FunctionId, f64> = FxHashMap::default();
+    for sample in profile.samples.iter().flatten().filter(|sample| !sample.in_kernel) {
+        let holder = profile.frames_of(sample.stack).map(|frame| frame.function).find(|&id| !profile[id].inlined);
+        holder.into_iter().for_each(|function| *seconds.entry(function).or_default() += sample.weight);
+    }
+    let mut functions: Vec<_> = seconds.into_iter().collect();
+    functions.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
+    let mut by_reason: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for function in functions.into_iter().map(|(id, _)| &profile[id]) {
+        function.uncounted.iter().for_each(|reason| by_reason.entry(reason).or_default().push(&function.name));
+    }
+    let sentence = |(reason, names): (&str, Vec<&str>)| {
+        let more = if names.len() > NAMED { format!(" and {} more", names.len() - NAMED) } else { String::new() };
+        format!("Sampled but not counted, as {reason}: {}{more}.", names[..names.len().min(NAMED)].join(", "))
+    };
+    by_reason.into_iter().map(sentence).collect()
 }
 
 fn add_process(namer: &mut Namer, pid: i32, name: String) -> ProcessId {

@@ -5,7 +5,7 @@ use crate::options::Options;
 use crate::space::DEBUGGER_HOOK;
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use tallyprof_binary::{Binary, demangle};
+use tallyprof_binary::Binary;
 use tallyprof_profile::Counting;
 use tallyprof_rewrite::{Detail, Plan, Shadow};
 
@@ -84,33 +84,15 @@ impl Shadows {
             return Ok(choice);
         }
         plan.leave.extend(binary.export(DEBUGGER_HOOK).map(|hook| (hook, "it tells debuggers about libraries")));
-        plan.leave.extend(self.skipped_functions(binary, options).into_iter().map(|entry| (entry, SKIPPED)));
+        for (pattern, entry) in options.skip.matching_functions(binary) {
+            self.skip_matched.insert(pattern);
+            plan.leave.push((entry, SKIPPED));
+        }
         match Shadow::build(binary.clone(), plan) {
             Ok(shadow) => choice.shadow = Some(Arc::new(shadow)),
             Err(reason) => choice.obstacle = Some(reason.into()),
         }
         Ok(choice)
-    }
-
-    fn skipped_functions(&mut self, binary: &Binary, options: &Options) -> Vec<u64> {
-        if options.skip.is_empty() {
-            return Vec::new();
-        }
-        let mut entries = Vec::new();
-        for function in binary.symbols().functions() {
-            let symbols = function.names.iter().map(|symbol| symbol.to_string());
-            for name in symbols
-                .chain(function.names.iter().map(|symbol| demangle(symbol).to_string()))
-                .chain([function.name(binary)])
-            {
-                let without_parameters = name.split_once('(').map_or(&*name, |(before, _)| before);
-                for pattern in [&*name, without_parameters].into_iter().flat_map(|name| options.skip.matching(name)) {
-                    self.skip_matched.insert(pattern);
-                    entries.push(function.address);
-                }
-            }
-        }
-        entries
     }
 
     /// About patterns that matched nothing, which are likely to be mistyped.

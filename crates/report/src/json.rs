@@ -189,6 +189,7 @@ fn modules<'a>(profile: &'a Profile, flat: &Flat) -> Vec<Module<'a>> {
 
 fn function<'a>(profile: &'a Profile, flat: &Flat, cycles: &Cycles, row: &FunctionRow) -> Function<'a> {
     let function = &profile[row.function];
+    let known = |time: Option<f64>| time.filter(|_| !row.untimed);
     Function {
         name: &function.name,
         symbol: function.symbol.as_deref(),
@@ -202,12 +203,12 @@ fn function<'a>(profile: &'a Profile, flat: &Flat, cycles: &Cycles, row: &Functi
         cycle: cycles.number_of(row.function),
         calls: row.calls,
         instructions: row.instructions,
-        self_seconds: seconds(flat, row.self_time.weight),
-        total_seconds: seconds(flat, row.total_time.weight),
+        self_seconds: known(seconds(flat, row.self_time.weight)),
+        total_seconds: known(seconds(flat, row.total_time.weight)),
         system_seconds: profile.samples.as_ref().and(seconds(flat, row.system_time.weight)),
         self_samples: is_sampled(flat).then_some(row.self_time.samples),
-        self_weight: flat.measure.map(|_| row.self_time.weight),
-        total: flat.measure.map(|_| row.total_time.weight),
+        self_weight: known(flat.measure.map(|_| row.self_time.weight)),
+        total: known(flat.measure.map(|_| row.total_time.weight)),
         spread: Spread::default(),
     }
 }

@@ -1,5 +1,6 @@
 //! A suite is a file with a `run` function that prints tables.
 
+mod calls;
 mod counters;
 mod coverage;
 mod distortion;
@@ -20,5 +21,6 @@ pub const ALL: &[Suite] = &[
     ("reading", reading::run),
     ("coverage", coverage::run),
     ("counters", counters::run),
+    ("calls", calls::run),
     ("order", order::run),
 ];

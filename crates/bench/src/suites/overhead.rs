@@ -10,11 +10,13 @@ const OURS: [(&str, &[&str]); 3] =
 
 const PEERS: [(&str, &[&str]); 4] = [
     ("gprof", &[]),
-    ("uftrace", &["uftrace", "record", "--force", "--no-libcall", "--no-event", "-P", "."]),
+    ("uftrace", UFTRACE),
     ("callgrind", &["valgrind", "--tool=callgrind", "-q"]),
     // Stacks from DWARF at our rate, as we take them. Waiting for BPF events rounds perf's time up to whole seconds.
     ("perf", &["perf", "record", "-q", "--no-bpf-event", "-N", "-e", "cpu-clock", "-F1000", "--call-graph=dwarf"]),
 ];
+
+pub const UFTRACE: &[&str] = &["uftrace", "record", "--force", "--no-libcall", "--no-event", "-P", "."];
 
 const MEAN_GOAL: f64 = 1.10;
 const SAMPLING_CEILING: f64 = 1.05;

@@ -1,6 +1,7 @@
 //! Everything that knows x86-64's instructions.
 
 mod asm;
+mod call_clock;
 mod calls;
 pub(crate) mod decode;
 mod dispatch;
@@ -14,6 +15,7 @@ pub(crate) mod tables;
 
 pub use asm::{Asm, Label, Routine, Scratch, slab_slot};
 pub(crate) use asm::{Assembled, CACHE_LINE, Fixup, Mark, MarkKind, Target};
+pub use call_clock::{CallClock, CallEvent};
 pub use iced_x86;
 pub use runtime::{Request, RequestFrame, library_hook};
 pub use stream::Stream;

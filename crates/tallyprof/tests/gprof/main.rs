@@ -7,6 +7,7 @@ mod random_graphs;
 mod recorded;
 mod timed_calls;
 mod trace_logs;
+mod traced_calls;
 mod traps;
 
 use std::collections::BTreeMap;

@@ -2,6 +2,7 @@
 
 mod destination;
 mod progress;
+mod timed_calls;
 
 use crate::output;
 use anyhow::{Context, Result, bail};
@@ -92,6 +93,9 @@ pub struct Options {
     #[arg(long, value_name = "FUNCTION")]
     start_at: Option<String>,
 
+    #[command(flatten)]
+    timed_calls: timed_calls::Options,
+
     /// Keep the source files that ran inside the profile
     #[arg(long)]
     embed_sources: bool,
@@ -171,7 +175,7 @@ impl Options {
     }
 
     fn extensions(&self) -> Result<Vec<Box<dyn Extension>>> {
-        Ok(Vec::new())
+        Ok([self.timed_calls.extension()?].into_iter().flatten().collect())
     }
 
     fn for_recorder(&self, subject: Subject) -> Result<tallyprof_record::Options> {
