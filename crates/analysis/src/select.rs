@@ -1,6 +1,6 @@
 //! Prepares a profile for the views. Each step rewrites the profile, so every view and export obeys all of them.
 //!
-//! Rows of the function table keep their ids. Ids of stacks change, and only `samples` and `locality` follow them.
+//! Rows of the function table keep their ids. Ids of stacks change, and only `samples`, `locality` and `heaps` follow them.
 
 use crate::{tail_calls, walk};
 use tallyprof_profile::{Counting, FunctionId, ProcessId, Profile, Stack, StackId, StackInterner, ThreadId};
@@ -84,6 +84,7 @@ pub fn keep_processes(profile: &mut Profile, keep: impl Fn(ProcessId) -> bool) {
         profile.warnings.push("Named counters are kept only for all processes together.".into());
     }
     profile.locality.retain(|locality| keep(locality.process));
+    profile.heaps.retain(|heap| keep(heap.process));
     profile.times.retain(|times| keep(times.process));
     profile.probes.retain(|probe| keep(probe.process));
     let before = profile.counts.len();
@@ -119,6 +120,9 @@ pub fn keep_threads(profile: &mut Profile, keep: impl Fn(ThreadId) -> bool) {
     }
     if profile.locality.iter().any(|locality| some_dropped[locality.process.index()]) {
         profile.warnings.push("Data reuse is summed for each process, so it covers its other threads too.".into());
+    }
+    if profile.heaps.iter().any(|heap| some_dropped[heap.process.index()]) {
+        profile.warnings.push("Allocations are summed for each process, so they cover its other threads too.".into());
     }
     if profile.probes.iter().any(|probe| some_dropped[probe.process.index()]) {
         profile.warnings.push("Probes are summed for each process, so they cover its other threads too.".into());
@@ -159,6 +163,7 @@ pub fn hide_functions(profile: &mut Profile, hidden: impl Fn(FunctionId) -> bool
         });
     }
     profile.samples.iter_mut().flatten().for_each(|sample| sample.stack = moved[sample.stack.index()]);
+    profile.move_heap_stacks(&moved);
     profile.move_locality_stacks(moved);
     for counts in &mut profile.counts {
         counts.functions.retain(|row| !hidden(row.function));

@@ -29,6 +29,7 @@ pub fn restore(profile: &mut Profile) {
         moved.push(interner.stack(profile, Stack { caller, frame: stack.frame }));
     }
     profile.samples.iter_mut().flatten().for_each(|sample| sample.stack = moved[sample.stack.index()]);
+    profile.move_heap_stacks(&moved);
     profile.move_locality_stacks(moved);
 }
 

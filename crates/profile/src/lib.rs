@@ -10,6 +10,7 @@ mod counts;
 mod coverage;
 mod durations;
 mod file;
+mod heap;
 mod ids;
 mod locality;
 mod merge;
@@ -29,6 +30,7 @@ pub use counts::*;
 pub use coverage::*;
 pub use durations::*;
 pub use file::*;
+pub use heap::*;
 pub use ids::*;
 pub use locality::*;
 pub use merge::*;
@@ -80,4 +82,7 @@ pub struct Profile {
     /// At most one entry for each process.
     #[serde(default)]
     pub locality: Vec<Locality>,
+    /// At most one entry for each process.
+    #[serde(default)]
+    pub heaps: Vec<Heap>,
 }

@@ -101,7 +101,9 @@ impl Merger {
             named_counters,
             probes,
             locality,
+            heaps,
         } = profile;
+        self.sum.heaps.extend(map.apply(heaps));
         self.sum.locality.extend(map.apply(locality));
         self.sum.probes.extend(map.apply(probes));
         self.sum.coverage.append(map.apply(coverage));

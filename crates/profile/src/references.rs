@@ -76,7 +76,7 @@ macro_rules! references {
 pub(crate) use references;
 
 references! {
-    Profile { probes, processes, threads, functions, frames, stacks, samples, counts, coverage, times, locality }
+    Profile { heaps, probes, processes, threads, functions, frames, stacks, samples, counts, coverage, times, locality }
     Process { run }
     Thread { process }
     SourceLine { file }

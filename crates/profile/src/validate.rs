@@ -25,6 +25,7 @@ impl Profile {
         self.validate_times()?;
         self.locality.iter().try_for_each(crate::Locality::validate)?;
         require(summable(self.locality.iter().map(|row| row.accesses)), "there are too many accesses to add up")?;
+        crate::Heap::validate_all(&self.heaps)?;
         crate::Probe::validate_all(&self.probes)?;
         let mut run_numbers = self.runs.iter().flat_map(|run| [run.wall_seconds, run.frequency]).flatten();
         require(run_numbers.all(is_weight), "a run's length or frequency is out of range")
