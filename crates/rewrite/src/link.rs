@@ -101,9 +101,10 @@ impl Mapped {
     /// The new bytes of the module's own code, as pieces with their addresses in the process.
     pub fn home_patches(&self) -> Result<Vec<(u64, Vec<u8>)>, OutOfReach> {
         const PIECE: u64 = 1 << 20;
-        let sections = self.shadow.facts.text.iter();
+        let source = self.shadow.source();
+        let sections = source.facts.text.iter().map(|text| text.start..source.section_padding_end(text.end));
         let pieces = sections
-            .flat_map(|text| text.clone().step_by(PIECE as usize).map(|start| start..text.end.min(start + PIECE)));
+            .flat_map(|text| text.clone().step_by(PIECE as usize).map(move |start| start..text.end.min(start + PIECE)));
         let patch = |piece: Range<u64>| Ok((self.in_process(piece.start), self.patched_piece(&piece)?));
         pieces.collect::<Vec<_>>().into_par_iter().map(patch).collect()
     }

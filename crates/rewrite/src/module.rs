@@ -195,7 +195,8 @@ impl Module {
         for text in &source.facts.text {
             let mut from = text.start;
             let inside = self.ranges.iter().map(|(range, _)| range.clone()).filter(|range| text.contains(&range.start));
-            for range in inside.chain(std::iter::once(text.end..text.end)) {
+            let end = source.section_padding_end(text.end);
+            for range in inside.chain(std::iter::once(end..end)) {
                 if from < range.start {
                     gaps.push(from..range.start);
                 }
@@ -204,9 +205,11 @@ impl Module {
         }
         let split = |gap: Range<u64>| {
             let middle = source.padding_end(&gap);
-            (gap.start..middle, middle..gap.end)
+            let tail = source.alignment_start(&(middle..gap.end));
+            ([gap.start..middle, tail..gap.end], middle..tail)
         };
-        let (mut padding, mut rest): (Vec<_>, Vec<_>) = gaps.into_par_iter().map(split).unzip();
+        let (padding, mut rest): (Vec<_>, Vec<_>) = gaps.into_par_iter().map(split).unzip();
+        let mut padding = padding.into_flattened();
         [&mut padding, &mut rest].into_iter().for_each(|parts| parts.retain(|part| !part.is_empty()));
         (padding, rest)
     }

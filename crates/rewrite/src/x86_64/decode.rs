@@ -7,6 +7,8 @@ use tallyprof_binary::CodeFacts;
 
 const UNDECODABLE: &str = "it has bytes that are not instructions";
 const IMPLAUSIBLE: &str = "it has data among its instructions, or instructions that compilers do not write";
+/// Compilers start functions at multiples of this.
+const ALIGNMENT: u64 = 16;
 
 /// A module's bytes, with what its file says of them.
 #[derive(Clone, Copy)]
@@ -74,6 +76,28 @@ impl<'a> Source<'a> {
         } else {
             gap.start
         }
+    }
+
+    /// Where the zeros end that align the next section of code; `end` itself without any.
+    pub fn section_padding_end(&self, end: u64) -> u64 {
+        let is_next = |&start: &u64| {
+            (end..end + ALIGNMENT).contains(&start) && self.bytes(&(end..start)) == &[0; 16][..(start - end) as usize]
+        };
+        self.facts.text.iter().map(|text| text.start).find(is_next).unwrap_or(end)
+    }
+
+    /// Where code of unknown bounds ends in a jump or return, and only the nops that align the next function follow.
+    pub fn alignment_start(&self, code: &Range<u64>) -> u64 {
+        let mut start = code.end;
+        for instruction in self.decoder(code) {
+            match instruction.flow_control() {
+                _ if instruction.is_invalid() => return code.end,
+                _ if instruction.mnemonic() == Mnemonic::Nop => {}
+                FlowControl::Return | FlowControl::UnconditionalBranch => start = instruction.next_ip(),
+                _ => start = code.end,
+            }
+        }
+        if code.end.is_multiple_of(ALIGNMENT) && code.end - start < ALIGNMENT { start } else { code.end }
     }
 
     pub fn body(&self, unit: &Unit) -> Body {

@@ -75,7 +75,7 @@ pub struct Door {
 pub struct Patches {
     pub doors: Vec<Door>,
     pub calls: Vec<HomeCall>,
-    /// What is overwritten: moved code and the padding behind it.
+    /// What is overwritten: moved code and the padding around it.
     pub dead: Vec<Range<u64>>,
     /// Short jumps that stay at home, in order; see [`Decision::kept_jumps`](crate::module::Decision::kept_jumps).
     pub kept_jumps: Vec<u64>,
@@ -95,7 +95,13 @@ impl Patches {
                 padding.binary_search_by_key(&range.end, |gap| gap.start).map_or(range.end, |gap| padding[gap].end);
             match patches.dead.last_mut() {
                 Some(last) if last.end == range.start => last.end = end,
-                _ => patches.dead.push(range.start..end),
+                _ => {
+                    // Without the padding before it, a tiny function that follows the C runtime's has no room.
+                    let before =
+                        padding.binary_search_by_key(&range.start, |gap| gap.end).map(|gap| padding[gap].start);
+                    let start = before.ok().filter(|start| module.unit_at(start.wrapping_sub(1)).is_none());
+                    patches.dead.push(start.unwrap_or(range.start)..end)
+                }
             }
             patches.add_range(module, &surveys[*unit as usize], range, *unit, end);
         }
