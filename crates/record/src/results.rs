@@ -92,11 +92,17 @@ impl Findings<'_> {
         let solution = shadow.solve(&counters, &module.departures);
         namer.counts(process, binary, &solution.functions);
 
+        let is_dynamic_linker = binary.export("_rtld_global").is_some();
         let mut arcs = Vec::with_capacity(solution.arcs.len());
         for arc in solution.arcs {
             let callees = match arc.callee {
                 Callee::Direct(address) => vec![(Some((binary.clone(), FileAddress(address))), arc.calls)],
+                // It binds its own slots twice, so where its earlier calls went is not known.
+                Callee::Slot(_) if is_dynamic_linker => continue,
                 Callee::Slot(slot) => vec![(through_slot(tally, module, slot), arc.calls)],
+                Callee::Indirect { .. } if is_dynamic_linker && arc.tail && ends_lazy_binding(binary, arc.site) => {
+                    continue;
+                }
                 Callee::Indirect { counter } => {
                     distinct_callees(tally, module.indirect.get(&counter).map_or(&[], Vec::as_slice))
                 }
@@ -167,6 +173,14 @@ fn add_process(namer: &mut Namer, pid: i32, name: String) -> ProcessId {
     let processes = &mut namer.profile_mut().processes;
     processes.push(Process { run: RunId(0), pid: Some(pid.cast_unsigned()), name });
     ProcessId::from_index(processes.len() - 1)
+}
+
+/// glibc's dynamic linker finishes the first call through a stub by this jump. The caller has that arc already.
+fn ends_lazy_binding(binary: &Binary, site: u64) -> bool {
+    const JUMP_THROUGH_R11: &[u8] = &[0x41, 0xff, 0xe3];
+    let is_jump = |site| binary.bytes_at(FileAddress(site), 3) == Some(JUMP_THROUGH_R11);
+    // Older versions put a `bnd` prefix before it.
+    is_jump(site) || is_jump(site + 1)
 }
 
 fn is_entry((binary, address): &Code) -> bool {
