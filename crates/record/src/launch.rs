@@ -59,7 +59,7 @@ pub fn locate(name: &OsStr) -> Result<PathBuf, Error> {
             } else {
                 "check its name and path"
             };
-            Err(Error::NotFound { program: name.into(), hint })
+            Err(Error::NotFound { program: name.into(), hint: hint.into() })
         }
     }
 }
@@ -142,9 +142,7 @@ impl Child {
         }
         let program = self.program.clone();
         Err(match i32::from_ne_bytes(number) {
-            libc::ENOENT => {
-                Error::NotFound { program, hint: "the interpreter or dynamic linker that it names is missing" }
-            }
+            libc::ENOENT => Error::NotFound { hint: missing_interpreter(&program), program },
             libc::ENOEXEC => Error::CannotRun { program, cause: "it is neither a valid program nor a script".into() },
             number => Error::CannotRun { program, cause: io::Error::from_raw_os_error(number).to_string() },
         })
@@ -152,6 +150,21 @@ impl Child {
 
     pub fn abandon(self) {
         kill(self.tracee.0, libc::SIGKILL);
+    }
+}
+
+fn missing_interpreter(program: &Path) -> String {
+    /// As much as the kernel reads.
+    const FIRST_LINE: u64 = 256;
+    let mut start = Vec::new();
+    _ = File::open(program).and_then(|file| file.take(FIRST_LINE).read_to_end(&mut start));
+    match String::from_utf8_lossy(&start).strip_prefix("#!") {
+        // Quoted, so that the carriage return of a Windows line ending shows.
+        Some(line) => {
+            let interpreter = line.trim_start().split([' ', '\t', '\n']).next().unwrap_or_default();
+            format!("its first line names the interpreter {interpreter:?}, which is missing")
+        }
+        None => "the dynamic linker that it names is missing; `readelf -l` shows which".into(),
     }
 }
 

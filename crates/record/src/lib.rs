@@ -33,7 +33,7 @@ use std::path::PathBuf;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot find {}: {hint}", program.display())]
-    NotFound { program: PathBuf, hint: &'static str },
+    NotFound { program: PathBuf, hint: String },
     #[error("cannot run {}: {cause}", program.display())]
     CannotRun { program: PathBuf, cause: String },
     #[error("{0}")]

@@ -137,9 +137,9 @@ impl<'a> Session<'a> {
             tallyprof_sample::warm_up();
         }
         match self.prepare(&program, child.tracee) {
-            Ok(true) => tracer::run_child(self, child),
-            Ok(false) => {
-                self.start_sampling(false)?;
+            Ok(None) => tracer::run_child(self, child),
+            Ok(Some(obstacle)) => {
+                self.sample_untraced(&obstacle)?;
                 child.release();
                 child.outcome()?;
                 Ok(untraced::run(self))
@@ -151,8 +151,8 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Returns whether the program is traced.
-    fn prepare(&mut self, program: &std::path::Path, tracee: Tracee) -> Result<bool, Error> {
+    /// Returns why the program is not traced, if it is not.
+    fn prepare(&mut self, program: &std::path::Path, tracee: Tracee) -> Result<Option<String>, Error> {
         let path = program.canonicalize()?;
         let executable = self.catalog.open(&path, &path).ok();
         for extension in &mut self.extensions {
@@ -164,11 +164,11 @@ impl<'a> Session<'a> {
         } else if executable.is_some_and(|binary| binary.uses_sanitizer()) {
             Some("the program has a sanitizer, which needs ptrace for itself; build it without one".into())
         } else {
-            tracee.seize().err().map(|error| refusal(&error))
+            tracee.seize().err().map(|error| refusal(tracee, &error))
         };
         let Some(obstacle) = obstacle else {
             self.run.counting = self.options.counting;
-            return Ok(true);
+            return Ok(None);
         };
         if let Some(flag) = self.extensions.iter().find_map(|extension| extension.needs_tracing()) {
             return Err(Error::Refused(format!("{flag} cannot work, because {obstacle}")));
@@ -179,7 +179,12 @@ impl<'a> Session<'a> {
         if self.options.counting > Counting::None {
             self.warnings.push(format!("Nothing was counted, because {obstacle}."));
         }
-        Ok(false)
+        Ok(Some(obstacle))
+    }
+
+    fn sample_untraced(&mut self, obstacle: &str) -> Result<(), Error> {
+        self.start_sampling(false)
+            .map_err(|error| Error::Refused(format!("{error}. It is not traced because {obstacle}")))
     }
 
     fn attach(&mut self, pid: i32) -> Result<Profile, Error> {
@@ -195,10 +200,12 @@ impl<'a> Session<'a> {
         self.options.counting = Counting::None;
         raise_own_limits();
         self.observer.starting(self.root).map_err(Error::Refused)?;
-        if self.options.use_ptrace && Tracee(self.root).seize().is_ok() {
-            return tracer::run_attached(self);
-        }
-        self.start_sampling(false)?;
+        let obstacle = match self.options.use_ptrace.then(|| Tracee(self.root).seize()) {
+            Some(Ok(())) => return tracer::run_attached(self),
+            Some(Err(error)) => refusal(Tracee(self.root), &error),
+            None => "--no-ptrace was given".to_owned(),
+        };
+        self.sample_untraced(&obstacle)?;
         Ok(untraced::run(self))
     }
 
@@ -313,8 +320,8 @@ pub fn host_name() -> Option<String> {
     nix::unistd::gethostname().ok().map(|host| host.to_string_lossy().into())
 }
 
-fn refusal(error: &std::io::Error) -> String {
-    match Tracee(std::process::id() as i32).status_field("TracerPid").as_deref() {
+fn refusal(tracee: Tracee, error: &std::io::Error) -> String {
+    match tracee.status_field("TracerPid").as_deref() {
         None | Some("0") => {
             format!("ptrace was refused ({error}); a container must allow it, and kernel.yama.ptrace_scope be below 2")
         }
