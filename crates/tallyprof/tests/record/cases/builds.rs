@@ -1,0 +1,109 @@
+//! The ways in which a case is built and recorded.
+
+use crate::PROGRAMS;
+use crate::directives::Script;
+use std::path::{Path, PathBuf};
+use tallyprof_testkit::Scratch;
+
+/// Options of `record`.
+type Mode = &'static [&'static str];
+const DEFAULT: Mode = &[];
+const CALLS: Mode = &["--count", "calls"];
+const PTRACE: Mode = &["--sampler", "ptrace"];
+
+type Matrix = &'static [(&'static str, &'static [Mode])];
+const C: Matrix = &[
+    ("gcc -O0", &[DEFAULT]),
+    ("gcc -O2", &[DEFAULT, CALLS]),
+    ("gcc -O2 -static", &[DEFAULT]),
+    ("clang -O0 -no-pie", &[DEFAULT]),
+    ("clang -O2", &[DEFAULT, PTRACE]),
+];
+const ASSEMBLY: Matrix = &[("gcc", &[DEFAULT, CALLS, PTRACE]), ("gcc -static", &[DEFAULT])];
+const RUST: Matrix = &[
+    ("rustc -Copt-level=0", &[DEFAULT]),
+    ("rustc -Copt-level=3", &[DEFAULT, CALLS]),
+    ("rustc -Copt-level=3 -Ctarget-feature=+crt-static", &[DEFAULT]),
+];
+const D: Matrix = &[("ldc2 -O0", &[DEFAULT]), ("ldc2 -O2", &[DEFAULT])];
+/// A prime number of them, so that each meets every other choice that is made by seed.
+const RANDOM: [&str; 11] = [
+    "gcc -O0",
+    "gcc -O2",
+    "clang -O0",
+    "clang -O2",
+    "gcc -Os",
+    "clang -Oz",
+    "gcc -O3 -fcf-protection",
+    "gcc -O2 -static",
+    "gcc -O1 -no-pie -fno-pie",
+    "clang -O3 -no-pie -fno-pie",
+    "gcc -O2 -fno-plt -fno-omit-frame-pointer",
+];
+
+pub struct Build {
+    /// A compiler and its flags.
+    command: String,
+    pub modes: Vec<Mode>,
+}
+
+pub fn of_case(source: &Path, text: &str) -> Vec<Build> {
+    let matrix = match source.extension().and_then(|extension| extension.to_str()) {
+        Some("c" | "cpp") => C,
+        Some("S") => ASSEMBLY,
+        Some("rs") => RUST,
+        Some("d") => D,
+        _ => panic!("no compiler is known for {}", source.display()),
+    };
+    let mut builds: Vec<_> =
+        matrix.iter().map(|(command, modes)| Build { command: command.to_string(), modes: modes.to_vec() }).collect();
+    builds.retain(|build| Script::parse(text, &build.tags()).all("not-built").next().is_none());
+    let script = Script::parse(text, &[]);
+    builds.extend(script.all("also").map(|also| Build { command: also.text.clone(), modes: vec![DEFAULT] }));
+    builds
+}
+
+pub fn of_seed(seed: u64) -> Build {
+    Build { command: RANDOM[seed as usize % RANDOM.len()].to_owned(), modes: vec![DEFAULT, CALLS] }
+}
+
+impl Build {
+    pub fn name(&self) -> String {
+        self.command.replace(' ', "")
+    }
+
+    /// The compiler, its flags without their dash, `static` for any static link, and the vector units of this processor.
+    pub fn tags(&self) -> Vec<&str> {
+        let words = self.command.split(' ').map(|word| word.trim_start_matches('-'));
+        let facts = [
+            ("static", self.command.contains("static")),
+            ("avx2", is_x86_feature_detected!("avx2")),
+            ("avx512f", is_x86_feature_detected!("avx512f")),
+        ];
+        words.chain(facts.into_iter().filter_map(|(tag, holds)| holds.then_some(tag))).collect()
+    }
+
+    /// Builds the case's libraries and objects, and then the case.
+    pub fn compile(&self, folder: &Scratch, source: &Path, script: &Script, extra: &[&str], output: &str) -> PathBuf {
+        let mut flags: Vec<&str> = self.command.split(' ').collect();
+        let compiler = match (flags.remove(0), source.extension().is_some_and(|extension| extension == "cpp")) {
+            ("gcc", true) => "g++",
+            ("clang", true) => "clang++",
+            (compiler, _) => compiler,
+        };
+        flags.push("-g");
+        flags.extend(match compiler {
+            "rustc" => &["--edition=2024", "--crate-name=case"][..],
+            "ldc2" => &[],
+            _ => &["-D_GNU_SOURCE", "-pthread", "-I", PROGRAMS],
+        });
+        let libraries = script.all("library").map(|part| (part, &["-shared", "-fPIC", "-DLIBRARY"][..]));
+        for (part, kind) in libraries.chain(script.all("object").map(|part| (part, &["-c", "-DOBJECT"][..]))) {
+            let words = part.words();
+            let mut flags = [&flags[..], kind, &words[1..]].concat();
+            flags.retain(|&flag| flag != "-no-pie");
+            folder.compile_to(compiler, source, &flags, words[0]);
+        }
+        folder.compile_to(compiler, source, &[&flags[..], extra, &script.words_of("flags")].concat(), output)
+    }
+}

@@ -1,0 +1,91 @@
+//! Signals from outside, to the program and to the recorder.
+
+use crate::{Fixture, Server, samples_in, state_of};
+use std::time::Duration;
+use tallyprof_testkit::eventually;
+
+fn assert_ends_with_a_profile(signal: i32, send: fn(&Server, i32)) {
+    let fixture = Fixture::new();
+    let mut server = fixture.start(&[]);
+    server.ask("f=10");
+    server.ask("late");
+    send(&server, signal);
+    server.wait().exits_with(128 + signal);
+    assert_eq!(fixture.calls("f"), 10);
+    assert!(samples_in(&fixture.profile("tally.prof"), "late") > 0);
+}
+
+#[test]
+fn a_program_that_is_killed_leaves_a_whole_profile() {
+    assert_ends_with_a_profile(libc::SIGKILL, Server::signal);
+    assert_ends_with_a_profile(libc::SIGTERM, Server::signal);
+}
+
+#[test]
+fn a_signal_to_the_whole_job_leaves_a_whole_profile() {
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+        assert_ends_with_a_profile(signal, |server, signal| server.command.signal_group(signal));
+    }
+}
+
+#[test]
+fn sigterm_to_the_recorder_is_passed_on() {
+    assert_ends_with_a_profile(libc::SIGTERM, |server, signal| server.command.signal(signal));
+}
+
+#[test]
+fn a_stopped_program_stays_stopped_until_it_is_continued() {
+    let fixture = Fixture::new();
+    let mut server = fixture.start(&[]);
+    server.signal(libc::SIGSTOP);
+    eventually("it stops", || matches!(state_of(server.pid), Some('t' | 'T')));
+    server.send("f=10");
+    std::thread::sleep(Duration::from_millis(200));
+    assert!(!server.command.stdout().contains("done"));
+    // The recorder may have stopped with it, for the shell's sake.
+    server.command.signal_group(libc::SIGCONT);
+    server.ask("f=5");
+    server.finish().success();
+    assert_eq!(fixture.calls("f"), 15);
+}
+
+#[test]
+fn a_killed_recorder_leaves_no_process_stopped_and_the_earlier_profile_whole() {
+    let fixture = Fixture::new();
+    fixture.record(&[], &["f=3"]).success();
+    for sampler in ["auto", "ptrace"] {
+        let mut server = fixture.start(&["--sampler", sampler]);
+        (0..5).for_each(|_| server.send("late"));
+        server.command.wait_for_stdout("done 1\n");
+        server.command.signal(libc::SIGKILL);
+        let pid = server.pid;
+        server.finish().exits_with(128 + libc::SIGKILL);
+        eventually("the program ends, as its input has", || state_of(pid).is_none());
+        assert_eq!(fixture.calls("f"), 3);
+    }
+}
+
+#[test]
+fn the_recorder_says_which_daemon_it_waits_for_and_ctrl_c_writes_the_profile() {
+    let fixture = Fixture::new();
+    let mut server =
+        Server::start(&mut fixture.folder.record_command(&[], &fixture.server, &["f=10", "daemon", "serve"]));
+    server.command.wait_for_stderr(&server.pid.to_string());
+    server.ask("f=5");
+    server.command.signal_group(libc::SIGINT);
+    assert!(server.command.ends_within(tallyprof_testkit::TIME_LIMIT));
+    assert_eq!(fixture.calls("f"), 15);
+    // The daemon did not get the Ctrl-C, so it works on.
+    server.send("threads=2");
+    eventually("the daemon answers", || server.command.stdout().contains("done 2\n"));
+    let pid = server.pid;
+    server.finish().success();
+    eventually("the daemon ends, as its input has", || state_of(pid).is_none());
+}
+
+#[test]
+fn a_daemon_that_ends_by_itself_is_counted_to_its_end() {
+    let fixture = Fixture::new();
+    fixture.record(&[], &["f=10", "daemon", "late", "f=5", "exit=9"]).success();
+    assert_eq!(fixture.calls("f"), 15);
+}
