@@ -65,7 +65,7 @@ impl Patterns {
     /// Each pattern with the entry of each function whose symbol it matches, or whose name, with or without parameters.
     pub fn matching_functions(&self, binary: &Binary) -> Vec<(usize, u64)> {
         let mut found = Vec::new();
-        for function in (!self.is_empty()).then(|| binary.symbols().functions()).unwrap_or_default() {
+        for function in if self.is_empty() { &[] } else { binary.symbols().functions() } {
             let names = function.names.iter().flat_map(|symbol| [symbol.to_string(), demangle(symbol).to_string()]);
             for name in names.chain([function.name(binary)]) {
                 let without_parameters = name.split_once('(').map_or(&*name, |(before, _)| before);
