@@ -179,7 +179,7 @@ impl<'a> Builder<'a> {
 }
 
 /// Maps inlined copies to the function of the same name, module and file that is not inlined, and others to themselves.
-fn out_of_line_twins(profile: &Profile) -> Vec<FunctionId> {
+pub fn out_of_line_twins(profile: &Profile) -> Vec<FunctionId> {
     let ids = || (0..profile.functions.len()).map(FunctionId::from_index);
     let key = |id: FunctionId| (profile[id].module, &profile[id].name, profile[id].source.map(|source| source.file));
     let out_of_line: FxHashMap<_, _> = ids().filter(|&id| !profile[id].inlined).map(|id| (key(id), id)).collect();

@@ -56,6 +56,11 @@ impl Durations {
         self.buckets.values().fold(0, |sum, &calls| sum.saturating_add(calls))
     }
 
+    /// The middle of each bucket that holds a call, with its calls; shortest first.
+    pub fn buckets(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.buckets.iter().map(|(&bucket, &calls)| (middle_of(bucket), calls))
+    }
+
     pub fn minimum(&self) -> Option<u64> {
         self.extremes.map(|(minimum, _)| minimum)
     }

@@ -6,6 +6,7 @@ pub mod diff;
 pub mod export;
 pub mod gprof;
 pub mod graph;
+pub mod html;
 pub mod inspect;
 pub mod merge;
 pub mod order;
@@ -40,6 +41,7 @@ commands! {
     Graph => graph,
     Tree => tree,
     Annotate => annotate,
+    Html => html,
     Diff => diff,
     Export => export,
     Coverage => coverage,

@@ -1,0 +1,132 @@
+// A list that draws only the rows in sight, so that its length costs nothing.
+
+import { fill, h } from "./dom.js";
+
+/** @import { Child } from "./types.js" */
+
+/**
+ * @typedef {object} ListOptions
+ * @property {string} id
+ * @property {string} label
+ * @property {"listbox" | "tree"} [role]
+ * @property {number} [rowHeight]
+ * @property {Child} head
+ * @property {(index: number) => HTMLElement} row
+ * @property {(index: number, byKey: boolean) => void} [onCursor]
+ * @property {(index: number) => void} [onOpen] For Enter and a double click.
+ * @property {(key: string, index: number) => boolean} [onKey] Says whether it used the key.
+ */
+
+const SPARE_ROWS = 6;
+
+export class List {
+  count = 0;
+  cursor = -1;
+
+  /** @param {ListOptions} options */
+  constructor(options) {
+    this.options = options;
+    this.rowHeight = options.rowHeight ?? 24;
+    this.rows = h("div", "rows");
+    this.head = h("div", "row head", options.head);
+    const { id, label, role = "listbox" } = options;
+    const attributes = { id, role, class: "list", tabindex: 0, "aria-label": label };
+    this.element = h("div", { ...attributes, style: `--row: ${this.rowHeight}px` }, this.head, this.rows);
+    this.element.addEventListener("scroll", () => this.draw(false));
+    this.element.addEventListener("keydown", (event) => this.press(event));
+    this.rows.addEventListener("click", (event) => this.click(event));
+    this.first = -1;
+  }
+
+  /**
+   * @param {number} count
+   * @param {number} cursor
+   */
+  reset(count, cursor) {
+    this.count = count;
+    this.cursor = cursor;
+    this.rows.style.height = `${count * this.rowHeight}px`;
+    this.draw(true);
+  }
+
+  /** @param {boolean} changed */
+  draw(changed) {
+    const first = Math.max(0, Math.floor(this.element.scrollTop / this.rowHeight) - SPARE_ROWS);
+    if (!changed && first === this.first) return;
+    this.first = first;
+    const end = Math.min(this.count, first + Math.ceil(innerHeight / this.rowHeight) + 2 * SPARE_ROWS);
+    const rows = [];
+    for (let index = first; index < end; index++) {
+      const row = this.options.row(index);
+      row.classList.add("row");
+      row.id = `${this.options.id}-${index}`;
+      row.role = this.options.role === "tree" ? "treeitem" : "option";
+      rows.push(row);
+    }
+    this.rows.style.paddingTop = `${first * this.rowHeight}px`;
+    fill(this.rows, rows);
+    this.markCursor();
+  }
+
+  markCursor() {
+    for (const [at, row] of [...this.rows.children].entries())
+      row.ariaSelected = String(this.first + at === this.cursor);
+    this.element.setAttribute("aria-activedescendant", `${this.options.id}-${this.cursor}`);
+  }
+
+  /**
+   * Scrolls no further than it must, or else so that the row is this far down the list.
+   * @param {number} index
+   * @param {number} [fraction]
+   */
+  reveal(index, fraction) {
+    const top = index * this.rowHeight;
+    const room = this.element.clientHeight - this.head.offsetHeight - this.rowHeight;
+    const least = Math.min(top, Math.max(this.element.scrollTop, top - room));
+    this.element.scrollTop =
+      fraction === undefined ? least : top - Math.floor((room * fraction) / this.rowHeight) * this.rowHeight;
+    this.draw(false);
+  }
+
+  /**
+   * @param {number} index
+   * @param {boolean} byKey
+   */
+  moveTo(index, byKey) {
+    if (this.count === 0) return;
+    this.cursor = Math.max(0, Math.min(this.count - 1, index));
+    this.reveal(this.cursor);
+    this.markCursor();
+    this.options.onCursor?.(this.cursor, byKey);
+  }
+
+  /** @param {MouseEvent} event */
+  click(event) {
+    if (!(event.target instanceof Element) || event.target.closest("a, button")) return;
+    const index = Math.floor((event.clientY - this.rows.getBoundingClientRect().top) / this.rowHeight);
+    if (event.detail > 1) this.options.onOpen?.(index);
+    else this.moveTo(index, false);
+  }
+
+  /** @param {KeyboardEvent} event */
+  press(event) {
+    if (event.target !== this.element || event.altKey || event.ctrlKey || event.metaKey) return;
+    const page = Math.floor(this.element.clientHeight / this.rowHeight) - 2;
+    /** @type {Record<string, number>} */
+    const steps = {
+      ArrowDown: 1,
+      j: 1,
+      ArrowUp: -1,
+      k: -1,
+      PageDown: page,
+      PageUp: -page,
+      Home: -Infinity,
+      End: Infinity,
+    };
+    if (event.key in steps) this.moveTo(this.cursor + steps[event.key], true);
+    else if (this.cursor < 0) return;
+    else if (event.key === "Enter") this.options.onOpen?.(this.cursor);
+    else if (!this.options.onKey?.(event.key, this.cursor)) return;
+    event.preventDefault();
+  }
+}

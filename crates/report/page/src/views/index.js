@@ -1,0 +1,33 @@
+// The views, in the order of their tabs.
+
+import { assemblyView } from "./assembly.js";
+import { callsView } from "./calls.js";
+import { compareView } from "./compare.js";
+import { countersView } from "./counters.js";
+import { coverageView } from "./coverage.js";
+import { flameView } from "./flame.js";
+import { graphView } from "./graph.js";
+import { latencyView } from "./latency.js";
+import { overview } from "./overview.js";
+import { sourceView } from "./source.js";
+
+/** @import { Scope, View } from "../types.js" */
+
+/** @type {View[]} */
+const VIEWS = [
+  { name: "", title: "Overview", hasData: () => true, render: (context) => overview(context, viewsFor(context.scope)) },
+  callsView,
+  flameView,
+  graphView,
+  sourceView,
+  assemblyView,
+  latencyView,
+  coverageView,
+  countersView,
+  compareView,
+];
+
+/** @param {Scope} scope */
+export function viewsFor(scope) {
+  return VIEWS.filter((view) => view.hasData(scope));
+}

@@ -1,0 +1,217 @@
+// What ran, what is most worth a look, and what was not measured.
+
+import { costliest, costOf, functions, hasChunk, isCount, lineIndex, sourceText, tables } from "../data.js";
+import { card, h, tiles } from "../dom.js";
+import { baseName, compact, counted, duration, grouped, percent, shareOf, shareText, weightText } from "../format.js";
+import { functionLink, link, placeLink, selecting, whereText } from "../links.js";
+import { barCell, callsText, countCell, shareCell, table } from "../table.js";
+import { buildTree } from "../tree.js";
+
+/** @import { Child, Context, Scope, TreeNode, View } from "../types.js" */
+
+const OVERVIEW_ROWS = 8;
+/** The heaviest path ends where it holds less than this. */
+const PATH_SHARE = 0.05;
+
+/** @param {Context} context */
+function topFunctions({ scope, metric }) {
+  const rows = costliest(scope, metric)
+    .slice(0, OVERVIEW_ROWS)
+    .filter((row) => costOf(row, metric) > 0);
+  const { measure, instructions, calls } = scope;
+  const rowsTable = table(
+    [
+      metric === "instructions" && ["instrs", "number", (row) => countCell(row.instructions, instructions ?? 0)],
+      !!measure && ["self", "number", (row) => shareCell(measure, row.self)],
+      !!measure && [scope.totalTitle, "number", (row) => shareCell(measure, row.total)],
+      calls !== null && ["calls", "number", (row) => barCell(0, callsText(row, compact), callsText(row, grouped))],
+      ["function", "wide", (row) => [functionLink(row.fn, 40), h("span", "where", whereText(row.fn))]],
+    ],
+    rows,
+  );
+  return rows.length > 0 && card(metric === "calls" ? "Most called" : "Costliest functions", rowsTable);
+}
+
+/** @param {Context} context */
+async function topLines({ scope, metric }) {
+  const { measure, byTime, byCount } = await lineIndex(scope);
+  const byCounts = isCount(metric) || byTime.length === 0;
+  const rows = await Promise.all(
+    (byCounts ? byCount : byTime).map(async ([file, line]) => ({
+      file,
+      line,
+      text: (await sourceText(file))[line[0] - 1],
+    })),
+  );
+  const rowsTable = table(
+    [
+      !byCounts && ["share", "number", ({ line }) => shareCell(measure, line[4])],
+      byCounts &&
+        scope.instructions !== null && ["instrs", "number", ({ line }) => countCell(line[2], scope.instructions ?? 0)],
+      rows.some(({ line }) => line[1] !== null) && ["count", "number", ({ line }) => countCell(line[1])],
+      ["line", "text", ({ file, line }) => placeLink([file, line[0]])],
+      ["", "wide", ({ text }) => h("code", "faint", text?.trim().slice(0, 200))],
+    ],
+    rows,
+  );
+  return (
+    rows.length > 0 &&
+    card(byCounts ? "Busiest lines" : "Costliest lines, with the library code that they call", rowsTable)
+  );
+}
+
+/** @param {Scope} scope */
+function heaviestPath({ stacks }) {
+  if (!stacks) return null;
+  const top = buildTree(stacks, { callers: false, fold: true, ignored: [] });
+  /** @type {TreeNode[]} */
+  const path = [];
+  for (
+    let node = top.children[0];
+    node && shareOf(stacks.measure, node.total[0]) >= PATH_SHARE;
+    node = node.children[0]
+  )
+    path.push(node);
+  // A function that hands on nearly everything says little.
+  const turns = path.filter(
+    (node, at) => functions[node.fn.id] && (path[at + 1]?.total[0] ?? 0) < node.total[0] * 0.98,
+  );
+  const rows = table(
+    [
+      ["total", "number", (node) => shareCell(stacks.measure, node.total)],
+      ["self", "number", (node) => shareCell(stacks.measure, node.self)],
+      ["function", "wide", (node) => [turns[0] !== node && h("span", "faint", "↳ "), functionLink(node.fn, 50)]],
+      ["", "number", (node) => link({ ...selecting(node.fn), view: "calls" }, { class: "where" }, "tree")],
+    ],
+    turns,
+    OVERVIEW_ROWS,
+  );
+  return turns.length > 1 && card(`Where the heaviest path divides${stacks.note ? " (approximate)" : ""}`, rows);
+}
+
+/** @param {Context} context */
+function busiestTasks({ scope, state }) {
+  const { metric, total: whole } = tables.scopes[0];
+  const tasks = tables.scopes.filter((each) => each.task && each.total && each.metric === metric);
+  if (state.task || tasks.length === 0 || !whole || scope.number !== 0) return null;
+  const rows = table(
+    [
+      ["share", "number", ({ total }) => barCell((total ?? 0) / whole, percent((total ?? 0) / whole))],
+      ["", "number", ({ total }) => weightText(scope.measure?.unit, total ?? 0)],
+      ["", "wide", ({ task, label }) => link({ task }, {}, `${task.split("-")[0]} ${label}`)],
+    ],
+    tasks,
+    OVERVIEW_ROWS,
+  );
+  return card("Processes and threads", rows);
+}
+
+/** @param {Scope} scope */
+function notMeasured({ warnings, measure, calls, instructions, rows }) {
+  const reasons = new Set(warnings);
+  if (!measure) reasons.add("Time was not measured; tallyprof record samples it unless -F is 0.");
+  if (calls === null) reasons.add("Calls were not counted.");
+  else if (instructions === null)
+    reasons.add("Instructions were not counted; tallyprof record --count lines counts them.");
+  const uncounted = new Set(
+    rows.flatMap(({ fn }) => (fn.module !== null && !tables.modules[fn.module].counted ? [fn.module] : [])),
+  );
+  if (calls !== null && uncounted.size > 0) {
+    const names = [...uncounted].map((module) => baseName(tables.modules[module].path));
+    const inside = rows.filter(({ fn }) => uncounted.has(fn.module ?? -1)).reduce((sum, row) => sum + row.self[0], 0);
+    const held = inside > 0 ? `, with ${shareText(measure, [inside, 0])} of the whole` : "";
+    reasons.add(
+      `Nothing was counted inside ${names.join(", ")}${held}. Calls into such code are shown as "at least" (≥).`,
+    );
+  }
+  return [...reasons];
+}
+
+/**
+ * @param {string} title
+ * @param {string} id
+ * @param {string[]} sentences
+ */
+function sentenceCard(title, id, sentences) {
+  return (
+    sentences.length > 0 &&
+    card(
+      title,
+      h(
+        "ul",
+        { id },
+        sentences.map((sentence) => h("li", "", sentence)),
+      ),
+    )
+  );
+}
+
+/** @param {Context} context */
+function totals({ scope, metric }) {
+  const { measure, instructions, calls } = scope;
+  const [run] = tables.runs.length === 1 ? tables.runs : [];
+  const isTime = measure?.unit === "seconds";
+  return tiles([
+    !!measure && [
+      isTime ? "measured time" : isCount(metric) || metric === "time" ? `total ${measure.unit}` : metric,
+      weightText(measure.unit, measure.whole[0]),
+    ],
+    typeof run?.seconds === "number" && ["elapsed", duration(run.seconds)],
+    instructions !== null && [
+      "instructions",
+      h("span", { id: "instructions", title: grouped(instructions) }, compact(instructions)),
+    ],
+    calls !== null && ["calls", h("span", { title: grouped(calls) }, compact(calls))],
+    ["functions", grouped(scope.rows.length)],
+    tables.runs.length > 1 && ["runs", grouped(tables.runs.length)],
+    !!run?.status && ["exit status", String(run.status)],
+  ]);
+}
+
+/**
+ * @param {Context} context
+ * @param {View[]} others
+ */
+export async function overview(context, others) {
+  const { scope } = context;
+  const embedded = tables.files.filter((_, file) => hasChunk(`source-${file}`)).length;
+  const findings = await Promise.all(others.map(async (view) => ({ view, text: await view.finding?.() })));
+  /** @type {Child[]} */
+  const items = findings.flatMap(({ view, text }) =>
+    text ? [h("li", "", link({ view: view.name }, {}, view.title), ": ", text)] : [],
+  );
+  return h(
+    "div",
+    "scroll",
+    h(
+      "div",
+      "sheet",
+      h("h1", "", tables.title || "Profile"),
+      h(
+        "p",
+        "faint",
+        scope.description && `${scope.description}. `,
+        !!scope.measure?.whole[1] && "Counts are exact; ~ marks a share drawn from few samples.",
+      ),
+      totals(context),
+      h(
+        "div",
+        "cards",
+        topFunctions(context),
+        await topLines(context),
+        heaviestPath(scope),
+        context.metric !== "calls" && topFunctions({ ...context, metric: "calls" }),
+        busiestTasks(context),
+        items.length > 0 && card("Also in this profile", h("ul", "", items)),
+        sentenceCard("Not measured", "unmeasured", notMeasured(scope)),
+        sentenceCard("Left out of this page", "left-out", tables.leftOut),
+      ),
+      h(
+        "p",
+        { class: "faint", id: "colophon" },
+        `Written by tallyprof ${tables.version}. `,
+        embedded > 0 && `This file holds the text of ${counted(embedded, "source file")}.`,
+      ),
+    ),
+  );
+}

@@ -1,0 +1,66 @@
+// Opens pages in Chromium, from disk, for the tests, the benchmark and the README's picture.
+
+import { execFileSync } from "node:child_process";
+import { pathToFileURL } from "node:url";
+import { chromium } from "playwright-core";
+
+/** @import { Browser, Page } from "playwright-core" */
+
+/** Long enough for a loaded machine: only a hang reaches it. */
+const PATIENCE_MS = 90_000;
+
+/** The one that `CHROMIUM` names, or else the one on the path. */
+export function startBrowser() {
+  const executablePath =
+    process.env.CHROMIUM ?? execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
+  const args = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+  ];
+  return chromium.launch({ executablePath, args, timeout: PATIENCE_MS });
+}
+
+/**
+ * A laptop's window. `faults` gathers every error, warning and request but that for the page itself.
+ * @param {Browser} browser
+ * @param {import("playwright-core").BrowserContextOptions} options
+ */
+export async function newWindow(browser, options = {}) {
+  const page = await browser.newPage({ viewport: { width: 1366, height: 768 }, ...options });
+  page.setDefaultTimeout(PATIENCE_MS);
+  /** @type {string[]} */
+  const faults = [];
+  page.on("console", (message) => ["error", "warning"].includes(message.type()) && faults.push(message.text()));
+  page.on("pageerror", (error) => faults.push(error.stack ?? error.message));
+  page.on(
+    "request",
+    (request) =>
+      !(request.isNavigationRequest() && request.url().startsWith("file:")) &&
+      faults.push(`request for ${request.url()}`),
+  );
+  return { page, faults };
+}
+
+/**
+ * Waits until the page shows what its address asks for.
+ * @param {Page} page
+ */
+export function drawn(page) {
+  return page.evaluate(async () => {
+    const isDone = () => document.body.ariaBusy === "false" && document.body.dataset.drawn === location.hash;
+    while (!isDone() && !document.querySelector("[role=alert]")) await new Promise((resume) => setTimeout(resume, 2));
+  });
+}
+
+/**
+ * @param {Page} page
+ * @param {string} path
+ * @param {string} hash
+ */
+export async function visit(page, path, hash = "") {
+  await page.goto(`${pathToFileURL(path)}#${hash}`);
+  await drawn(page);
+}

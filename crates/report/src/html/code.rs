@@ -1,0 +1,109 @@
+//! Source text and machine code: the bulk of a page, and so what is cut down first.
+
+use super::{Html, Limits};
+use crate::annotate::asm::Disassembly;
+use crate::annotate::sources::{Source, Sources, State};
+use crate::numbers::counted;
+use serde_json::Value;
+use std::collections::{BTreeMap, BTreeSet};
+use tallyprof_analysis::flat::Flat;
+use tallyprof_analysis::select;
+use tallyprof_analysis::source::{FileFacts, line_facts};
+use tallyprof_analysis::standard_library::is_standard_source;
+use tallyprof_profile::{FunctionId, Profile};
+
+/// Lines that are kept on each side of one that ran.
+const CONTEXT: u32 = 6;
+/// Even a tiny function costs the page as much as this many bytes of code.
+const LEAST_CODE_BYTES: u64 = 128;
+const INSTRUCTION_FIELDS: [&str; 10] =
+    ["address", "text", "file", "line", "count", "self", "total", "taken", "not_taken", "targets"];
+
+/// The costliest functions whose code fits the limits, and how many others have code.
+pub fn functions_to_disassemble(profile: &Profile, limits: Limits) -> (Vec<FunctionId>, usize) {
+    let mut folded = profile.clone();
+    select::fold_inlined(&mut folded);
+    let mut functions: Vec<_> = Flat::new(&folded).functions.iter().map(|row| row.function).collect();
+    functions.retain(|&id| profile[id].address.is_some());
+    let (count, mut room) = (functions.len(), limits.code_bytes);
+    functions.retain(|&id| {
+        let left = room.checked_sub(profile[id].size.unwrap_or(0).max(LEAST_CODE_BYTES));
+        left.inspect(|&left| room = left).is_some()
+    });
+    let others = count - functions.len();
+    (functions, others)
+}
+
+/// A chunk for each function, in columns, which compress far better than rows.
+pub fn add_assembly(html: &mut Html, functions: &[FunctionId], disassembly: &Disassembly) {
+    let numbers: BTreeMap<_, _> = html.files.by_path.iter().map(|(path, &number)| (path.text(), number)).collect();
+    let mut json = disassembly.json();
+    for (function, listing) in functions.iter().zip(json["functions"].as_array_mut().into_iter().flatten()) {
+        let Some(rows) = listing["instructions"].as_array_mut() else { continue };
+        for row in rows.iter_mut() {
+            row["address"] = row["address"].as_u64().map(|address| format!("{address:x}")).into();
+            row["file"] = row["file"].as_str().and_then(|path| numbers.get(path).copied()).into();
+        }
+        let column = |field| rows.iter_mut().map(|row| row[field].take()).collect::<Vec<Value>>();
+        let columns: BTreeMap<_, _> = INSTRUCTION_FIELDS.into_iter().zip(INSTRUCTION_FIELDS.map(column)).collect();
+        html.document.add(&format!("code-{}", function.index()), &columns);
+    }
+}
+
+pub fn add_sources(html: &mut Html, sources: &Sources) -> usize {
+    let profile = html.profile;
+    let mut facts = line_facts(profile, &Flat::new(profile), None);
+    for source in profile.functions.iter().filter_map(|function| function.source) {
+        let line = facts.entry(&profile[source.file].path).or_default().lines.entry(source.line).or_default();
+        line.instructions.get_or_insert(0);
+    }
+    let mut files = Vec::from_iter(facts);
+    files.sort_by(|(a_path, a), (b_path, b)| {
+        (is_standard_source(a_path.as_path()).cmp(&is_standard_source(b_path.as_path())))
+            .then(b.own_time.weight.total_cmp(&a.own_time.weight))
+            .then(b.instructions.cmp(&a.instructions))
+    });
+    let Limits { mut source_bytes, mut excerpt_bytes, .. } = html.limits;
+    let take = |room: &mut usize, bytes| room.checked_sub(bytes).inspect(|&left| *room = left).is_some();
+    let (mut added, mut cut, mut dropped) = (0, 0, 0);
+    for (path, facts) in files {
+        let (number, source) = (html.files.by_path[path], sources.read(profile, path));
+        if source.state == State::Missing {
+            html.source_states.insert(number, "missing");
+            continue;
+        }
+        // Nobody reads a library's header for its own sake.
+        let is_library = is_standard_source(path.as_path()) && html.limits.source_bytes < usize::MAX;
+        let is_whole = !is_library && take(&mut source_bytes, source.text.len());
+        let lines = if is_whole { text(&source, |_| true) } else { excerpts(&source, &facts) };
+        if !is_whole && !take(&mut excerpt_bytes, lines.iter().flatten().map(|line| line.len()).sum()) {
+            dropped += 1;
+            continue;
+        }
+        cut += u64::from(lines.contains(&None));
+        added += 1;
+        html.source_states.insert(number, if source.state == State::Edited { "edited" } else { "found" });
+        html.document.add(&format!("source-{number}"), &lines);
+    }
+    if cut > 0 {
+        let files = counted(cut, "large or library source file");
+        html.leave_out(format!("Of {files}, only the parts that ran are here; --all keeps whole files."));
+    }
+    if dropped > 0 {
+        let files = counted(dropped, "source file");
+        html.leave_out(format!("There was no room for the text of {files}; --all keeps every file."));
+    }
+    added
+}
+
+fn text(source: &Source, keep: impl Fn(u32) -> bool) -> Vec<Option<&str>> {
+    (1..=source.line_count()).map(|line| source.raw_line(line).filter(|_| keep(line)).map(str::trim_end)).collect()
+}
+
+fn excerpts<'a>(source: &'a Source, facts: &FileFacts) -> Vec<Option<&'a str>> {
+    let ran = facts.lines.iter().filter(|(_, line)| {
+        line.instructions.is_some() || line.count > Some(0) || line.total_time.weight + line.self_time.weight > 0.0
+    });
+    let ran: BTreeSet<u32> = ran.map(|(&number, _)| number).collect();
+    text(source, |line| ran.range(line.saturating_sub(CONTEXT)..=line.saturating_add(CONTEXT)).next().is_some())
+}

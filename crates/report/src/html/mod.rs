@@ -1,0 +1,206 @@
+//! The page of `tallyprof html`: the scripts and styles in `page/src`, around compressed chunks of JSON.
+//!
+//! `page/src/types.d.ts` describes the chunks. They are no promise: a page carries the scripts that read it.
+
+mod code;
+mod document;
+mod scope;
+mod sections;
+mod stacks;
+
+use crate::annotate::asm::Disassembly;
+use crate::annotate::sources::Sources;
+use crate::numbers::counted;
+use crate::page::{full_name, title};
+use document::Document;
+use serde::Serialize;
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use tallyprof_analysis::flat::Flat;
+use tallyprof_analysis::{groups, select, system, tree};
+use tallyprof_profile::{Counting, FileId, FunctionId, Profile, RawPath, SourceLine};
+
+/// How much of a large profile goes into the page.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// Of the source files that are kept whole. Of the others, only the parts that ran are kept.
+    source_bytes: usize,
+    /// Of those parts.
+    excerpt_bytes: usize,
+    /// Of the machine code that is disassembled.
+    code_bytes: u64,
+    /// In each tree of call paths.
+    stacks: usize,
+    /// The processes, and the threads, that can be chosen.
+    tasks: usize,
+    /// No further process or thread is added to a page of this size.
+    page_bytes: usize,
+}
+
+impl Limits {
+    pub const DEFAULT: Self = Self {
+        source_bytes: 4 << 20,
+        excerpt_bytes: 6 << 20,
+        code_bytes: 512 << 10,
+        stacks: 100_000,
+        tasks: 32,
+        page_bytes: 16 << 20,
+    };
+    pub const NONE: Self = Self {
+        source_bytes: usize::MAX,
+        excerpt_bytes: usize::MAX,
+        code_bytes: u64::MAX,
+        stacks: usize::MAX,
+        tasks: usize::MAX,
+        page_bytes: usize::MAX,
+    };
+}
+
+/// A page that is being filled.
+pub struct Html<'a> {
+    profile: &'a Profile,
+    limits: Limits,
+    files: FileNumbers<'a>,
+    document: Document,
+    scopes: Vec<Value>,
+    /// What the profile has and the page lacks, as whole sentences.
+    left_out: Vec<String>,
+    source_states: BTreeMap<usize, &'static str>,
+}
+
+/// Several builds may each have a row for one path; the page knows a path by the first.
+struct FileNumbers<'a> {
+    by_path: BTreeMap<&'a RawPath, usize>,
+    by_id: Vec<usize>,
+}
+
+impl<'a> FileNumbers<'a> {
+    fn new(profile: &'a Profile) -> Self {
+        let by_path: BTreeMap<_, _> =
+            profile.files.iter().enumerate().rev().map(|(at, file)| (&file.path, at)).collect();
+        Self { by_id: profile.files.iter().map(|file| by_path[&file.path]).collect(), by_path }
+    }
+
+    fn of(&self, file: FileId) -> usize {
+        self.by_id[file.index()]
+    }
+
+    fn place(&self, source: SourceLine) -> (usize, u32) {
+        (self.of(source.file), source.line)
+    }
+}
+
+pub use code::functions_to_disassemble;
+
+impl<'a> Html<'a> {
+    /// Starts with the functions, stacks and lines of the whole profile.
+    pub fn new(profile: &'a Profile, limits: Limits) -> Self {
+        let (scopes, left_out, source_states) = Default::default();
+        let (files, document) = (FileNumbers::new(profile), Document::default());
+        let mut html = Self { profile, limits, files, document, scopes, left_out, source_states };
+        html.add_scope("time", "", "Everything", profile.clone());
+        html
+    }
+
+    /// Adds the busiest processes and threads, to be seen alone.
+    pub fn add_tasks(&mut self) {
+        let profile = self.profile;
+        let label = |name: &str, number: Option<u32>| number.map_or(name.into(), |number| format!("{name} {number}"));
+        let processes = groups::by_process(profile);
+        self.add_each("process", processes.len(), |at| {
+            let (id, mut part) = (processes[at].0, profile.clone());
+            select::keep_processes(&mut part, |process| process == id);
+            (id.index(), label(&profile[id].name, profile[id].pid), part)
+        });
+        let threads = groups::by_thread(profile);
+        let mut owners: Vec<_> = threads.iter().map(|(thread, _)| profile[*thread].process).collect();
+        owners.sort_unstable();
+        if owners.windows(2).any(|pair| pair[0] == pair[1]) {
+            self.add_each("thread", threads.len(), |at| {
+                let (id, mut part) = (threads[at].0, profile.clone());
+                select::keep_threads(&mut part, |thread| thread == id);
+                (id.index(), label(&profile[id].name, profile[id].tid), part)
+            });
+        }
+    }
+
+    fn add_each(&mut self, kind: &str, count: usize, task: impl Fn(usize) -> (usize, String, Profile)) {
+        for at in (0..count).filter(|_| count > 1) {
+            if at >= self.limits.tasks || self.document.size() > self.limits.page_bytes {
+                let rest = counted((count - at) as u64, &format!("less busy {kind}"));
+                return self.leave_out(format!("{rest} count in the sum but cannot be chosen; --all adds them."));
+            }
+            let (id, label, part) = task(at);
+            self.add_scope("time", &format!("{kind}-{id}"), &label, part);
+        }
+    }
+
+    /// `part` is the page's profile with other samples or fewer tasks, and the same tables.
+    pub fn add_scope(&mut self, metric: &str, task: &str, label: &str, part: Profile) {
+        let number = self.scopes.len();
+        let total = scope::add(self, number, part);
+        self.scopes.push(json!({"metric": metric, "task": task, "label": label, "total": total}));
+    }
+
+    /// Adds the data of one of the page's further views.
+    pub fn add_section(&mut self, name: &str, section: &impl Serialize) {
+        self.document.add(name, section);
+    }
+
+    pub fn leave_out(&mut self, sentence: String) {
+        if !self.left_out.contains(&sentence) {
+            self.left_out.push(sentence);
+        }
+    }
+
+    /// Returns how many files' text went in.
+    pub fn add_sources(&mut self, sources: &Sources) -> usize {
+        code::add_sources(self, sources)
+    }
+
+    /// `name_at` is that of [`Disassembly::new`].
+    pub fn add_assembly(&mut self, functions: &[FunctionId], name_at: impl Fn(FunctionId, u64) -> Option<String>) {
+        let mut profile = self.profile.clone();
+        tallyprof_analysis::times::prefer_samples(&mut profile);
+        select::fold_inlined(&mut profile);
+        let flat = Flat::new(&profile);
+        code::add_assembly(self, functions, &Disassembly::new(&profile, &flat, functions, name_at));
+    }
+
+    pub fn write(mut self, out: &mut dyn Write) -> io::Result<()> {
+        self.add_counters();
+        let tables = self.tables();
+        self.document.add("tables", &tables);
+        self.document.write(out)
+    }
+
+    fn tables(&self) -> Value {
+        let profile = self.profile;
+        let (twins, is_system) = (tree::out_of_line_twins(profile), system::system_functions(profile));
+        let functions = profile.functions.iter().enumerate().map(|(at, function)| {
+            let twin = Some(twins[at]).filter(|twin| twin.index() != at);
+            let aliases = full_name(function).split_off(function.name.len());
+            let place = function.source.map(|source| self.files.place(source));
+            let (inlined, uncounted) = (function.inlined, &function.uncounted);
+            json!([function.name, aliases, function.module, place, inlined, is_system[at], twin, uncounted])
+        });
+        let files = profile.files.iter().enumerate();
+        let files = files.map(|(at, file)| json!({"path": file.path.text(), "source": self.source_states.get(&at)}));
+        let modules = profile.modules.iter().map(|module| {
+            let counted = module.counting != Counting::None;
+            json!({"path": module.path.text(), "counted": counted, "uncounted": module.uncounted})
+        });
+        let runs = profile.runs.iter().map(|run| json!({"seconds": run.wall_seconds, "status": run.exit_status}));
+        json!({
+            "title": title(profile),
+            "version": env!("CARGO_PKG_VERSION"),
+            "runs": runs.collect::<Value>(),
+            "functions": functions.collect::<Value>(),
+            "files": files.collect::<Value>(),
+            "modules": modules.collect::<Value>(),
+            "scopes": self.scopes,
+            "leftOut": self.left_out,
+        })
+    }
+}

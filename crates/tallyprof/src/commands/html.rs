@@ -1,0 +1,188 @@
+//! `tallyprof html`.
+
+use crate::binaries::Binaries;
+use crate::coverage::FileArgs;
+use crate::input::Inputs;
+use crate::output;
+use crate::view::{SourceArgs, View};
+use anyhow::{Context, Result, ensure};
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+use tallyprof_analysis::coverage::{Basis, Summary};
+use tallyprof_analysis::diff::{Diff, Side};
+use tallyprof_analysis::source;
+use tallyprof_profile::{FunctionId, Profile};
+use tallyprof_report::html::{Html, Limits, functions_to_disassemble};
+use tallyprof_report::numbers::counted;
+use tallyprof_report::page::Rows;
+use tallyprof_report::text::printable;
+
+/// Write one self-contained page to explore a profile in a browser
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tallyprof html --open                      Write tally.html, and show it
+  tallyprof html --baseline tally.prof.old   With what changed since the run before
+  tallyprof html --no-sources -o bug.html    For those who may not see the code")]
+pub struct Args {
+    #[command(flatten)]
+    view: View,
+
+    /// Where the page goes; - for standard output
+    #[arg(short, long, value_name = "FILE", default_value = "tally.html")]
+    output: PathBuf,
+
+    /// Show the page with $BROWSER, or else with xdg-open
+    #[arg(long)]
+    open: bool,
+
+    /// Leave out source text and machine code; names, paths and numbers stay
+    #[arg(long)]
+    no_sources: bool,
+
+    /// Compare with this earlier profile, or the sum of a folder of them
+    #[arg(long, value_name = "PROFILE")]
+    baseline: Option<PathBuf>,
+
+    /// Leave nothing out, however large the page gets
+    #[arg(short, long)]
+    all: bool,
+
+    #[command(flatten)]
+    sources: SourceArgs,
+
+    #[command(flatten)]
+    files: FileArgs,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let to_stdout = args.output == Path::new("-");
+    ensure!(!(args.open && to_stdout), "--open needs a file; name one with -o");
+    let mut profile = args.view.load()?;
+    check_destination(&args)?;
+    let limits = if args.all { Limits::NONE } else { Limits::DEFAULT };
+    let binaries = Binaries::new(&profile, &args.view.inputs.executables);
+    let comparison = args.baseline.as_deref().map(|old| compare(&args, old, &profile)).transpose()?;
+    let mut left_out = BTreeSet::new();
+    let coverage = coverage(&args, &mut profile, &mut left_out)?;
+    let functions = if args.no_sources { Vec::new() } else { add_code(&mut profile, &binaries, limits, &mut left_out) };
+
+    let mut html = Html::new(&profile, limits);
+    left_out.into_iter().for_each(|sentence| html.leave_out(sentence));
+    coverage.inspect(|(summary, warnings)| html.add_coverage(summary, warnings));
+    comparison.inspect(|comparison| html.add_section("compare", comparison));
+    let mut embedded = 0;
+    if args.no_sources {
+        html.leave_out("Source text and machine code were left out with --no-sources.".into());
+    } else {
+        embedded = html.add_sources(&args.sources.sources());
+        html.add_assembly(&functions, |caller, address| {
+            let module = profile[caller].module?;
+            binaries.name_at(module, address).or_else(|| source::name_at(&profile, module, address).map(String::from))
+        });
+    }
+    html.add_tasks();
+    output::write_to(Some(&args.output), |out| html.write(out))?;
+
+    announce(if to_stdout { Path::new("the page") } else { &args.output }, embedded, functions.len());
+    if args.open {
+        open(&args.output)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn check_destination(args: &Args) -> Result<()> {
+    let Ok(destination) = args.output.canonicalize() else { return Ok(()) };
+    let mut inputs = args.view.inputs.files()?.into_iter().chain(args.baseline.clone());
+    ensure!(
+        !inputs.any(|input| input.canonicalize().is_ok_and(|input| input == destination)),
+        "{} is one of the profiles, and the page would replace it; name another file with -o",
+        args.output.display()
+    );
+    Ok(())
+}
+
+fn compare(args: &Args, path: &Path, new: &Profile) -> Result<serde_json::Value> {
+    let executables = &args.view.inputs.executables;
+    let old = Inputs { profiles: vec![path.into()], executables: executables.clone() }.load()?;
+    let old = args.view.selection.apply(old).with_context(|| format!("in {}", path.display()))?;
+    let [old, new] = [old, new.clone()].map(|profile| {
+        let build = Binaries::new(&profile, executables).build(&profile);
+        Side::new(profile, build)
+    });
+    let mut json = tallyprof_report::diff::json(&Diff::new([&old, &new]), &Rows::top(usize::MAX));
+    json["baseline"] = path.to_string_lossy().into();
+    Ok(json)
+}
+
+/// With its own warnings. A page is worth having without coverage, unless the user asked for some.
+fn coverage(
+    args: &Args,
+    profile: &mut Profile,
+    left_out: &mut BTreeSet<String>,
+) -> Result<Option<(Summary, Vec<String>)>> {
+    if Basis::of(profile).is_none() && profile.coverage.raw.is_empty() && !args.files.has_patterns() {
+        return Ok(None);
+    }
+    let known = profile.warnings.len();
+    let summary = args.files.summarise(profile, &args.view.inputs.executables);
+    let warnings = profile.warnings.split_off(known);
+    match summary {
+        Ok(summary) => Ok(Some((summary, warnings))),
+        Err(error) if args.files.has_patterns() || profile.functions.is_empty() => Err(error),
+        Err(error) => {
+            left_out.insert(format!("There is no coverage: {}.", error.root_cause()));
+            Ok(None)
+        }
+    }
+}
+
+/// Returns the functions whose machine code the page will show.
+fn add_code(
+    profile: &mut Profile,
+    binaries: &Binaries,
+    limits: Limits,
+    left_out: &mut BTreeSet<String>,
+) -> Vec<FunctionId> {
+    let (mut functions, others) = functions_to_disassemble(profile, limits);
+    if others > 0 {
+        let others = counted(others as u64, "cheaper function");
+        left_out.insert(format!("The assembly of {others} is not here; --all keeps it."));
+    }
+    functions.retain(|&function| {
+        let is_in_file = profile[function].module.is_some_and(|module| profile[module].path.as_path().is_absolute());
+        if profile[function].code.is_empty() && is_in_file {
+            let error = binaries.add_code(profile, function).err();
+            left_out.extend(error.map(|error| format!("Some assembly is not here: {error}.")));
+        }
+        !profile[function].code.is_empty()
+    });
+    functions
+}
+
+/// Whoever passes the page on should know that the code goes with it.
+fn announce(path: &Path, files: usize, functions: usize) {
+    let parts = [("the text of", files, "source file"), ("the machine code of", functions, "function")];
+    let parts = parts.into_iter().filter(|part| part.1 > 0);
+    let parts: Vec<_> = parts.map(|(what, count, noun)| format!("{what} {}", counted(count as u64, noun))).collect();
+    let mut message = format!("Wrote {}.", printable(&path.to_string_lossy()));
+    if !parts.is_empty() {
+        message += &format!(" It holds {}; --no-sources leaves code out.", parts.join(" and "));
+    }
+    // The page is written, whether or not anyone can be told.
+    let _ = writeln!(io::stderr(), "{message}");
+}
+
+/// Does not wait for the browser, which may run until the user closes it.
+fn open(path: &Path) -> Result<()> {
+    let path = std::path::absolute(path)?;
+    let chosen = std::env::var("BROWSER").unwrap_or_default();
+    let start = |command: &str| {
+        let mut words = command.split_whitespace().filter(|&word| word != "%s");
+        let mut browser = Command::new(words.next()?);
+        browser.args(words).arg(&path).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok()
+    };
+    let started = chosen.split(':').chain(["xdg-open"]).find_map(start);
+    started.map(drop).with_context(|| format!("no browser could be started; set BROWSER, or open {}", path.display()))
+}
