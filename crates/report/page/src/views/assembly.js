@@ -17,7 +17,7 @@ import { highlighted } from "../highlight.js";
 import { functionLink, link, placeText, selecting, toPlace } from "../links.js";
 import { List } from "../list.js";
 import { go } from "../state.js";
-import { branchRatio, CODE_ROW_HEIGHT, heatStyle, runCount } from "./source.js";
+import { branchRatio, CODE_ROW_HEIGHT, heatStyle, runCount, styleAsCode } from "./source.js";
 
 /** @import { Context, Fn, Place, View } from "../types.js" */
 
@@ -131,7 +131,7 @@ async function assemblyPane({ metric }, fn) {
   ];
   /** @type {List} */
   const list = new List({ id: "assembly", label: "Assembly", rowHeight: CODE_ROW_HEIGHT, head, row, onOpen: follow });
-  list.element.classList.add("code");
+  styleAsCode(list, code.count);
   onMount(() => {
     const hottest = rows.indexOf(costs.indexOf(most));
     list.reset(rows.length, hottest);

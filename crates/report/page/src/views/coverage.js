@@ -15,6 +15,7 @@ import { table } from "../table.js";
 const TALLY_TITLES = ["lines", "branch ways", "regions", "functions"];
 /** Folders start closed where there are more files than this. */
 const OPEN_FILES = 200;
+const FOLDER_ROOM = 44;
 
 /**
  * Rounded down, so that 100% means all.
@@ -84,10 +85,18 @@ function folderTable(root, startOpen) {
       draw();
       [...element.querySelectorAll("button")].find((button) => button.dataset.folder === `${depth} ${name}`)?.focus();
     };
+    const short = name.length > FOLDER_ROOM ? `…${name.slice(-FOLDER_ROOM)}` : name;
     return h(
       "button",
-      { class: "folder", style, onclick, "aria-expanded": String(open), "data-folder": `${depth} ${name}` },
-      `${open ? "▾" : "▸"} ${name}/`,
+      {
+        class: "folder",
+        title: name,
+        style,
+        onclick,
+        "aria-expanded": String(open),
+        "data-folder": `${depth} ${name}`,
+      },
+      `${open ? "▾" : "▸"} ${short}/`,
     );
   };
   /** @param {Tally} tally */

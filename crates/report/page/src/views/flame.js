@@ -64,7 +64,7 @@ function layOutFrames(top, zoomed, width, selected) {
    * @param {number} pixels
    */
   const add = (node, depth, left, pixels) => {
-    const frame = h("div", `frame ${node.fn.system ? "system" : "own"}${node.fn.id % 3}`);
+    const frame = h("div", `frame ${node.fn.system ? "system" : "own"}${Math.abs(node.fn.id) % 3}`);
     frame.classList.toggle("chosen", node.fn.identity === selected?.identity && node !== top);
     frame.classList.toggle("inlined", node.inlined && node !== top);
     frame.style.cssText = `top:${depth * FRAME_HEIGHT}px;left:${(left / width) * 100}%;width:${(pixels / width) * 100}%`;

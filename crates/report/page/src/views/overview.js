@@ -191,7 +191,7 @@ export async function overview(context, others) {
         "p",
         "faint",
         scope.description && `${scope.description}. `,
-        !!scope.measure?.whole[1] && "Counts are exact; ~ marks a share drawn from few samples.",
+        !!scope.measure?.whole[1] && "~ marks a share drawn from few samples.",
       ),
       totals(context),
       h(

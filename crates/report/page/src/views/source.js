@@ -9,7 +9,7 @@ import { List } from "../list.js";
 import { amend, go, itemAt } from "../state.js";
 import { countCell } from "../table.js";
 
-/** @import { Branch, Child, Context, FileLines, Line, LineIndex, View } from "../types.js" */
+/** @import { Branch, Child, Context, FileLines, Fn, Line, LineIndex, View } from "../types.js" */
 
 export const CODE_ROW_HEIGHT = 20;
 const BRANCHES_BESIDE = 2;
@@ -43,6 +43,28 @@ export function branchRatio(branch) {
 /** @param {number | null | undefined} count */
 export function runCount(count) {
   return h("span", `cell count${count === 0 ? " never" : ""}`, count === 0 ? "never" : grouped(count));
+}
+
+/**
+ * Makes the column of counts no wider than they need.
+ * @param {List} list
+ * @param {(number | null)[]} counts
+ */
+export function styleAsCode({ element }, counts) {
+  const digits = grouped(counts.reduce((most, count) => Math.max(most ?? 0, count ?? 0), 99_999)).length;
+  element.classList.add("code");
+  element.style.setProperty("--count", `calc(${digits}ch + 8px)`);
+}
+
+/**
+ * From a function's first line to that of the next one in its file; from 0 where it is not in this file.
+ * @param {Fn | undefined} fn
+ * @param {number} file
+ */
+function extentOf(fn, file) {
+  const start = fn?.place?.[0] === file ? fn.place[1] : 0;
+  const later = functions.flatMap(({ place }) => (place?.[0] === file && place[1] > start ? [place[1]] : []));
+  return [start, later.reduce((least, line) => Math.min(least, line), Infinity)];
 }
 
 /**
@@ -144,7 +166,7 @@ function sourceNote(file, hasText) {
 }
 
 /**
- * A file with its numbers, scrolled to a line, or else to its hottest.
+ * A file with its numbers, scrolled to a line, or else to the hottest of the selected function or of the file.
  * @param {Context} context
  * @param {number} file
  * @param {number} wanted
@@ -221,20 +243,23 @@ export async function sourcePane(context, file, wanted, markText) {
       fill(details, lineDetails(numbers[at], facts.get(numbers[at]), sites));
     },
   });
-  list.element.classList.add("code");
-  const target = wanted || hot[0]?.[0] || lines[0]?.[0] || 1;
-  const cursor = numbers.findIndex((number) => number >= target);
+  styleAsCode(
+    list,
+    lines.map((line) => line[1] ?? line[6]),
+  );
+
+  const [start, end] = extentOf(selected, file);
+  const within = hot.filter(([line]) => line >= start && line < end);
+  const target = wanted || (start ? (within[0]?.[0] ?? start) : (hot[0]?.[0] ?? lines[0]?.[0] ?? 1));
+  const isWithin = start > 0 && target >= start && target < end;
+  const [first, cursor] = [start, target].map((line) => numbers.findIndex((number) => number >= line));
   fill(details, lineDetails(numbers[cursor] ?? target, facts.get(numbers[cursor]), sites));
   onMount(() => {
     list.reset(numbers.length, cursor);
-    list.reveal(cursor, target === selected?.place?.[1] ? 0.1 : 0.4);
+    const fitsWithStart = isWithin && (cursor - first) * CODE_ROW_HEIGHT < list.element.clientHeight * 0.7;
+    list.reveal(fitsWithStart ? first : cursor, fitsWithStart ? 0.08 : 0.4);
   });
 
-  const start = selected?.place?.[0] === file ? selected.place[1] : 0;
-  const later = functions.flatMap(({ place }) => (start && place?.[0] === file && place[1] > start ? [place[1]] : []));
-  const end = later.reduce((least, line) => Math.min(least, line), Infinity);
-  const within = hot.filter(([line]) => line >= start && line < end);
-  const isWithin = start > 0 && within.length > 0 && target >= start && target < end;
   const jumps = (isWithin ? within : hot).slice(0, HOTTEST_LINES).map((line) => {
     const figure = isCount(metric) ? "" : ` (${shareText(measure, line[3])})`;
     return link({ file: String(file), line: String(line[0]) }, { class: "tag" }, `${line[0]}${figure}`);
@@ -269,14 +294,14 @@ export const sourceView = {
   name: "source",
   title: "Source",
   withFunctions: true,
-  hasData: () => tables.files.length > 0,
+  hasData: (scope) => scope.rows.some((row) => row.fn.place) || hasChunk("coverage"),
   fallback: ({ scope, metric, state }) =>
     state.file ? undefined : costliest(scope, metric).find((row) => row.fn.place)?.fn,
   async render(context) {
     const { state, selected, scope } = context;
     if (itemAt(tables.files, state.file))
       return sourcePane(context, Number(state.file), Number(state.line), state.marks);
-    if (selected?.place) return sourcePane(context, ...selected.place, "");
+    if (selected?.place) return sourcePane(context, selected.place[0], 0, "");
     const first = !selected && (await lineIndex(scope)).files[0];
     if (first) return sourcePane(context, first.file, 0, "");
     return nothing(

@@ -1,0 +1,45 @@
+// The views of what else a profile can hold.
+
+import assert from "node:assert/strict";
+import { cells, check, click, digits, json, named, open, select, show, tallyprof, text, texts } from "./session.js";
+
+export async function sections() {
+  await check("coverage has the command's figures, and leads to what never ran", async () => {
+    await open("tally.html", "view=coverage");
+    const { lines, branches, functions } = json("coverage").totals;
+    const [folder, file] = await cells("#folders tbody tr");
+    assert.equal(file[0], "calculator.c");
+    for (const [at, { covered, total }] of [lines, branches, functions].entries()) {
+      for (const row of [folder, file]) assert.ok(row[at + 1].startsWith(`${covered} of ${total}`), row[at + 1]);
+    }
+    await click('a:text-is("never_called")');
+    assert.match(await text("#source [aria-selected=true]"), /never.*void never_called/);
+  });
+
+  await check("a comparison has diff's figures", async () => {
+    tallyprof("record", "-o", "shorter.prof", "--", "./calculator", "2000");
+    await show("--baseline", "shorter.prof");
+    await click("#tab-compare");
+    /** @type {{name: string, old: {instructions: number}, new: {instructions: number}}[]} */
+    const changes = json("diff", "shorter.prof", "tally.prof").functions;
+    const leaf = named(changes, "leaf");
+    const row = (await cells("tbody tr")).find((row) => row.at(-1) === "leaf") ?? [];
+    assert.equal(row[1], `+${digits(leaf.new.instructions - leaf.old.instructions)} +200.0%`);
+    assert.equal(row[3], "+4,000 +200.0%");
+  });
+
+  await check("timed calls have a histogram of their latencies", async () => {
+    tallyprof("record", "--trace-calls", "-o", "timed.prof", "--", "./calculator", "400");
+    await show("timed.prof");
+    await click("#tab-latency");
+    await select("leaf");
+    /** @type {{name: string, median_seconds: number}[]} */
+    const functions = json("report", "timed.prof").functions;
+    const [calls, , median] = await texts(".tiles dd");
+    const [number, unit] = median.split(" ");
+    const seconds = Number(number) / 1000 ** ["s", "ms", "µs", "ns"].indexOf(unit);
+    assert.ok(Math.abs(seconds / named(functions, "leaf").median_seconds - 1) < 0.006, median);
+    const inBuckets = (await cells(".histogram tbody tr")).reduce((sum, row) => sum + Number(row[1]), 0);
+    assert.deepEqual([calls, inBuckets], ["400", 400]);
+  });
+}
