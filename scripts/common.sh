@@ -15,3 +15,12 @@ install_test_packages() {
   mapfile -t packages < <(grep '^[a-z0-9]' scripts/test-packages.txt)
   scripts/install "${packages[@]}"
 }
+
+# The linter, type checker and browser driver of the HTML page. Building and using tallyprof need none of them.
+page=crates/report/page
+install_page_tools() {
+  command -v npm > /dev/null || scripts/install nodejs npm
+  [[ -n ${CHROMIUM:-} ]] || scripts/install chromium
+  [[ $page/node_modules/.package-lock.json -nt $page/package-lock.json ]] ||
+    npm --prefix "$page" ci --no-audit --no-fund --ignore-scripts >&2
+}

@@ -7,6 +7,7 @@ mod distortion;
 mod growth;
 mod order;
 mod overhead;
+mod page;
 mod reading;
 mod startup;
 
@@ -19,6 +20,7 @@ pub const ALL: &[Suite] = &[
     ("growth", growth::run),
     ("distortion", distortion::run),
     ("reading", reading::run),
+    ("page", page::run),
     ("coverage", coverage::run),
     ("counters", counters::run),
     ("calls", calls::run),

@@ -47,13 +47,13 @@ fn merging(bench: &Bench, folder: &Scratch) {
     print_table("Merging profiles of lua", &["profiles", "wall, s", "memory, MB", "each, ms"], &rows);
 }
 
-fn record(bench: &Bench, folder: &Scratch, job: &str) -> PathBuf {
+pub fn record(bench: &Bench, folder: &Scratch, job: &str) -> PathBuf {
     let profile = folder.join(format!("{job}.prof"));
     bench.run_once(job, &Variant::record("record", &[], &bench.job(job)).keeping_profile(&profile));
     profile
 }
 
-fn reading(command: &str, profile: &Path) -> Variant {
+pub fn reading(command: &str, profile: &Path) -> Variant {
     let words = command.split(' ').map(OsString::from);
     let line: Vec<OsString> = [tallyprof_path().into()].into_iter().chain(words).chain([profile.into()]).collect();
     Variant::new(command, &line)

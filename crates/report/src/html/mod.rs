@@ -178,10 +178,16 @@ impl<'a> Html<'a> {
     fn tables(&self) -> Value {
         let profile = self.profile;
         let (twins, is_system) = (tree::out_of_line_twins(profile), system::system_functions(profile));
+        // Compilers give some functions, such as lambdas, no line of their own.
+        let mut first_sampled = vec![None; profile.functions.len()];
+        for frame in &profile.frames {
+            let first = &mut first_sampled[frame.function.index()];
+            *first = first.iter().copied().chain(frame.source).min();
+        }
         let functions = profile.functions.iter().enumerate().map(|(at, function)| {
             let twin = Some(twins[at]).filter(|twin| twin.index() != at);
             let aliases = full_name(function).split_off(function.name.len());
-            let place = function.source.map(|source| self.files.place(source));
+            let place = function.source.or(first_sampled[at]).map(|source| self.files.place(source));
             let (inlined, uncounted) = (function.inlined, &function.uncounted);
             json!([function.name, aliases, function.module, place, inlined, is_system[at], twin, uncounted])
         });
