@@ -1,5 +1,6 @@
 //! The facts that moving a module's code depends on.
 
+mod data;
 mod frames;
 mod ranges;
 

@@ -10,9 +10,11 @@ mod features;
 mod file;
 mod outline;
 mod symbols;
+mod term;
 
 pub use code::{CodeFacts, CodeRange, Import, Segment};
 pub use demangle::{demangle, demangle_as_binutils};
+pub use dwarf::variables;
 pub use dwarf::{
     DebugInfo, Declaration, DeclarationId, InlineFrame, InlinedCall, LineRange, Scopes, SourceFileId, SourcePosition,
 };
@@ -20,3 +22,4 @@ pub use features::Features;
 pub use file::{Binary, Catalog, Error, FileAddress};
 pub use outline::FunctionOutline;
 pub use symbols::{FunctionSymbol, Symbols, unnamed};
+pub use term::{Domain, Operator, Place, Relation, Term, Unary};

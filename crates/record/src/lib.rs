@@ -12,6 +12,7 @@ pub mod memory;
 mod named_counters;
 pub mod naming;
 mod options;
+pub mod probes;
 mod results;
 mod session;
 mod shadows;

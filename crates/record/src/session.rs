@@ -34,7 +34,8 @@ pub fn record(
     observer: &mut dyn Observer,
 ) -> Result<Profile, Error> {
     let inbox = Inbox::open();
-    extensions.extend(options.start_at.clone().map(|function| Box::new(StartAt { function, found: false }) as _));
+    // First, so that the other probes at that function's entry come after the reset.
+    extensions.splice(..0, options.start_at.clone().map(|function| Box::new(StartAt { function, found: false }) as _));
     extensions.push(Box::<NamedCounters>::default());
     let subject = options.subject.clone();
     let mut session = Session::new(options, extensions, observer, inbox);

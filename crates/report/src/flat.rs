@@ -38,6 +38,7 @@ pub fn summary(profile: &Profile, path: &Path, width: usize) -> String {
     let top: Vec<&FunctionRow> = flat.functions.iter().filter(has_own_cost).take(SUMMARY_ROWS).collect();
     let keys = function_table(&mut page, profile, &flat, &top);
     crate::named_counters::add_section(&mut page, profile);
+    crate::probes::add_section(&mut page, profile);
 
     let mut next = Page::new(width);
     let is_default =
@@ -49,6 +50,7 @@ pub fn summary(profile: &Profile, path: &Path, width: usize) -> String {
     );
     let has_stacks = profile.samples.as_ref().is_some_and(|samples| !samples.is_empty());
     let commands = [
+        (!profile.probes.is_empty(), "probes", "the values that were seen"),
         (true, "report", "every function"),
         (has_stacks, "tree", "the paths that lead to them"),
         (!has_stacks, "graph", "who calls whom"),

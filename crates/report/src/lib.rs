@@ -19,6 +19,7 @@ pub mod json;
 pub mod named_counters;
 pub mod numbers;
 pub mod page;
+pub mod probes;
 pub mod table;
 pub mod text;
 pub mod tree;

@@ -31,6 +31,9 @@ pub trait Probes: Send + Sync {
     fn routines(&self, _asm: &mut Asm) {}
 
     fn emit(&self, site: &Site, asm: &mut Asm);
+
+    /// On the way into a block from the instruction before it, which jumps to the block do not take.
+    fn falling_into(&self, _site: &Site, _asm: &mut Asm) {}
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -63,7 +63,10 @@ impl DebugInfo {
     }
 
     /// A function's entry and those that it takes attributes from, each with its unit.
-    fn chain(&self, function: DeclarationId) -> impl Iterator<Item = (usize, DebuggingInformationEntry<Slice>)> {
+    pub(super) fn chain(
+        &self,
+        function: DeclarationId,
+    ) -> impl Iterator<Item = (usize, DebuggingInformationEntry<Slice>)> {
         let mut next = Some(function);
         let entries = std::iter::from_fn(move || {
             let DeclarationId { unit, offset } = next?;

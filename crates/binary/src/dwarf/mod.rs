@@ -7,6 +7,7 @@ mod lines;
 mod scopes;
 mod sections;
 mod units;
+pub mod variables;
 
 pub use declarations::{Declaration, DeclarationId};
 pub use lines::{LineRange, SourceFileId, SourcePosition};

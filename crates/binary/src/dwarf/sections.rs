@@ -77,6 +77,13 @@ impl Storage {
         Dwarf::load(self.loader(file, flavour)?).ok()
     }
 
+    /// Only probes need them.
+    pub fn location_lists(&self, file: &Binary) -> Option<gimli::LocationLists<Slice>> {
+        let elf = object::File::parse(self.keep(file.shared_data())).ok()?;
+        let load = |id| Slice::new(self.section(&elf, id, Flavour::Whole).unwrap_or_default(), endian_of(&elf));
+        Some(gimli::LocationLists::new(load(SectionId::DebugLoc).into(), load(SectionId::DebugLocLists).into()))
+    }
+
     pub fn package(&self, file: &Binary) -> Option<gimli::DwarfPackage<Slice>> {
         let empty = Slice::new(&[], endian_of(&file.elf()?));
         gimli::DwarfPackage::load(self.loader(file, Flavour::Split)?, empty).ok()

@@ -44,6 +44,11 @@ impl Routine {
         }
         Self(hash)
     }
+
+    /// One of many of a kind.
+    pub const fn numbered(self, number: u32) -> Self {
+        Self(self.0.wrapping_add(number))
+    }
 }
 
 /// Words below the stack pointer that the program does not use.

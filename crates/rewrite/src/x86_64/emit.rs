@@ -338,10 +338,28 @@ impl<'a> Emitter<'a> {
             to,
         );
         self.before_leaving(block, edge);
+        if let (Edge::Next, Way::Block(next), false) = (edge, block.next, self.plan.probes.is_empty()) {
+            self.fall_into(&self.graph.blocks[next as usize]);
+        }
         if edge == Edge::Taken || block.next != Way::Block(index as u32 + 1) {
             self.asm.mark(if to == OUTSIDE { MarkKind::Inside } else { MarkKind::Probe });
             self.asm.transfer(None, self.destination(block, edge));
         }
+    }
+
+    fn fall_into(&mut self, block: &Block) {
+        let instruction = &self.source.decode_at(self.graph.first(block).address);
+        let (function, flags_live) = (self.module.units[self.unit].entry(), block.live_in != 0);
+        let site = Site {
+            event: Event::Instruction,
+            function,
+            instruction,
+            starts_block: true,
+            flags_live,
+            scratch: self.scratch,
+        };
+        self.asm.mark(MarkKind::Inside);
+        self.plan.probes.iter().for_each(|probes| probes.falling_into(&site, self.asm));
     }
 
     fn before_leaving(&mut self, block: &Block, edge: Edge) {

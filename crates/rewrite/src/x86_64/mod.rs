@@ -12,6 +12,7 @@ pub(crate) mod runtime;
 pub(crate) mod skid;
 mod stream;
 pub(crate) mod tables;
+pub mod values;
 
 pub use asm::{Asm, Label, Routine, Scratch, slab_slot};
 pub(crate) use asm::{Assembled, CACHE_LINE, Fixup, Mark, MarkKind, Target};

@@ -10,6 +10,7 @@ pub mod html;
 pub mod inspect;
 pub mod merge;
 pub mod order;
+pub mod probes;
 pub mod record;
 pub mod report;
 pub mod tree;
@@ -42,6 +43,7 @@ commands! {
     Tree => tree,
     Annotate => annotate,
     Html => html,
+    Probes => probes,
     Diff => diff,
     Export => export,
     Coverage => coverage,

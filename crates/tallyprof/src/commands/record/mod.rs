@@ -1,6 +1,7 @@
 //! `tallyprof record`.
 
 mod destination;
+mod probes;
 mod progress;
 mod timed_calls;
 
@@ -103,6 +104,9 @@ pub struct Options {
     /// Print no summary and no progress
     #[arg(short, long)]
     quiet: bool,
+
+    #[command(flatten)]
+    probes: probes::ProbeArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -175,7 +179,7 @@ impl Options {
     }
 
     fn extensions(&self) -> Result<Vec<Box<dyn Extension>>> {
-        Ok([self.timed_calls.extension()?].into_iter().flatten().collect())
+        Ok([self.timed_calls.extension()?, self.probes.extension(self.quiet)?].into_iter().flatten().collect())
     }
 
     fn for_recorder(&self, subject: Subject) -> Result<tallyprof_record::Options> {
