@@ -8,6 +8,7 @@ mod growth;
 mod order;
 mod overhead;
 mod page;
+mod probes;
 mod reading;
 mod startup;
 
@@ -25,4 +26,5 @@ pub const ALL: &[Suite] = &[
     ("counters", counters::run),
     ("calls", calls::run),
     ("order", order::run),
+    ("probes", probes::run),
 ];

@@ -38,8 +38,7 @@ impl Module<'_> {
         let mut found = Found::default();
         let Some(variables) = &self.variables else { return Ok(found) };
         let files = files_named(variables, name);
-        let mut rows = variables.rows_of_files(&files);
-        rows.retain(|row| row.is_statement);
+        let rows = variables.rows_of_files(&files);
         let is_wanted =
             |position: Option<SourcePosition>| position.is_some_and(|it| it.line == line && files.contains(&it.file));
         let functions = |rows: &mut dyn Iterator<Item = &LineRow>| -> BTreeSet<_> {
@@ -64,7 +63,7 @@ impl Module<'_> {
         if !found.targets.is_empty() || files.is_empty() {
             return Ok(found);
         }
-        let lines = || rows.iter().filter_map(|row| Some(row.position?.line));
+        let lines = || rows.iter().filter(|row| row.is_statement).filter_map(|row| Some(row.position?.line));
         let help = match (lines().filter(|&other| other > line).min(), lines().max()) {
             (Some(next), _) => format!("the next line that has some is {name}:{next}"),
             (None, Some(last)) => format!("the last line that has some is {name}:{last}"),
@@ -103,7 +102,13 @@ impl Module<'_> {
         is_wanted: impl Fn(Option<SourcePosition>) -> bool,
     ) -> Option<Vec<Target>> {
         let chart = self.chart(scopes[0].entry?)?;
-        let (rows, is_exact) = (variables.rows_of(&scopes[0]), variables.marks_statements_exactly(scopes[0].id));
+        let (mut rows, mut is_exact) =
+            (variables.rows_of(&scopes[0]), variables.marks_statements_exactly(scopes[0].id));
+        // GCC marks no statements in some instances of templates.
+        if is_exact && rows.iter().all(|row| !row.is_statement || row.position == rows[0].position) {
+            rows.iter_mut().for_each(|row| row.is_statement = true);
+            is_exact = false;
+        }
         let body = chart.steps[self.after_prologue(&chart, scopes)].address;
         let heading = rows.iter().find(|row| row.address == chart.entry());
         let in_prologue = rows.iter().filter(|row| row.is_statement && (chart.entry()..body).contains(&row.address));

@@ -106,7 +106,7 @@ impl Bindings {
                 None if is_in_system || !mistakes.is_empty() => continue,
                 None => {}
             }
-            let own: Vec<_> = own.into_iter().map(|library| Module::new(library)).collect();
+            let own: Vec<_> = own.into_iter().map(Module::new).collect();
             let absence =
                 Module::explain_absence(&[&program].into_iter().chain(&own).collect::<Vec<_>>(), &wanted.spec);
             if !may_wait {

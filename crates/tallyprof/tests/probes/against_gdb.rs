@@ -64,7 +64,7 @@ fn compare(name: &str, command: &str) {
 
 #[test]
 fn c_from_gcc() {
-    for flags in ["-g -O0", "-g -O2", "-gdwarf-4 -gz -O2 -no-pie", "-g -gsplit-dwarf -O2"] {
+    for flags in ["-g -O0", "-g -O2", "-gdwarf-4 -gz -O2 -no-pie"] {
         compare("values.c", &format!("gcc {flags}"));
     }
 }

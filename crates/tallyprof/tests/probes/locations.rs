@@ -94,6 +94,22 @@ fn cpp_names_overloads_and_exceptions() {
 }
 
 #[test]
+fn a_line_of_a_template_is_probed_in_each_instance() {
+    let spec = format!("{} print left, left > right", marked("values.cpp", "in a template"));
+    for command in ["g++ -g -O0", "g++ -g -O2"] {
+        let mut values = probe(&built("values.cpp", command), &[], &[&spec])[0]["values"].as_array().unwrap().clone();
+        values.sort_by_key(|values| values["left"].is_f64());
+        assert_eq!(values, [json!({"left": 1, "left > right": true}), json!({"left": 0.5, "left > right": false})]);
+    }
+}
+
+#[test]
+fn split_debug_info_is_followed() {
+    let probes = probe(&built("values.c", "gcc -g -gsplit-dwarf -O2"), &[], &["twice print value, depth, table[3]"]);
+    assert_eq!(probes[0]["values"][3], json!({"value": -63, "depth": 14, "table[3]": 65535}));
+}
+
+#[test]
 fn rust_generics_and_trait_methods() {
     let specs = ["values::largest print right", "Point::area return", "Area::area print self.x", "main"];
     for command in ["rustc -g", "rustc -g -Copt-level=2"] {

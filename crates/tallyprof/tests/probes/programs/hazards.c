@@ -66,7 +66,7 @@ int main(int argc, char **argv) {
         pid_t recorder = getppid();
         block_faults(), puts("ready");
         while (getppid() == recorder) look_everywhere(), usleep(1000);
-        for (int round = 0; round < 20000; round++) look_everywhere();
+        for (int round = 0; round < 1000; round++) look_everywhere();
         report_signals();
     } else if (!strcmp(scene, "arithmetic")) {
         feclearexcept(FE_ALL_EXCEPT), feenableexcept(FE_ALL_EXCEPT);

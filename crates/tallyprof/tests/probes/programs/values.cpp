@@ -28,7 +28,7 @@ struct Basket : Item {
 int Basket::made = 8;
 
 template <typename T> KEEP T larger(T left, T right) {
-    sink(1); // gdb: left, right, left > right
+    sink(1); // in a template
     return left > right ? left : right;
 }
 
