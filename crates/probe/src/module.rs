@@ -75,6 +75,7 @@ impl<'a> Module<'a> {
         let mut seen = FxHashSet::default();
         let key = |it: &Target| (it.address, it.when, it.scopes.as_ref().map(|&(_, frame)| frame));
         found.targets.retain(|target| seen.insert(key(target)));
+        found.notes.extend(self.doubt_of(&found.targets));
         let contexts: Vec<_> = found.targets.iter().map(|target| Context::new(self, target)).collect();
         let mut conditions = vec![Term::Constant(1); contexts.len()];
         if let Some(condition) = &spec.condition {

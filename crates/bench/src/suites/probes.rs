@@ -30,7 +30,7 @@ const CASES: [(&str, &str, u64, bool); 7] = [
     ("false, with a division", "if i % 1000 == 1000", 100_000_000, true),
     ("false, on float arithmetic", "if real * real < 0.5", 30_000_000, false),
     ("false, through a pointer", "if node->key == 1", 1_000_000, false),
-    ("true, and printed", "print i % 10", 10_000_000, false),
+    ("true, and printed", "print i % 10", 2_000_000, false),
 ];
 
 pub fn run(bench: &Bench) {
@@ -41,7 +41,7 @@ pub fn run(bench: &Bench) {
     let nanoseconds = |name: &str, passes: u64, variant: &dyn Fn(&[OsString]) -> Variant| {
         let all = bench.compare(name, &[variant(&job(0)), variant(&job(passes))]);
         let has_finished = all.iter().all(|series| series.ending() == Ending::Finished);
-        has_finished.then(|| (all[1].wall().median - all[0].wall().median) * 1e9 / passes as f64)
+        has_finished.then(|| (all[1].cpu().median - all[0].cpu().median) * 1e9 / passes as f64)
     };
     let breakpoint = format!("break {LINE} if i == -1");
     let debugged = |job: &[OsString]| {
@@ -72,7 +72,7 @@ pub fn run(bench: &Bench) {
     }
     print_table(
         "A probe in a hot loop",
-        &["condition", "ns a pass", "ns added", "times faster than gdb", "floor"],
+        &["condition", "CPU ns a pass", "ns added", "times faster than gdb", "floor"],
         &rows,
     );
 }

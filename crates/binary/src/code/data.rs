@@ -69,6 +69,8 @@ impl Binary {
         let endian = elf.endian();
         let block = elf.elf_program_headers().iter().find(|header| header.p_type(endian) == elf::PT_TLS)?;
         let (start, size) = (block.p_vaddr(endian), block.p_memsz(endian));
+        // With split DWARF, GCC gives the address in the block's template instead.
+        let offset = if offset > size { offset.checked_sub(start)? } else { offset };
         let safe = size.checked_sub(offset)?;
         if self.is_executable() {
             let below = start.checked_add(size)?.checked_next_multiple_of(block.p_align(endian).max(1))? - start;

@@ -104,12 +104,22 @@ fn is_exit(step: &Step) -> bool {
 
 /// Whether every call of the function gets as far as this step.
 pub fn is_always_reached(chart: &Flowchart, step: usize) -> bool {
-    let judge = |later| match later {
+    let judge = |later: usize| match later {
         _ if later == step => Verdict::Enough,
         _ if is_exit(&chart.steps[later]) => Verdict::Fails,
         _ => Verdict::GoOn,
     };
     step == 0 || (!is_exit(&chart.steps[0]) && on_every_path(chart, 0, |step| &step.after, judge))
+}
+
+/// Whether the step is in a loop that calls nothing, which is the kind that compilers unroll.
+pub fn is_in_tight_loop(chart: &Flowchart, step: usize) -> bool {
+    let judge = |later: usize| match later {
+        _ if later == step => Verdict::Fails,
+        _ if chart.steps[later].kind == StepKind::Call => Verdict::Enough,
+        _ => Verdict::GoOn,
+    };
+    chart.steps[step].kind != StepKind::Call && !on_every_path(chart, step, |step| &step.after, judge)
 }
 
 /// The ways into a function's first step, without those of a loop that stays `inside` the function.

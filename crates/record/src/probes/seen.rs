@@ -69,10 +69,14 @@ impl Seen {
         let mut kept =
             |it: &Match| ProbeMatch { tid: it.tid as u32, values: it.values.clone(), stack: frames(it.stack.as_ref()) };
         let (first, last) = (self.first.iter().map(&mut kept).collect(), self.last.iter().map(&mut kept).collect());
-        // Calls from one line at different addresses have the same frames.
-        let mut named = BTreeMap::new();
-        self.stacks.iter().for_each(|(stack, matches)| *named.entry(frames(Some(stack))).or_insert(0) += matches);
-        let mut stacks: Vec<_> = named.into_iter().map(|(frames, matches)| ProbeStack { frames, matches }).collect();
+        let named: Vec<_> = self.stacks.iter().map(|(stack, &matches)| (frames(Some(stack)), matches)).collect();
+        // Calls from one line look the same, whatever their addresses.
+        let (profile, mut by_lines) = (&*namer.profile_mut(), BTreeMap::new());
+        for (frames, matches) in named {
+            let lines: Vec<_> = frames.iter().map(|&frame| (profile[frame].function, profile[frame].source)).collect();
+            by_lines.entry(lines).or_insert(ProbeStack { frames, matches: 0 }).matches += matches;
+        }
+        let mut stacks: Vec<_> = by_lines.into_values().collect();
         stacks.sort_by_key(|stack| std::cmp::Reverse(stack.matches));
         let expressions = self.summaries.iter().map(Summary::finish).collect();
         Probe { matches: self.matches, expressions, first, last, stacks, ..Probe::default() }

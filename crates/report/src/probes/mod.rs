@@ -57,6 +57,9 @@ pub fn add_section(page: &mut Page, profile: &Profile) {
         page.gap();
         page.table(&table);
     }
+    if profile.probes.iter().any(|probe| probe.is_bound() && !probe.notes.is_empty()) {
+        page.paragraph(YELLOW, "Some probes may have missed hits; `tallyprof probes` says which.");
+    }
 }
 
 fn assignments(probe: &Probe, kept: &ProbeMatch) -> String {
@@ -154,7 +157,7 @@ fn add_summary(page: &mut Page, summary: &ValueSummary, all: u64, rows: usize) {
     }
     facts.extend(summary.missing.iter().map(|&(why, count)| format!("{} in {}", why.text(), matches(count))));
     let (is_whole, common) = (summary.others_at_most == 0, &summary.common[..summary.common.len().min(rows)]);
-    let is_flat = common.first().is_none_or(|&(_, most)| most == 1 || most <= summary.others_at_most.min(all / 100));
+    let is_flat = common.first().is_none_or(|&(_, most)| most == 1 || (!is_whole && most <= all / 100));
     match summary.common.first().map_or(0, |&(_, most)| most + summary.common_error).max(summary.others_at_most) {
         0 => {}
         1 => facts.push("no value came twice".into()),

@@ -89,6 +89,7 @@ fn probes_go_with_the_other_options() {
     assert_eq!(hits(&["--skip", "step"]), [Value::Null, 1.into()]);
     assert!(read(&dir)[0]["notes"][0].as_str().unwrap().contains("--skip names it"));
     assert_eq!(hits(&["--count", "calls"]), [10, 1]);
+    assert_eq!(hits(&["--trace-calls"]), [10, 1]);
     assert_eq!(hits(&["--count", "none", "--append"]), [20, 2]);
     record(&dir, &program, &["forks"], &["step"], &["--no-ptrace"]).fails_with(125, &["--no-ptrace"]);
 

@@ -19,6 +19,18 @@ fn a_rust_loop() {
     assert_eq!(column(&probes[4], "$return"), json!([10, 2997]));
 }
 
+#[test]
+fn a_loop_that_may_be_unrolled_says_so() {
+    let specs = [format!("{} if i == 500 print total", marked("work.rs", "body")), "work print n".into()];
+    let notes = |probe: &Value| probe["notes"].as_array().unwrap().len();
+    let probes = probe(&built("work.rs", "rustc -g -O"), &[], &specs);
+    assert_eq!((notes(&probes[0]), notes(&probes[1]), column(&probes[1], "n")), (1, 0, json!([5, 1000])));
+    let probes =
+        probe(&built("work.rs", "rustc -g -O -Cno-vectorize-loops -Cllvm-args=-unroll-runtime=false"), &[], &specs);
+    assert_eq!((&probes[0]["hits"], &probes[0]["values"]), (&json!(1005), &json!([{"total": 1494}])));
+    assert_eq!(notes(&probe(&built("work.rs", "rustc -g --crate-name app"), &[], &specs)[0]), 0);
+}
+
 const SHAPES: &str = "\
 volatile int sunk;
 __attribute__((noinline)) int add(int a, int b) { sunk++; return a + b; }

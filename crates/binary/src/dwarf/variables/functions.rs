@@ -93,6 +93,21 @@ impl Variables<'_> {
         visible.into_iter().filter_map(|id| Some((self.name(id)?, id))).collect()
     }
 
+    /// Whether the compiler may have made one trip of a loop do the work of several, with nothing to show it. GCC marks
+    /// each copy in a loop that it has unrolled, but cannot in one that it has vectorised.
+    pub fn may_hide_passes(&self, scopes: &[Scope]) -> bool {
+        let producer = self.root(scopes[0].id).and_then(|root| self.text(root, gimli::DW_AT_producer));
+        if let Some(producer) = producer.filter(|producer| producer.starts_with("GNU ")) {
+            return ["-O3", "-Ofast", "-ftree-vectorize"].iter().any(|flag| producer.contains(flag));
+        }
+        // Without optimisation, nearly every variable stays in one place.
+        let stays = |&&id: &&DeclarationId| {
+            self.attribute(id, gimli::DW_AT_location).is_some_and(|(_, place)| place.exprloc_value().is_some())
+        };
+        let variables = || scopes.iter().flat_map(|scope| &scope.variables);
+        2 * variables().filter(stays).count() < variables().count()
+    }
+
     /// GCC splits functions in two, and describes the second half, where it is inlined, as a call from the function's
     /// own heading.
     pub fn is_split_half(&self, copy: DeclarationId) -> bool {
