@@ -13,6 +13,7 @@ pub mod flat;
 pub mod generics;
 pub mod groups;
 pub mod imbalance;
+pub mod locality;
 pub mod lookup;
 pub mod measure;
 pub mod order;

@@ -3,8 +3,9 @@
 use crate::coverage::{Branch, RegionCount, Summary, Tally};
 use crate::flat::Flat;
 use crate::generics::generic_name;
+use crate::locality::Summary as Locality;
 use crate::measure::{Amount, add_known};
-use crate::system::Charges;
+use crate::system::{Charges, system_functions};
 use crate::walk::{self, Inclusive, frame_of};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
@@ -25,6 +26,8 @@ pub struct LineFacts {
     pub total_time: Amount,
     /// Of the functions that are defined here.
     pub calls: Option<u64>,
+    /// In the cache that was asked about.
+    pub misses: Option<f64>,
     pub branches: Vec<Branch>,
     pub regions: Vec<RegionCount>,
 }
@@ -107,6 +110,23 @@ pub fn line_facts<'a>(profile: &'a Profile, flat: &Flat, within: Option<&[Functi
     }
     let files = profile.files.iter().zip(by_id).filter(|(_, facts)| !facts.lines.is_empty());
     files.map(|(file, facts)| (&file.path, facts.with_totals())).collect()
+}
+
+/// Charges each miss to the user's innermost line. Lines with counts but no misses get 0.
+pub fn add_misses<'a>(files: &mut Files<'a>, summary: &Locality<'a>, cache: u64, within: Option<&[FunctionId]>) {
+    let profile = summary.profile;
+    let (system, holders) = (system_functions(profile), walk::holders(profile));
+    let own = walk::nearest(profile, |frame| !system[frame.function.index()]);
+    let lines = files.values_mut().flat_map(|file| file.lines.values_mut());
+    lines.filter(|line| line.count > Some(0)).for_each(|line| line.misses = Some(0.0));
+    for (place, misses) in summary.misses_by_place(cache) {
+        let holder = frame_of(profile, holders[place.index()].unwrap_or(place)).function;
+        let source = frame_of(profile, own[place.index()].unwrap_or(place)).source;
+        if let Some(source) = source.filter(|_| within.is_none_or(|within| within.contains(&holder))) {
+            let line = files.entry(&profile[source.file].path).or_default().lines.entry(source.line).or_default();
+            *line.misses.get_or_insert(0.0) += misses;
+        }
+    }
 }
 
 impl FileFacts {

@@ -8,6 +8,7 @@ mod inbox;
 mod inject;
 mod launch;
 mod link;
+pub mod locality;
 pub mod memory;
 mod named_counters;
 pub mod naming;

@@ -31,6 +31,13 @@ pub trait Sink: Send + 'static {
     fn lost(&mut self, writer: Writer);
 }
 
+/// A word that the program may change at any time.
+pub fn shared_word(slab: &MmapRaw, offset: u32) -> &AtomicU64 {
+    assert!(offset as usize + 8 <= slab.len() && offset.is_multiple_of(8));
+    // SAFETY: it is aligned and inside the mapping, which outlives the result, and we only ever use it atomically.
+    unsafe { AtomicU64::from_ptr(slab.as_mut_ptr().add(offset as usize).cast()) }
+}
+
 struct Ring {
     writer: Writer,
     stream: Stream,
@@ -41,9 +48,7 @@ struct Ring {
 
 impl Ring {
     fn word(&self, offset: u32) -> &AtomicU64 {
-        assert!(offset as usize + 8 <= self.slab.len() && offset.is_multiple_of(8));
-        // SAFETY: it is aligned and inside the mapping, which `self` keeps alive, and we only ever use it atomically.
-        unsafe { AtomicU64::from_ptr(self.slab.as_mut_ptr().add(offset as usize).cast()) }
+        shared_word(&self.slab, offset)
     }
 
     fn head(&self) -> u64 {
@@ -76,10 +81,10 @@ impl Ring {
         }
         let (start, count) = (self.stream.byte_at(self.tail) as usize, (to - from) as usize / 8);
         assert!(start + 8 * count <= self.slab.len());
-        // SAFETY: as in `word`.
-        let shared = unsafe { std::slice::from_raw_parts(self.slab.as_ptr().add(start).cast::<AtomicU64>(), count) };
-        words.clear();
-        words.extend(shared.iter().map(|word| word.load(Ordering::Relaxed)));
+        words.resize(count, 0);
+        // SAFETY: both ranges were just checked, and are apart. Any bits are a valid word, so a program that writes
+        // there meanwhile only makes the copy wrong, which no reader of it trusts.
+        unsafe { std::ptr::copy_nonoverlapping(self.slab.as_ptr().add(start), words.as_mut_ptr().cast(), 8 * count) };
         self.set_tail(tail);
         sink.records(self.writer, words);
         true

@@ -54,6 +54,7 @@ pub fn summary(profile: &Profile, path: &Path, width: usize) -> String {
         (true, "report", "every function"),
         (has_stacks, "tree", "the paths that lead to them"),
         (!has_stacks, "graph", "who calls whom"),
+        (!profile.locality.is_empty(), "locality", "the loops to change for fewer cache misses"),
         (has_lines, "annotate", "the source, with counts and time"),
     ];
     let mut table = Table::new([Column::text("").at_least(usize::MAX / 1024), Column::text("").optional(0)]);

@@ -16,6 +16,7 @@ pub mod groups;
 pub mod html;
 pub mod inspect;
 pub mod json;
+pub mod locality;
 pub mod named_counters;
 pub mod numbers;
 pub mod page;

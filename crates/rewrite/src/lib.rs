@@ -13,6 +13,7 @@ mod counts;
 mod graph;
 mod instruction;
 mod link;
+pub mod loops;
 mod mapped;
 mod module;
 mod plan;

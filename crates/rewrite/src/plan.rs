@@ -1,5 +1,6 @@
 //! What to measure in a module.
 
+use crate::loops::Loops;
 use crate::x86_64::{Asm, Scratch};
 use std::sync::Arc;
 
@@ -59,4 +60,12 @@ pub struct Site<'a> {
     pub starts_block: bool,
     pub flags_live: bool,
     pub scratch: Scratch,
+    pub(crate) loops: &'a dyn Fn() -> &'a Arc<Loops>,
+}
+
+impl Site<'_> {
+    /// Those of the function, which are found when first asked for.
+    pub fn loops(&self) -> &Arc<Loops> {
+        (self.loops)()
+    }
 }

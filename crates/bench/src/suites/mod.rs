@@ -5,6 +5,7 @@ mod counters;
 mod coverage;
 mod distortion;
 mod growth;
+mod locality;
 mod order;
 mod overhead;
 mod page;
@@ -25,6 +26,7 @@ pub const ALL: &[Suite] = &[
     ("coverage", coverage::run),
     ("counters", counters::run),
     ("calls", calls::run),
+    ("locality", locality::run),
     ("order", order::run),
     ("probes", probes::run),
 ];

@@ -13,6 +13,7 @@ use tallyprof_analysis::standard_library::is_standard_source;
 #[derive(Serialize)]
 struct Document<'a> {
     unit: Option<&'static str>,
+    cache: Option<u64>,
     warnings: Vec<String>,
     files: Vec<File<'a>>,
 }
@@ -36,6 +37,7 @@ struct Line {
     #[serde(rename = "self")]
     self_weight: Option<f64>,
     total: Option<f64>,
+    misses: Option<u64>,
     branches: Vec<Branch>,
     regions: Vec<Value>,
 }
@@ -52,6 +54,7 @@ impl Annotation<'_> {
     pub fn json(&self) -> impl Serialize {
         let mut document = Document {
             unit: self.measure().map(|measure| measure.unit.name()),
+            cache: self.cache.map(|(cache, _)| cache),
             warnings: warnings(self.profile),
             files: Vec::new(),
         };
@@ -92,6 +95,7 @@ impl Annotation<'_> {
             instructions: facts.instructions,
             self_weight: self.measure().map(|_| facts.self_time.weight),
             total: self.profile.samples.as_ref().map(|_| facts.total_time.weight),
+            misses: facts.misses.map(|misses| misses.round() as u64),
             branches: branches.collect(),
             regions: facts
                 .regions

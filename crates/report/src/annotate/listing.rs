@@ -1,7 +1,7 @@
 //! The lines of one source file, beside their numbers.
 
 use super::sources::Sources;
-use super::total_cell;
+use super::{misses_cell, total_cell};
 use crate::numbers::{counted, grouped};
 use crate::page::Page;
 use crate::table::{BOLD, CYAN, Cell, Column, DIM, PLAIN, RED, Table};
@@ -43,13 +43,14 @@ impl<'a> Listing<'a> {
             Column::number("self"),
             Column::number("total").optional(2),
             Column::number("count"),
+            Column::number("misses"),
             Column::number("line"),
             Column::text("").at_least(40),
         ]);
         let nothing = LineFacts::default();
         for range in ranges {
             if !table.is_empty() {
-                table.row([Cell::default(), Cell::default(), Cell::default(), Cell::new("⋮", DIM)]);
+                table.row([Cell::default(), Cell::default(), Cell::default(), Cell::default(), Cell::new("⋮", DIM)]);
             }
             // Past the end of the text, or without it, only the lines with numbers are worth a row.
             let with_text = *range.start()..=source.line_count().min(*range.end());
@@ -78,12 +79,13 @@ impl<'a> Listing<'a> {
             page.share(self.measure, facts.self_time),
             total_cell(page, self.measure, facts.self_time, facts.total_time),
             count,
+            misses_cell(page, facts),
             Cell::new(line.to_string(), DIM),
             Cell::new(text.trim_end(), if facts.count == Some(0) { DIM } else { PLAIN }),
         ]);
         let indent = &text[..text.len() - text.trim_start().len()];
         for note in notes(facts) {
-            let mut cells = vec![Cell::default(); 4];
+            let mut cells = vec![Cell::default(); 5];
             // The numbers matter more than lining up with deeply nested code.
             cells.push(Cell::new(format!("↳ {note}"), CYAN).before(" ".repeat(indent.len().min(page.width / 8))));
             table.row(cells);

@@ -13,8 +13,9 @@ use sources::Sources;
 use std::ops::RangeInclusive;
 use tallyprof_analysis::coverage::Tally;
 use tallyprof_analysis::flat::Flat;
+use tallyprof_analysis::locality::Summary as Locality;
 use tallyprof_analysis::measure::{Amount, Measure};
-use tallyprof_analysis::source::{Files, LineFacts, line_facts, lines_of};
+use tallyprof_analysis::source::{Files, LineFacts, add_misses, line_facts, lines_of};
 use tallyprof_analysis::standard_library::is_standard_source;
 use tallyprof_profile::{FunctionId, Profile, RawPath};
 
@@ -37,6 +38,8 @@ pub struct Focus {
     pub files: Vec<RawPath>,
     /// Whether the functions that never ran are known, without which a file's share of lines that ran would flatter.
     pub knows_unreached: bool,
+    /// The size of the cache whose misses to show; `None` for the smallest of the recording machine.
+    pub cache: Option<u64>,
 }
 
 pub struct Annotation<'a> {
@@ -45,6 +48,8 @@ pub struct Annotation<'a> {
     focus: &'a Focus,
     sources: &'a Sources,
     files: Files<'a>,
+    /// Of the misses, where the profile has any; and whether they are estimates.
+    cache: Option<(u64, bool)>,
 }
 
 type Excerpts<'a> = Vec<(&'a RawPath, Vec<RangeInclusive<u32>>)>;
@@ -53,6 +58,11 @@ type TopLine<'a> = (&'a RawPath, u32, &'a LineFacts);
 impl<'a> Annotation<'a> {
     pub fn new(profile: &'a Profile, flat: &'a Flat, focus: &'a Focus, sources: &'a Sources) -> Self {
         let mut files = line_facts(profile, flat, focus.only_their_code.then_some(&focus.functions));
+        let cache = Locality::new(profile).ok().map(|locality| {
+            let cache = focus.cache.unwrap_or(locality.caches()[0]);
+            add_misses(&mut files, &locality, cache, focus.only_their_code.then_some(&focus.functions));
+            (cache, locality.is_sampled)
+        });
         files.retain(|path, _| focus.files.is_empty() || focus.files.contains(path));
         if !focus.functions.is_empty() && !focus.only_their_code {
             let ranges: Vec<_> = focus.functions.iter().filter_map(|&function| lines_of(profile, function)).collect();
@@ -61,7 +71,7 @@ impl<'a> Annotation<'a> {
             }
             files.retain(|_, file| !file.lines.is_empty());
         }
-        Self { profile, flat, focus, sources, files }
+        Self { profile, flat, focus, sources, files, cache }
     }
 
     /// Whether no line has a count or any time.
@@ -90,7 +100,11 @@ impl<'a> Annotation<'a> {
             self.top_table(&mut page, &top);
             self.file_table(&mut page, rows);
         }
-        let keys: Vec<&str> = listing.keys().chain(hint).collect();
+        let misses_key = self.cache.map(|(cache, is_sampled)| {
+            let basis = if is_sampled { "estimated for" } else { "those in" };
+            format!("Misses are {basis} a cache of {}; --cache chooses another.", crate::locality::words::size(cache))
+        });
+        let keys: Vec<&str> = listing.keys().map(|key| key as &str).chain(misses_key.as_deref()).chain(hint).collect();
         page.finish(&keys, &[warnings(self.profile), listing.warnings].concat())
     }
 
@@ -99,8 +113,12 @@ impl<'a> Annotation<'a> {
             .files
             .iter()
             .flat_map(|(&path, file)| file.lines.iter().map(move |(&line, facts)| (path, line, facts)));
-        let counts = |facts: &LineFacts| (facts.instructions, facts.count.or(facts.calls));
-        let ran = |&(path, _, facts): &TopLine| counts(facts).1 > Some(0) && !is_standard_source(path.as_path());
+        let counts = |facts: &LineFacts| {
+            ((facts.instructions, facts.misses.map(|misses| misses as u64)), facts.count.or(facts.calls))
+        };
+        let ran = |&(path, _, facts): &TopLine| {
+            (counts(facts).1 > Some(0) || facts.misses > Some(0.0)) && !is_standard_source(path.as_path())
+        };
         let mut lines: Vec<TopLine> = all.filter(|line| line.2.own_time.weight > 0.0 || ran(line)).collect();
         lines.sort_by(|a, b| b.2.own_time.weight.total_cmp(&a.2.own_time.weight).then(counts(b.2).cmp(&counts(a.2))));
         lines.truncate(limit);
@@ -146,6 +164,7 @@ impl<'a> Annotation<'a> {
             Column::number("share"),
             Column::number("count"),
             page.instructions_column().optional(1),
+            Column::number("misses"),
             Column::path("line"),
             Column::text("").at_least(30),
         ]);
@@ -155,6 +174,7 @@ impl<'a> Annotation<'a> {
                 page.share(self.measure(), facts.own_time),
                 facts.count.or(facts.calls).map(grouped).into(),
                 page.large_count(facts.instructions),
+                misses_cell(page, facts),
                 format!("{}:{line}", path.base_name()).into(),
                 Cell::new(source.line(line).unwrap_or_default().trim(), DIM),
             ]);
@@ -235,4 +255,9 @@ fn total_cell(page: &mut Page, measure: Option<&Measure>, own: Amount, total: Am
         numbers::share(measure, total) != numbers::share(measure, own) && total.weight > own.weight
     };
     page.share(measure.filter(differs), total)
+}
+
+/// Blank for none.
+fn misses_cell(page: &Page, facts: &LineFacts) -> Cell {
+    page.large_count(facts.misses.map(|misses| misses.round() as u64).filter(|&misses| misses > 0))
 }

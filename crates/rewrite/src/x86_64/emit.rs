@@ -6,11 +6,14 @@ use crate::graph::{
     Block, Edge, Graph, Node, OUTSIDE, Way, counter_would_clobber, live_before, node_after, node_before,
 };
 use crate::instruction::{Flags, Flow, Instruction};
+use crate::loops::Loops;
 use crate::module::Module;
 use crate::plan::{Event, Plan, Site};
 use crate::{instruction, op};
 use iced_x86::MemoryOperand;
 use iced_x86::Register::{self, RAX};
+use std::cell::OnceCell;
+use std::sync::Arc;
 
 const EXEC_CALLS: [u64; 2] = [59, 322];
 /// Longer loops gain nothing from alignment.
@@ -42,6 +45,7 @@ pub struct Emitter<'a> {
     arrivals: Vec<(u64, Label)>,
     deferred: Vec<Deferred<'a>>,
     constants: Vec<(u64, Label)>,
+    loops: OnceCell<Arc<Loops>>,
 }
 
 pub fn emit<'a>(
@@ -54,9 +58,9 @@ pub fn emit<'a>(
 ) -> Emitted {
     let labels = graph.blocks.iter().map(|_| asm.label()).collect();
     let scratch = Scratch { below_red_zone: graph.body.may_use_red_zone };
-    let (arrivals, deferred, constants) = Default::default();
+    let (arrivals, deferred, constants, loops) = Default::default();
     let mut emitter =
-        Emitter { asm, source, module, graph, unit, scratch, plan, labels, arrivals, deferred, constants };
+        Emitter { asm, source, module, graph, unit, scratch, plan, labels, arrivals, deferred, constants, loops };
     let uncounted_entry = emitter.entry();
     let loop_ends = tight_loops(graph);
     let mut open_loop = None;
@@ -217,8 +221,16 @@ impl<'a> Emitter<'a> {
         }
         let decoded = self.source.decode_at(instruction.address);
         let function = self.module.units[self.unit].entry();
-        let site =
-            Site { event, function, instruction: &decoded, starts_block, flags_live: live != 0, scratch: self.scratch };
+        let loops = &|| self.loops.get_or_init(|| Loops::of(self.graph, self.module, self.unit));
+        let site = Site {
+            event,
+            function,
+            instruction: &decoded,
+            starts_block,
+            flags_live: live != 0,
+            scratch: self.scratch,
+            loops,
+        };
         self.asm.mark(MarkKind::Inside);
         self.plan.probes.iter().for_each(|probes| probes.emit(&site, self.asm));
     }
@@ -357,6 +369,7 @@ impl<'a> Emitter<'a> {
             starts_block: true,
             flags_live,
             scratch: self.scratch,
+            loops: &|| self.loops.get_or_init(|| Loops::of(self.graph, self.module, self.unit)),
         };
         self.asm.mark(MarkKind::Inside);
         self.plan.probes.iter().for_each(|probes| probes.falling_into(&site, self.asm));

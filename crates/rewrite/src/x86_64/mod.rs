@@ -7,6 +7,7 @@ pub(crate) mod decode;
 mod dispatch;
 pub(crate) mod emit;
 pub(crate) mod frame;
+pub mod locality;
 pub(crate) mod patches;
 pub(crate) mod runtime;
 pub(crate) mod skid;

@@ -72,10 +72,16 @@ impl Asm {
     /// Stops until the recorder has served the request. Keeps registers, flags and scratch slots.
     pub fn request(&mut self, request: Request, argument: i32) {
         self.lower_stack();
+        self.request_in_routine(request, argument);
+        self.raise_stack(0);
+    }
+
+    /// For where the stack pointer is already clear of the program's data. The frame's `rsp` then means nothing.
+    pub(super) fn request_in_routine(&mut self, request: Request, argument: i32) {
         op!(self, Pushq_imm32, argument);
         op!(self, Pushq_imm32, request.0);
         self.call_routine(REQUEST);
-        self.raise_stack(2);
+        self.move_stack(16);
     }
 
     /// Saves registers for the length of a routine's body.

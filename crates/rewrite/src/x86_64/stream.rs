@@ -76,16 +76,27 @@ impl Stream {
     /// Publishes a record of `words` eight-byte words, and waits if the ring is then full. Changes `cursor` and the
     /// flags; keeps the scratch slots.
     pub fn commit(self, asm: &mut Asm, cursor: Register, words: u32) {
-        assert!(8 * words <= Self::LONGEST_RECORD);
-        let (cursor, bytes) = (cursor.full_register32(), 8 * words as i32);
-        op!(asm, Add_rm64_imm32, slab_slot(Register::None, self.head()), bytes);
-        op!(asm, Add_rm32_imm32, cursor, bytes + Self::LONGEST_RECORD as i32);
-        op!(asm, Test_rm32_imm32, cursor, Self::CHUNK - Self::LONGEST_RECORD);
+        self.publish(asm, cursor, words);
         asm.rarely_if(e, move |asm| {
             asm.lower_stack();
             asm.call_routine(self.next_chunk());
             asm.raise_stack(0);
         });
+    }
+
+    /// As [`Stream::commit`], with less stack, where the stack pointer is already clear of the program's data.
+    pub fn commit_in_routine(self, asm: &mut Asm, cursor: Register, words: u32) {
+        self.publish(asm, cursor, words);
+        asm.rarely_if(e, move |asm| asm.call_routine(self.next_chunk()));
+    }
+
+    /// Sets the zero flag if the chunk is full.
+    fn publish(self, asm: &mut Asm, cursor: Register, words: u32) {
+        assert!(8 * words <= Self::LONGEST_RECORD);
+        let (cursor, bytes) = (cursor.full_register32(), 8 * words as i32);
+        op!(asm, Add_rm64_imm32, slab_slot(Register::None, self.head()), bytes);
+        op!(asm, Add_rm32_imm32, cursor, bytes + Self::LONGEST_RECORD as i32);
+        op!(asm, Test_rm32_imm32, cursor, Self::CHUNK - Self::LONGEST_RECORD);
     }
 
     fn next_chunk(self) -> Routine {
@@ -111,7 +122,7 @@ impl Stream {
             op!(asm, Cmp_rm64_imm32, RAX, (self.capacity() - Self::CHUNK) as i32);
             let has_room = asm.label();
             asm.jump_if(be, has_room);
-            asm.request(Self::FULL, self.id());
+            asm.request_in_routine(Self::FULL, self.id());
             asm.bind(has_room);
         });
         op!(asm, Retnq);

@@ -46,6 +46,10 @@ pub struct Args {
     #[arg(long)]
     asm: bool,
 
+    /// After `record --locality`, show the misses in a cache of this size [default: the recording machine's smallest]
+    #[arg(long, value_name = "BYTES", value_parser = crate::view::bytes, conflicts_with = "asm")]
+    cache: Option<u64>,
+
     #[command(flatten)]
     sources: SourceArgs,
 
@@ -73,7 +77,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     tallyprof_analysis::times::prefer_samples(&mut profile);
     let sources = args.sources.sources();
     let binaries = Binaries::new(&profile, &args.view.inputs.executables);
-    let mut focus = Focus::default();
+    let cache = args.cache.map(|cache| tallyprof_analysis::locality::Summary::new(&profile)?.check_cache(cache));
+    let mut focus = Focus { cache: cache.transpose()?, ..Focus::default() };
     if !args.functions.is_empty() {
         binaries.add_inlined_functions(&mut profile);
     }

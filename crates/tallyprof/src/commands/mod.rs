@@ -8,6 +8,7 @@ pub mod gprof;
 pub mod graph;
 pub mod html;
 pub mod inspect;
+pub mod locality;
 pub mod merge;
 pub mod order;
 pub mod probes;
@@ -44,6 +45,7 @@ commands! {
     Annotate => annotate,
     Html => html,
     Probes => probes,
+    Locality => locality,
     Diff => diff,
     Export => export,
     Coverage => coverage,

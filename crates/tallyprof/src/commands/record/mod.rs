@@ -1,6 +1,7 @@
 //! `tallyprof record`.
 
 mod destination;
+mod locality;
 mod probes;
 mod progress;
 mod timed_calls;
@@ -107,6 +108,9 @@ pub struct Options {
 
     #[command(flatten)]
     probes: probes::ProbeArgs,
+
+    #[command(flatten)]
+    locality: locality::LocalityOptions,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -179,7 +183,10 @@ impl Options {
     }
 
     fn extensions(&self) -> Result<Vec<Box<dyn Extension>>> {
-        Ok([self.timed_calls.extension()?, self.probes.extension(self.quiet)?].into_iter().flatten().collect())
+        Ok([self.timed_calls.extension()?, self.probes.extension(self.quiet)?, self.locality.extension(&self.output)?]
+            .into_iter()
+            .flatten()
+            .collect())
     }
 
     fn for_recorder(&self, subject: Subject) -> Result<tallyprof_record::Options> {

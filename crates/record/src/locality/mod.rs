@@ -1,0 +1,204 @@
+//! `--locality` and `--trace-accesses`: probes on every data access, read while the program runs.
+
+mod choice;
+mod naming;
+mod trace;
+
+pub use trace::Trace;
+
+use crate::extension::{Extension, Stopped};
+use crate::naming::Namer;
+use crate::stream::{Drain, Sink, Writer};
+use crate::{Patterns, Registers};
+use choice::Choice;
+use memmap2::MmapRaw;
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use tallyprof_binary::{Binary, Catalog};
+use tallyprof_profile::ProcessId;
+use tallyprof_reuse::{Sites, Totals, Tracker};
+use tallyprof_rewrite::Probes;
+use tallyprof_rewrite::x86_64::RequestFrame;
+use tallyprof_rewrite::x86_64::locality::schedule::FIRST_BURST;
+use tallyprof_rewrite::x86_64::locality::{AccessProbes, Channel};
+use tallyprof_sample::ImageId;
+
+const SMALLEST_GRANULE: u32 = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Sampled,
+    Exact,
+}
+
+pub struct Accesses {
+    /// `None` when there is only a trace to write.
+    mode: Option<Mode>,
+    line_size: u32,
+    choice: Choice,
+    /// Until the memory is reserved.
+    trace: Option<Trace>,
+    running: Option<(Channel, Drain<Reader>)>,
+    warnings: Vec<String>,
+}
+
+impl Accesses {
+    /// A trace needs every access, so with one the mode is exact. `only` is empty for all the code.
+    pub fn new(mode: Option<Mode>, line_size: Option<u32>, only: Patterns, trace: Option<Trace>) -> Self {
+        let mode = mode.map(|mode| if trace.is_some() { Mode::Exact } else { mode });
+        let line_size = line_size.unwrap_or(SMALLEST_GRANULE);
+        Self { mode, line_size, choice: Choice::new(only), trace, running: None, warnings: Vec::new() }
+    }
+}
+
+struct Thread {
+    tracker: Box<Tracker>,
+    slab: Arc<MmapRaw>,
+}
+
+struct Reader {
+    channel: Channel,
+    /// `None` when there is only a trace to write.
+    line_size: Option<u32>,
+    sites: Sites,
+    threads: FxHashMap<Writer, Thread>,
+    /// Of the threads that have ended.
+    totals: BTreeMap<ImageId, Totals>,
+    trace: Option<Trace>,
+    is_damaged: bool,
+}
+
+impl Sink for Reader {
+    fn records(&mut self, writer: Writer, words: &[u64]) {
+        if let Some(thread) = self.threads.get_mut(&writer) {
+            self.is_damaged |= thread.tracker.read(words, &mut self.sites).is_err();
+        }
+        if let Some(trace) = &mut self.trace {
+            self.is_damaged |= trace.add(words, &mut self.sites).is_err();
+        }
+    }
+
+    fn lost(&mut self, _: Writer) {
+        self.is_damaged = true;
+    }
+}
+
+impl Reader {
+    fn start(&mut self, writer: Writer, slab: Arc<MmapRaw>) {
+        let (Some(line_size), channel) = (self.line_size, self.channel) else { return };
+        let thread =
+            Thread { tracker: Box::new(Tracker::new(line_size, channel.is_sampled.then_some(channel.granule))), slab };
+        let first = [(channel.left(), FIRST_BURST), (channel.deadline(), FIRST_BURST), (channel.threshold(), u64::MAX)];
+        first.into_iter().for_each(|(offset, value)| thread.word(offset).store(value, Ordering::Relaxed));
+        self.threads.insert(writer, thread);
+    }
+}
+
+impl Thread {
+    fn word(&self, offset: u32) -> &AtomicU64 {
+        crate::stream::shared_word(&self.slab, offset)
+    }
+
+    fn add_to(&self, totals: &mut Totals, channel: Channel) {
+        let [deadline, left] = [channel.deadline(), channel.left()].map(|at| self.word(at).load(Ordering::Relaxed));
+        self.tracker.add_to(totals, deadline.wrapping_sub(left));
+    }
+}
+
+impl Extension for Accesses {
+    fn needs_tracing(&self) -> Option<&'static str> {
+        Some(if self.mode.is_some() { "--locality" } else { "--trace-accesses" })
+    }
+
+    fn prepare(&mut self, _: Option<&Arc<Binary>>, _: &Arc<Catalog>) -> Result<(), String> {
+        self.trace.as_mut().map_or(Ok(()), Trace::open)
+    }
+
+    fn reserve(&mut self, offset: u32) -> u32 {
+        const HWCAP2_FSGSBASE: u64 = 2;
+        let channel = Channel {
+            offset,
+            is_sampled: self.mode == Some(Mode::Sampled),
+            granule: self.line_size.max(SMALLEST_GRANULE),
+            // SAFETY: takes no pointer.
+            reads_thread_pointer: unsafe { libc::getauxval(libc::AT_HWCAP2) } & HWCAP2_FSGSBASE != 0,
+        };
+        let (line_size, trace) = (self.mode.map(|_| self.line_size), self.trace.take());
+        let (sites, threads, totals) = Default::default();
+        let reader = Reader { channel, line_size, sites, threads, totals, trace, is_damaged: false };
+        self.running = Some((channel, Drain::new(channel.stream(), reader)));
+        channel.size()
+    }
+
+    fn probes(&mut self, binary: &Arc<Binary>, selected: bool) -> Result<Option<Arc<dyn Probes>>, String> {
+        let Some((channel, drain)) = &mut self.running else { return Ok(None) };
+        let chosen = self.choice.code_in(binary, selected);
+        // The user's own code is probed even so, for its loops and calls.
+        if !selected && chosen.as_ref().is_some_and(Vec::is_empty) {
+            return Ok(None);
+        }
+        let probes = drain.sink(|reader| {
+            let probes = Arc::new(AccessProbes::new(binary.clone(), *channel, reader.sites.next_number(), chosen)?);
+            reader.sites.add_module(probes.clone());
+            Some(probes as _)
+        });
+        if probes.is_none() {
+            let name = binary.path().display();
+            self.warnings.push(format!("The accesses of {name} are left out: there is over 512 MB of code in all."));
+        }
+        Ok(probes)
+    }
+
+    fn thread_started(&mut self, stopped: Stopped, slab: &Arc<MmapRaw>) {
+        let Some((_, drain)) = &mut self.running else { return };
+        drain.sink(|reader| reader.start(Writer { image: stopped.image, tid: stopped.tid }, slab.clone()));
+        drain.thread_started(stopped, slab);
+    }
+
+    fn thread_ended(&mut self, stopped: Stopped, _: Option<&Registers>) {
+        let Some((channel, drain)) = &mut self.running else { return };
+        drain.thread_ended(stopped, |reader, writer| {
+            if let Some(thread) = reader.threads.remove(&writer) {
+                thread.add_to(reader.totals.entry(writer.image).or_default(), *channel);
+            }
+        });
+    }
+
+    fn serve(&mut self, stopped: Stopped, frame: &RequestFrame, _: &Registers) {
+        self.running.iter_mut().for_each(|(_, drain)| _ = drain.serve(stopped, frame));
+    }
+
+    fn reset(&mut self) {
+        let Some((_, drain)) = &mut self.running else { return };
+        drain.flushed(|reader| {
+            reader.totals.clear();
+            reader.trace.iter_mut().for_each(Trace::start_afresh);
+            std::mem::take(&mut reader.threads).into_iter().for_each(|(writer, old)| reader.start(writer, old.slab));
+        });
+    }
+
+    fn fill(&mut self, namer: &mut Namer, process_of: &dyn Fn(ImageId) -> Option<ProcessId>) {
+        let Some((channel, drain)) = &mut self.running else { return };
+        let mut warnings = [self.warnings.clone(), self.choice.warnings()].concat();
+        drain.flushed(|reader| {
+            let mut totals = reader.totals.clone();
+            for (writer, thread) in &reader.threads {
+                thread.add_to(totals.entry(writer.image).or_default(), *channel);
+            }
+            let mut places = naming::Places::new(namer, &reader.sites);
+            for (process, totals) in totals.iter().filter_map(|(&image, totals)| Some((process_of(image)?, totals))) {
+                places.add_process(process, self.line_size, totals);
+            }
+            warnings.extend(reader.trace.as_mut().and_then(|trace| trace.finish(&mut places).err()));
+            if totals.values().any(|totals| totals.overflowed) {
+                warnings.push("A thread had too much data to follow, so some reuses count as first touches; a larger --line-size needs less.".into());
+            }
+            if reader.is_damaged {
+                warnings.push("The program overwrote the log of its accesses, so some are missing or wrong.".into());
+            }
+        });
+        namer.profile_mut().warnings.extend(warnings);
+    }
+}

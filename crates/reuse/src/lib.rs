@@ -1,0 +1,19 @@
+//! Records of accesses, calls and loop iterations in; reuse distances, and the scopes that carry them, out. No I/O.
+//!
+//! Internal to tallyprof: this API may change in any release.
+
+mod records;
+mod sampling;
+mod scopes;
+mod sites;
+mod stack;
+mod strides;
+mod tally;
+mod tracker;
+
+pub use records::{Damaged, Listener, read};
+pub use sites::{Kind, Site, SiteId, Sites};
+pub use stack::{Reuse, Stack};
+pub use strides::SiteWalk;
+pub use tally::{Between, Pair, Totals};
+pub use tracker::Tracker;

@@ -1,0 +1,124 @@
+//! Which accesses a thread reports when it samples: all of them in *bursts*, and between bursts those to one line in 64.
+//!
+//! The thread counts its accesses, a block at a time, and starts and ends the bursts itself.
+
+use super::{Channel, Tag};
+use crate::op;
+use crate::x86_64::{Asm, Routine, slab_slot};
+use iced_x86::ConditionCode::{b, e, s};
+use iced_x86::MemoryOperand;
+use iced_x86::Register::{self, EAX, ECX, RAX, RCX, RDX};
+
+/// A thread starts with a burst of this many accesses, so that a short run is measured exactly.
+pub const FIRST_BURST: u64 = 1 << 22;
+pub const BURST: u64 = 1 << 17;
+/// Gaps are on average 1/64 of the run so far, up to this.
+const LONGEST_GAP: i32 = 1 << 23;
+pub const LINES_PER_SAMPLE: u32 = 64;
+/// Lines whose hash is below it are sampled. Its low byte is 0, which tells it from a burst's threshold.
+pub const THRESHOLD: u32 = u32::MAX / LINES_PER_SAMPLE + 1;
+/// Its continued fraction has only small terms, also when shifted, so any array is sampled evenly at any stride that
+/// is a power of two.
+const MULTIPLIER: u32 = 0x018b_74ab;
+
+const SWITCH: Routine = Routine::named("start or end a burst");
+
+/// `granule` is a power of two, from 64 up.
+#[inline]
+pub fn line_hash(address: u64, granule: u32) -> u32 {
+    (address as u32 & granule.wrapping_neg()).wrapping_mul(MULTIPLIER)
+}
+
+/// Words in the slab. The thread has made `deadline - left` accesses.
+impl Channel {
+    pub fn left(self) -> u32 {
+        self.offset
+    }
+
+    pub fn deadline(self) -> u32 {
+        self.offset + 8
+    }
+
+    /// All ones in a burst.
+    pub fn threshold(self) -> u32 {
+        self.offset + 16
+    }
+
+    pub(super) fn read_clock(self, asm: &mut Asm, into: Register) {
+        op!(asm, Mov_r64_rm64, into, word(self.deadline()));
+        op!(asm, Sub_r64_rm64, into, word(self.left()));
+    }
+
+    /// Changes the flags.
+    pub(super) fn advance_clock(self, asm: &mut Asm, accesses: i32, clearance: i64) {
+        match accesses {
+            ..128 => op!(asm, Sub_rm64_imm8, word(self.left()), accesses),
+            _ => op!(asm, Sub_rm64_imm32, word(self.left()), accesses),
+        }
+        asm.rarely_if(s, move |asm| {
+            asm.move_stack(-clearance);
+            asm.call_routine(SWITCH);
+            asm.move_stack(clearance);
+        });
+    }
+
+    /// Takes an address in rcx. Sets the carry flag if it is to be reported.
+    pub(super) fn test_line(self, asm: &mut Asm) {
+        match -(self.granule as i32) {
+            mask @ -128.. => op!(asm, And_rm32_imm8, ECX, mask),
+            mask => op!(asm, And_rm32_imm32, ECX, mask),
+        }
+        op!(asm, Imul_r32_rm32_imm32, ECX, ECX, MULTIPLIER);
+        op!(asm, Cmp_r32_rm32, ECX, word(self.threshold()));
+    }
+
+    /// Clears the zero flag in a burst.
+    pub(super) fn test_burst(self, asm: &mut Asm) {
+        op!(asm, Cmp_rm8_imm8, word(self.threshold()), 0);
+    }
+
+    pub(super) fn switch_routine(self, asm: &mut Asm) {
+        let stream = self.stream();
+        asm.begin_routine(SWITCH);
+        asm.preserving(&[RAX, RCX, RDX], |asm| {
+            let [starts, capped, chosen] = [(); 3].map(|()| asm.label());
+            self.read_clock(asm, RDX);
+            self.test_burst(asm);
+            asm.jump_if(e, starts);
+            op!(asm, Mov_rm32_imm32, word(self.threshold()), THRESHOLD);
+            op!(asm, Lea_r64_m, RAX, MemoryOperand::with_base_displ(RDX, -(FIRST_BURST as i64)));
+            op!(asm, Shr_rm64_imm8, RAX, 6);
+            op!(asm, Cmp_rm64_imm32, RAX, LONGEST_GAP);
+            asm.jump_if(b, capped);
+            op!(asm, Mov_r32_imm32, EAX, LONGEST_GAP);
+            asm.bind(capped);
+            // From a half to one and a half times that, so as not to fall into step with a loop.
+            op!(asm, Imul_r32_rm32_imm32, ECX, Register::EDX, 0x9e37_79b1_u32 as i32);
+            op!(asm, Shr_rm32_imm8, ECX, 16);
+            op!(asm, Add_rm32_imm32, ECX, 1 << 15);
+            op!(asm, Imul_r64_rm64, RAX, RCX);
+            op!(asm, Shr_rm64_imm8, RAX, 16);
+            asm.jump(chosen);
+
+            asm.bind(starts);
+            op!(asm, Mov_rm32_imm32, word(self.threshold()), u32::MAX);
+            op!(asm, Mov_r32_imm32, EAX, BURST as u32);
+            asm.bind(chosen);
+            op!(asm, Mov_rm64_r64, word(self.left()), RAX);
+            op!(asm, Add_r64_rm64, RAX, RDX);
+            op!(asm, Mov_rm64_r64, word(self.deadline()), RAX);
+
+            stream.begin(asm, RCX);
+            op!(asm, Mov_rm32_imm32, stream.field(RCX, 0), Tag::SWITCH.0);
+            op!(asm, Mov_r32_rm32, EAX, word(self.threshold()));
+            op!(asm, Mov_rm32_r32, stream.field(RCX, 4), EAX);
+            op!(asm, Mov_rm64_r64, stream.field(RCX, 8), RDX);
+            stream.commit_in_routine(asm, RCX, 2);
+        });
+        op!(asm, Retnq);
+    }
+}
+
+fn word(offset: u32) -> MemoryOperand {
+    slab_slot(Register::None, offset)
+}
