@@ -63,6 +63,10 @@ impl Link {
         self.base + CODE_PAGE
     }
 
+    pub fn code_page(&self) -> std::ops::Range<u64> {
+        self.base + CODE_PAGE..self.base + ANCHOR_PAGE
+    }
+
     pub fn library_hook(&self) -> u64 {
         self.system_call_instruction() + SYSCALL_INSTRUCTION.len() as u64
     }

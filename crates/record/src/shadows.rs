@@ -159,3 +159,28 @@ impl tallyprof_sample::ShadowMap for SamplerView {
         self.mapped.place(address).map(Self::original_of)
     }
 }
+
+/// Tells the sampler that this code is all ours, and copies nothing. It would otherwise pass for a JIT's.
+pub struct OwnCode(pub std::ops::Range<u64>);
+
+impl tallyprof_sample::ShadowMap for OwnCode {
+    fn range(&self) -> std::ops::Range<u64> {
+        self.0.clone()
+    }
+
+    fn original(&self, address: u64) -> Option<tallyprof_sample::Original> {
+        Some(tallyprof_sample::Original { address, in_probe: true })
+    }
+
+    fn follows_probe(&self, _address: u64) -> bool {
+        true
+    }
+
+    fn home(&self) -> std::ops::Range<u64> {
+        0..0
+    }
+
+    fn patched(&self, _address: u64) -> Option<tallyprof_sample::Original> {
+        None
+    }
+}

@@ -4,7 +4,7 @@ use super::{Thread, Tracer};
 use crate::inject::Injector;
 use crate::link::Link;
 use crate::memory::mappings;
-use crate::shadows::SamplerView;
+use crate::shadows::{OwnCode, SamplerView};
 use crate::space::{Loaded, Space};
 use crate::tracee::{Registers, Resume, Tracee};
 use crate::{Error, launch, naming};
@@ -55,6 +55,9 @@ impl Tracer<'_, '_> {
         self.session.sample(|sampling| {
             sampling.image_started(image, pid, None);
             sampling.thread_started(image, pid);
+            if let Some(link) = &space.borrow().link {
+                sampling.shadow_mapped(image, Arc::new(OwnCode(link.code_page())));
+            }
             space
                 .borrow()
                 .mapped()
