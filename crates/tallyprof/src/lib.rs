@@ -7,6 +7,7 @@ pub mod commands;
 pub mod coverage;
 pub mod input;
 pub mod output;
+mod progress;
 pub mod view;
 
 use clap::Parser;
@@ -40,9 +41,14 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
     if arguments.first().is_some_and(|name| commands::gprof::is_its_name(name.as_ref())) {
         arguments.splice(..1, ["tallyprof".into(), "gprof".into()]);
     }
-    let failure = if arguments.get(1).is_some_and(|word| word == "record") { EXIT_RECORD } else { EXIT_USAGE };
+    let is_record = arguments.get(1).is_some_and(|word| word == "record");
+    let failure = if is_record { EXIT_RECORD } else { EXIT_USAGE };
     match Cli::try_parse_from(arguments) {
-        Ok(cli) => cli.command.run().unwrap_or_else(|error| output::fail(&error, failure)),
+        Ok(cli) => {
+            // While a program is recorded, the terminal is the program's.
+            let _progress = (!is_record).then(|| progress::Progress::start("working"));
+            cli.command.run().unwrap_or_else(|error| output::fail(&error, failure))
+        }
         Err(error) => {
             // Help that is piped into `head` may find the pipe closed.
             let _ = error.print();

@@ -1,5 +1,6 @@
 //! Where results and messages go.
 
+use crate::progress;
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -32,6 +33,8 @@ pub fn write_to(path: Option<&Path>, write: impl FnOnce(&mut dyn Write) -> io::R
     if let Some(path) = path.filter(|path| *path != Path::new("-")) {
         return write_atomically(path, write).with_context(|| format!("cannot write {}", path.display()));
     }
+    // What goes into a pipe may reach the terminal too.
+    progress::erase();
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -63,6 +66,7 @@ pub fn fail(error: &anyhow::Error, code: u8) -> ExitCode {
 }
 
 fn labelled(style: Style, label: &str, message: &str) {
+    progress::erase();
     let lines: Vec<_> = message.lines().map(printable).collect();
     // With stderr closed there is nowhere left to complain.
     let _ = writeln!(anstream::stderr(), "tallyprof: {style}{label}:{style:#} {}", lines.join("\n"));

@@ -25,6 +25,7 @@ pub struct Args {
     #[command(flatten)]
     view: View,
 
+    /// The format to write
     #[arg(long, value_enum)]
     format: Format,
 

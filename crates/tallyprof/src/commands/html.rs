@@ -171,6 +171,7 @@ fn announce(path: &Path, files: usize, functions: usize) {
         message += &format!(" It holds {}; --no-sources leaves code out.", parts.join(" and "));
     }
     // The page is written, whether or not anyone can be told.
+    crate::progress::erase();
     let _ = writeln!(io::stderr(), "{message}");
 }
 

@@ -28,6 +28,7 @@ pub struct Args {
     #[command(flatten)]
     view: View,
 
+    /// Which linker the order is for
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 
@@ -91,6 +92,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     lines.extend(page_lines(&profile, &order, &candidates));
     lines.push(instructions(args.format, &printable(&file)));
     // With stderr closed, the order itself has still been written.
+    crate::progress::erase();
     let _ = writeln!(io::stderr(), "{}", lines.join("\n"));
     profile.warnings.iter().for_each(|warning| output::warn(warning));
     Ok(ExitCode::SUCCESS)

@@ -3,10 +3,9 @@
 mod destination;
 mod locality;
 mod probes;
-mod progress;
 mod timed_calls;
 
-use crate::output;
+use crate::{output, progress};
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use destination::Destination;

@@ -2,16 +2,20 @@
 
 use std::io::{IsTerminal, Write, stderr};
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::sync::{Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 /// The line is erased when this is dropped.
-pub struct Progress(Option<(Sender<()>, JoinHandle<()>)>);
+pub struct Progress(());
+
+/// There is one terminal, so there is one line.
+static SHOWN: Mutex<Option<(Sender<()>, JoinHandle<()>)>> = Mutex::new(None);
 
 impl Progress {
     pub fn start(work: &'static str) -> Self {
         if !stderr().is_terminal() {
-            return Self(None);
+            return Self(());
         }
         let (done, until_done) = channel();
         let show = move || {
@@ -24,15 +28,22 @@ impl Progress {
                 _ = write!(stderr(), "\r\x1b[K");
             }
         };
-        Self(std::thread::Builder::new().spawn(show).ok().map(|thread| (done, thread)))
+        let thread = std::thread::Builder::new().spawn(show).ok();
+        *SHOWN.lock().unwrap_or_else(PoisonError::into_inner) = thread.map(|thread| (done, thread));
+        Self(())
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        if let Some((done, thread)) = self.0.take() {
-            drop(done);
-            _ = thread.join();
-        }
+        erase();
+    }
+}
+
+/// Ends the line for good, to make way for a result or a message.
+pub fn erase() {
+    if let Some((done, thread)) = SHOWN.lock().unwrap_or_else(PoisonError::into_inner).take() {
+        drop(done);
+        _ = thread.join();
     }
 }
