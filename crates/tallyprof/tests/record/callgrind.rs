@@ -31,8 +31,15 @@ struct Disassembly {
     jumps: HashSet<u64>,
 }
 
-pub fn compare(folder: &Scratch, profile: &Profile, program: &Path, args: &[&str]) -> Comparison {
+pub fn compare(
+    folder: &Scratch,
+    profile: &Profile,
+    program: &Path,
+    args: &[&str],
+    environment: &[(&str, &str)],
+) -> Comparison {
     let mut valgrind = folder.command("valgrind");
+    valgrind.envs(environment.iter().copied());
     valgrind.args(["--tool=callgrind", "--callgrind-out-file=callgrind.out", "--dump-instr=yes", "--dump-line=no"]);
     valgrind.args(["--compress-pos=no", "--compress-strings=no", "--skip-plt=no", "--vex-guest-chase=no"]);
     let outcome = Running::start(valgrind.arg(program).args(args)).wait_at_most(std::time::Duration::from_secs(1800));

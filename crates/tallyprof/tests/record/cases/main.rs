@@ -12,8 +12,9 @@ use builds::Build;
 use directives::{Directive, Script};
 use libtest_mimic::{Arguments, Trial};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use tallyprof_profile::Profile;
-use tallyprof_testkit::{Outcome, Scratch, run};
+use tallyprof_testkit::{Outcome, Running, Scratch, TIME_LIMIT, run};
 
 const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/record/programs");
 /// Where a program writes further directives, about counts that only it can know.
@@ -63,15 +64,15 @@ fn check(folder: &Scratch, source: &Path, build: &Build) {
         script.all("oracle").next().map(|flags| build.compile(folder, source, &script, &flags.words(), "oracle"));
     for section in script.runs() {
         let args = section.words_of("run");
-        let environment = || section.words_of("env").into_iter().filter_map(|pair| pair.split_once('='));
-        let plain_run = |program: &Path| run(folder.command(program).args(&args).envs(environment()));
+        let environment: Vec<_> = section.words_of("env").into_iter().filter_map(|pair| pair.split_once('=')).collect();
+        let plain_run = |program: &Path| run(folder.command(program).args(&args).envs(environment.clone()));
         let status = section.all("status").last().map_or(0, |status| status.text.parse().expect("a status"));
         let plain = plain_run(&program).exits_with(status);
 
         for mode in &build.modes {
             let _ = std::fs::remove_file(folder.join(OWN_EXPECTATIONS));
             let options = [&["-q"], *mode, &section.words_of("record")].concat();
-            let recorded = run(folder.record_command(&options, &program, &args).envs(environment()));
+            let recorded = run_traced(folder.record_command(&options, &program, &args).envs(environment.clone()));
             assert_unnoticed(&plain, &recorded);
             if let Some(oracle) = &oracle {
                 assert_eq!(plain_run(oracle).exits_with(status).stdout, plain.stdout, "the oracle's output");
@@ -86,11 +87,19 @@ fn check(folder: &Scratch, source: &Path, build: &Build) {
             let counts_lines = !options.contains(&"calls");
             let mut faults = expect::faults(&profile, source, section.directives.iter().chain(&own), counts_lines);
             if section.all("callgrind").next().is_some() && mode.is_empty() {
-                faults.extend(callgrind::compare(folder, &profile, &program, &args).differences);
+                faults.extend(callgrind::compare(folder, &profile, &program, &args, &environment).differences);
             }
             assert!(faults.is_empty(), "{}:\n  {}", recorded.command, faults.join("\n  "));
         }
     }
+}
+
+/// At every stop both sides wait their turn for a core, so a run with many stops slows with the machine's load.
+fn run_traced(command: &mut Command) -> Outcome {
+    let load = std::fs::read_to_string("/proc/loadavg").ok().and_then(|text| text.split(' ').next()?.parse().ok());
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let limit = TIME_LIMIT.mul_f64((load.unwrap_or(0.0) / cores as f64 / 2.0).max(1.0));
+    Running::start(command).wait_at_most(limit).unwrap_or_else(|killed| panic!("no end after {limit:?}: {killed}"))
 }
 
 fn assert_unnoticed(plain: &Outcome, recorded: &Outcome) {

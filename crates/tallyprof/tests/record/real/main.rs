@@ -132,7 +132,7 @@ fn run_long(command: &mut Command) -> Outcome {
 }
 
 /// Asserts that the program ends well and that it was counted and sampled.
-fn record(folder: &Scratch, options: &[&str], program: &str, args: &[&str]) -> (Outcome, Profile) {
+fn record(folder: &Scratch, options: &[&str], program: &str, args: &[&str]) -> Outcome {
     let outcome = run_long(&mut folder.record_command(&[&["-q"], options].concat(), program, args)).success();
     let profile = Profile::load(&folder.join("tally.prof")).unwrap_or_else(|error| panic!("{error}"));
     assert!(profile.samples.as_ref().is_some_and(|samples| !samples.is_empty()), "no samples");
@@ -140,12 +140,12 @@ fn record(folder: &Scratch, options: &[&str], program: &str, args: &[&str]) -> (
     for block in profile.counts.iter().flat_map(|counts| &counts.blocks) {
         assert!(block.count < 1 << 48, "a count went below zero in {}", profile[block.function].name);
     }
-    (outcome, profile)
+    outcome
 }
 
 fn workload(name: &str, args: &[&str]) {
     let (folder, program) = (folder_with_inputs(), workloads().join(name).display().to_string());
-    assert_eq!(record(&folder, &[], &program, args).0.stdout, folder.run(&program, args).success().stdout);
+    assert_eq!(record(&folder, &[], &program, args).stdout, folder.run(&program, args).success().stdout);
     let report = folder.tallyprof(&["report", "--json"]).json();
     for (workload, function) in [("tiny", "square"), ("threads", "step")] {
         assert!(name != workload || named(&report["functions"], function)["calls"] == 400_000_000);
@@ -156,16 +156,25 @@ fn like_callgrind(name: &str, args: &[&str]) {
     let folder = folder_with_inputs();
     // The usual Lua takes its hash seed from the clock and from addresses.
     let program = if name == "lua" { workloads().join("repeatable/lua") } else { workloads().join(name) };
-    let (_, profile) = record(&folder, &[], &program.to_string_lossy(), args);
-    let callgrind::Comparison { differences, functions } = callgrind::compare(&folder, &profile, &program, args);
+    // Rust's hash tables take theirs from `getrandom`, and the code that maps a file branches on its address.
+    let source = "long getrandom(char *to, long size) { for (long i = 0; i < size; i++) to[i] = i; return size; }";
+    folder.compile_to("gcc", folder.write("not_random.c", source), &["-shared", "-fPIC"], "not_random.so");
+    let environment = [("LD_PRELOAD", "./not_random.so")];
+    let args = [if name == "ripgrep" { &["--no-mmap"][..] } else { &[] }, args].concat();
+    run_long(folder.record_command(&["-q"], &program, &args).envs(environment)).success();
+    let profile = Profile::load(&folder.join("tally.prof")).unwrap_or_else(|error| panic!("{error}"));
+    let callgrind::Comparison { mut differences, functions } =
+        callgrind::compare(&folder, &profile, &program, &args, &environment);
+    // It reads `cpuid`, which valgrind answers for a processor of its own.
+    let explained = differences.extract_if(.., |line| line.starts_with("std_detect::detect::cache::")).count();
     assert!(differences.is_empty(), "{} of {functions} differ:\n{}", differences.len(), differences.join("\n"));
-    println!("{name}: calls and instructions equal callgrind's in all {functions} functions");
+    println!("{name}: calls and instructions equal callgrind's in {} of {functions} functions", functions - explained);
 }
 
 fn job(options: &[&str], script: &str) {
     let args = ["-euo", "pipefail", "-c", script];
     let plain = run_long(folder_with_inputs().command("bash").args(args)).success();
-    let (recorded, _) = record(&folder_with_inputs(), options, "bash", &args);
+    let recorded = record(&folder_with_inputs(), options, "bash", &args);
     assert!((&plain.stdout, &plain.stderr) == (&recorded.stdout, &recorded.stderr), "{plain}\n{recorded}");
 }
 

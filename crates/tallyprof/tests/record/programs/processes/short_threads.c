@@ -7,9 +7,11 @@ KEEP void *brief(void *unused) { return NULL; }
 
 int main(void) {
     long before = resident_kilobytes();
-    REPEAT(10000) {
-        pthread_t thread;
-        CHECK(pthread_create(&thread, NULL, brief, NULL) == 0 && pthread_join(thread, NULL) == 0);
+    // Twenty at a time, so that a loaded machine does not make each wait its turn alone.
+    for (int batch = 0; batch < 500; batch++) {
+        pthread_t threads[20];
+        REPEAT(20) CHECK(pthread_create(&threads[pass], NULL, brief, NULL) == 0);
+        REPEAT(20) CHECK(pthread_join(threads[pass], NULL) == 0);
     }
     CHECK(resident_kilobytes() - before < 10000);
 }
