@@ -96,7 +96,7 @@ export function baseName(path) {
 }
 
 /**
- * Without the parameters and template arguments that would crowd out the name itself.
+ * Without the parameters, template arguments and outer scopes that would crowd out the name itself.
  * @param {string} name
  * @param {number} room In characters.
  */
@@ -110,6 +110,10 @@ export function shortName(name, room) {
     else if (depth > 0) depth -= Number(">)".includes(character));
     else short += character;
   }
-  if (short.length <= room) return short;
-  return short.includes("::") ? `…${short.slice(1 - room)}` : `${short.slice(0, room - 1)}…`;
+  const scopes = short.split("::");
+  while (short.length > room && scopes.length > 1) {
+    scopes.shift();
+    short = `…${scopes.join("::")}`;
+  }
+  return short.length <= room ? short : `${short.slice(0, room - 1)}…`;
 }

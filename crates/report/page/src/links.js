@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { baseName, shortName } from "./format.js";
 import { address } from "./state.js";
 
-/** @import { Child, Fn, Place, State } from "./types.js" */
+/** @import { Child, Fn, Place, Spot, State } from "./types.js" */
 
 /**
  * @param {Partial<State>} changes
@@ -22,7 +22,7 @@ export function link(changes, attributes, ...children) {
 
 /** @param {Fn} fn */
 export function selecting(fn) {
-  return { fn: String(fn.id), file: "", line: "", marks: "" };
+  return { fn: String(fn.id), file: "", line: "" };
 }
 
 /**
@@ -35,7 +35,7 @@ export function toCode(fn) {
 
 /** @param {Place} place */
 export function toPlace([file, line]) {
-  return { view: "source", file: String(file), line: String(line), marks: "" };
+  return { view: "source", file: String(file), line: String(line) };
 }
 
 /** @param {Place} place */
@@ -96,4 +96,22 @@ export function pathLink(path, line) {
   if (path === null || line === null) return "";
   const file = fileNamed(path);
   return file === undefined ? `${baseName(path)}:${line}` : placeLink([file, line]);
+}
+
+/** @param {Spot} spot */
+export function spotLink(spot) {
+  return [namedLink(spot.function), h("span", "where", pathLink(spot.file, spot.line))];
+}
+
+/**
+ * One line that opens into a line for each frame.
+ * @param {Spot[]} stack Innermost first.
+ */
+export function stackCell(stack) {
+  const names = stack.slice(0, 8).map((spot) => shortName(spot.function, 30));
+  const details = h("details", "", h("summary", "", names.join(" ← ")));
+  details.addEventListener("toggle", () => details.append(...stack.map((spot) => h("div", "", spotLink(spot)))), {
+    once: true,
+  });
+  return details;
 }

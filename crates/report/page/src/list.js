@@ -22,6 +22,8 @@ const SPARE_ROWS = 6;
 export class List {
   count = 0;
   cursor = -1;
+  /** Browsers refuse to change the address as fast as a held key repeats, so that waits for its release. */
+  isHeld = false;
 
   /** @param {ListOptions} options */
   constructor(options) {
@@ -34,6 +36,7 @@ export class List {
     this.element = h("div", { ...attributes, style: `--row: ${this.rowHeight}px` }, this.head, this.rows);
     this.element.addEventListener("scroll", () => this.draw(false));
     this.element.addEventListener("keydown", (event) => this.press(event));
+    for (const end of ["keyup", "blur"]) this.element.addEventListener(end, () => this.release());
     this.rows.addEventListener("click", (event) => this.click(event));
     this.first = -1;
   }
@@ -97,7 +100,13 @@ export class List {
     this.cursor = Math.max(0, Math.min(this.count - 1, index));
     this.reveal(this.cursor);
     this.markCursor();
-    this.options.onCursor?.(this.cursor, byKey);
+    if (!this.isHeld) this.options.onCursor?.(this.cursor, byKey);
+  }
+
+  release() {
+    if (!this.isHeld) return;
+    this.isHeld = false;
+    this.moveTo(this.cursor, true);
   }
 
   /** @param {MouseEvent} event */
@@ -123,6 +132,7 @@ export class List {
       Home: -Infinity,
       End: Infinity,
     };
+    this.isHeld = event.repeat && event.key in steps;
     if (event.key in steps) this.moveTo(this.cursor + steps[event.key], true);
     else if (this.cursor < 0) return;
     else if (event.key === "Enter") this.options.onOpen?.(this.cursor);

@@ -17,7 +17,7 @@ let latestDrawing = 0;
 
 /** @param {State} state */
 function scopeNumber({ metric, task }) {
-  const sampled = tables.scopes.some((scope) => scope.metric === metric) ? metric : "time";
+  const sampled = tables.scopes.some((scope) => scope.metric === metric) ? metric : tables.scopes[0].metric;
   const [exact, whole] = [task, ""].map((task) =>
     tables.scopes.findIndex((scope) => scope.metric === sampled && scope.task === task),
   );
@@ -32,7 +32,8 @@ function metricsOf({ instructions, calls, measure, number }) {
   const sampled = new Set(tables.scopes.filter(({ total }) => total).map(({ metric }) => metric));
   if (measure?.whole[0]) sampled.add(tables.scopes[number].metric);
   const counts = [instructions !== null && "instructions", calls !== null && "calls"].filter((name) => name !== false);
-  const metrics = sampled.delete("time") ? ["time", ...counts, ...sampled] : [...counts, ...sampled];
+  const first = tables.scopes[0].metric;
+  const metrics = sampled.delete(first) ? [first, ...counts, ...sampled] : [...counts, ...sampled];
   return metrics.length > 0 ? metrics : ["time"];
 }
 
@@ -55,7 +56,8 @@ async function drawPage() {
 
   const focused = document.activeElement?.id;
   const withFunctions = view.withFunctions && scope.rows.length > 0;
-  const ignoresTask = view.wholeProfile && tables.scopes[scope.number].task !== "";
+  const hasTask = tables.scopes.some(({ task }) => task && task === state.task);
+  const ignoresTask = hasTask && (view.wholeProfile || tables.scopes[scope.number].task === "");
   shell.show(context, views, view, metrics);
   functionList.element.hidden = !withFunctions;
   if (withFunctions) functionList.show(context);

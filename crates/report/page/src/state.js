@@ -19,7 +19,7 @@ const STATE_KEYS = [
   "file",
   "line",
   "item",
-  "marks",
+  "cache",
 ];
 
 export function currentState() {

@@ -7,7 +7,7 @@ import { compact, grouped, shareOf, shareText, weightText } from "./format.js";
 
 /**
  * @template T
- * @typedef {[title: string, kind: "number" | "text" | "wide", cell: (item: T) => Child]} Column
+ * @typedef {[title: Child, kind: "number" | "text" | "wide", cell: (item: T) => Child]} Column
  */
 
 /**

@@ -2,6 +2,10 @@
 
 export type Amount = [weight: number, samples: number];
 export type Place = [file: number, line: number];
+/** A place as the JSON of the commands gives it. */
+export type Spot = { function: string; file: string | null; line: number | null; called_from?: Spot | null };
+/** A label beside a line of source. */
+export type Mark = { label: string; file: number; line: number };
 export type Measure = { unit: string; whole: Amount };
 
 export type PackedFunction = [
@@ -137,7 +141,7 @@ export type State = Record<
   | "file"
   | "line"
   | "item"
-  | "marks",
+  | "cache",
   string
 >;
 

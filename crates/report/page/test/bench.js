@@ -25,11 +25,16 @@ for (let run = 0; run < Number(repeats); run++) {
     for (let row = 1; row <= SELECTIONS; row++) {
       /** @type {number} */
       const took = await page.evaluate((row) => {
+        const list = document.getElementById("functions");
+        list?.scrollTo(0, 0);
+        list?.dispatchEvent(new Event("scroll"));
         const element = document.getElementById(`functions-${row * 2}`);
-        const clientY = (element?.getBoundingClientRect().top ?? 0) + 1;
+        if (!element) throw new Error("the page lists too few functions");
+        const clientY = element.getBoundingClientRect().top + 1;
         const start = performance.now();
-        element?.dispatchEvent(new MouseEvent("click", { bubbles: true, clientY }));
-        return new Promise((done) => {
+        element.dispatchEvent(new MouseEvent("click", { bubbles: true, clientY }));
+        return new Promise((done, fail) => {
+          setTimeout(() => fail(new Error("the click drew nothing")), 60_000);
           addEventListener(
             "drawn",
             () => requestAnimationFrame(() => setTimeout(() => done(performance.now() - start))),

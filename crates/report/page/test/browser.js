@@ -49,10 +49,15 @@ export async function newWindow(browser, options = {}) {
  * @param {Page} page
  */
 export function drawn(page) {
-  return page.evaluate(async () => {
+  return page.evaluate(async (patience) => {
+    const deadline = performance.now() + patience;
     const isDone = () => document.body.ariaBusy === "false" && document.body.dataset.drawn === location.hash;
-    while (!isDone() && !document.querySelector("[role=alert]")) await new Promise((resume) => setTimeout(resume, 2));
-  });
+    while (!isDone()) {
+      const fault = document.querySelector("[role=alert]")?.textContent;
+      if (fault || performance.now() > deadline) throw new Error(fault ?? `${location.hash} was never drawn`);
+      await new Promise((resume) => setTimeout(resume, 2));
+    }
+  }, PATIENCE_MS);
 }
 
 /**

@@ -193,7 +193,7 @@ export async function exploring() {
     for (const view of ["calls", "flame", "graph", "source", "assembly", "nonsense"]) {
       await open(
         "tally.html",
-        `view=${view}&fn=99999&file=-1&line=x&zoom=7.7.z&ignore=88888&task=a&metric=b&sort=constructor&marks=::,`,
+        `view=${view}&fn=99999&file=-1&line=x&zoom=7.7.z&ignore=88888&task=a&metric=b&sort=constructor`,
       );
       assert.notEqual(await text("main"), "");
     }

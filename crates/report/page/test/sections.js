@@ -1,7 +1,22 @@
 // The views of what else a profile can hold.
 
 import assert from "node:assert/strict";
-import { cells, check, click, digits, json, named, open, select, show, tallyprof, text, texts } from "./session.js";
+import {
+  cells,
+  check,
+  click,
+  digits,
+  json,
+  named,
+  near,
+  open,
+  run,
+  select,
+  show,
+  tallyprof,
+  text,
+  texts,
+} from "./session.js";
 
 export async function sections() {
   await check("coverage has the command's figures, and leads to what never ran", async () => {
@@ -41,5 +56,28 @@ export async function sections() {
     assert.ok(Math.abs(seconds / named(functions, "leaf").median_seconds - 1) < 0.006, median);
     const inBuckets = (await cells(".histogram tbody tr")).reduce((sum, row) => sum + Number(row[1]), 0);
     assert.deepEqual([calls, inBuckets], ["400", 400]);
+  });
+
+  await check("named counters have their figures and histograms", async () => {
+    const library = ["--crate-type=rlib", "--crate-name=tallyprof_counters", '--cfg=feature="enabled"'];
+    run("rustc", "--edition=2024", ...library, near("../../../counters/src/lib.rs"), "-o", "libcounters.rlib");
+    const source = near("../../../tallyprof/tests/rust/programs/counted_letters.rs");
+    run("rustc", "--edition=2024", "--extern=tallyprof_counters=libcounters.rlib", source, "-o", "letters");
+    tallyprof("record", "--count", "none", "-o", "counters.prof", "--", "./letters");
+    await show("counters.prof");
+    await click("#tab-counters");
+    /** @type {{name: string, count: number, buckets: {count: number}[] | null}[]} */
+    const counters = json("report", "counters.prof").counters;
+    const rows = await cells(".single tbody tr");
+    assert.deepEqual(
+      rows.map((row) => row.slice(0, 2)),
+      counters.map(({ name, count }) => [name, digits(count)]),
+    );
+    assert.deepEqual(rows.find(([name]) => name === "bytes")?.slice(2, 6), ["28", "14", "11", "17"]);
+    const buckets = (await cells(".histogram tbody tr")).map((row) => Number(row[1]));
+    assert.deepEqual(
+      buckets,
+      named(counters, "word length").buckets?.map(({ count }) => count),
+    );
   });
 }

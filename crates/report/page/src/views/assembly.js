@@ -10,6 +10,7 @@ import {
   lineIndex,
   loadScope,
   sourceText,
+  tables,
 } from "../data.js";
 import { h, nothing, onMount } from "../dom.js";
 import { compact, shareText } from "../format.js";
@@ -139,7 +140,13 @@ async function assemblyPane({ metric }, fn) {
   });
   return [
     list.element,
-    measure && h("footer", "status faint", "A sample often lands just after the instruction that was slow."),
+    measure &&
+      h(
+        "footer",
+        "status faint",
+        "A sample often lands just after the instruction that was slow.",
+        !isCount(metric) && metric !== tables.scopes[0].metric && ` The shares here are of ${tables.scopes[0].metric}.`,
+      ),
   ];
 }
 

@@ -36,7 +36,7 @@ function changeText(pair, figure, text) {
   return h(
     "span",
     isNoise ? "faint" : growth > 0 ? "grew" : "shrank",
-    `${isNoise ? "~" : ""}${sign}${text(Math.abs(growth))}`,
+    `${isNoise ? "~ " : ""}${sign}${text(Math.abs(growth))}`,
     relative,
   );
 }
@@ -65,7 +65,7 @@ export const compareView = {
       : ["time ", changeText(all, "weight", (size) => weightText(all.unit, size)) || "unknown"];
     return [change, ` against ${all.baseline}.`];
   },
-  async render({ state }) {
+  async render({ metric }) {
     /** @type {Comparison} */
     const all = await chunk("compare");
     /** @type {[Figure, string, (size: number) => string][]} */
@@ -75,7 +75,7 @@ export const compareView = {
       ["calls", "calls", grouped],
     ];
     const figures = every.filter(([figure]) => growthOf(all, figure) !== null);
-    const chosen = isCount(state.metric) ? state.metric : state.metric === "time" ? "weight" : undefined;
+    const chosen = isCount(metric) ? metric : "weight";
     const [key, keyTitle] = figures.find(([figure]) => figure === chosen) ?? figures[0] ?? every[0];
     /** @param {Change} change */
     const size = (change) => Math.abs(growthOf(change, key) ?? 0);

@@ -215,7 +215,10 @@ export const flameView = {
           h("em", "", "inlined"),
         ),
       ),
-      isCount(metric) && note(`Stacks are sampled, so widths show time and not ${metric}.`),
+      isCount(metric) &&
+        note(
+          `Counts have no stacks, so widths show ${scope.measure?.unit === "seconds" ? "time" : scope.measure?.unit} and not ${metric}.`,
+        ),
       scope.stacks.note && note(scope.stacks.note),
       top.total[0] > 0
         ? flameGraph(context, scope.stacks, top)

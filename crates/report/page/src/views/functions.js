@@ -38,6 +38,7 @@ export class FunctionList {
   /** @type {[key: string, title: string, cell: (row: Row) => Child][]} */
   columns = [];
   shown = "";
+  width = 0;
 
   constructor() {
     this.search = h("input", {
@@ -55,8 +56,9 @@ export class FunctionList {
       head: null,
       row: (index) => {
         const row = this.rows[index];
+        const room = Math.max(16, Math.floor((this.width - 70 * this.columns.length - (row.fn.inlined ? 60 : 10)) / 7));
         const cells = this.columns.map(([, , cell]) => cell(row));
-        return h("div", row.fn.system ? "system" : "", cells, h("span", "label", nameOf(row.fn, 36)));
+        return h("div", row.fn.system ? "system" : "", cells, h("span", "label", nameOf(row.fn, room)));
       },
       onCursor: (index, byKey) => (byKey ? replace : go)(selecting(this.rows[index].fn)),
       onOpen: (index) => go(toCode(this.rows[index].fn)),
@@ -73,6 +75,10 @@ export class FunctionList {
       this.list.moveTo(0, false);
     });
     this.element = h("aside", "", h("div", "toolbar", this.search, this.tally), this.list.element);
+    new ResizeObserver(() => {
+      this.width = this.element.clientWidth;
+      this.list.draw(true);
+    }).observe(this.element);
   }
 
   /** @param {Context} context */
@@ -95,6 +101,7 @@ export class FunctionList {
       fill(this.tally, state.search && `${grouped(this.rows.length)} of `, grouped(scope.rows.length));
       this.list.element.scrollTop = 0;
     }
+    this.width = this.element.clientWidth;
     const cursor = this.rows.findIndex((row) => row.fn === selected);
     this.list.reset(this.rows.length, cursor);
     if (cursor >= 0 && (!isNew || selected !== this.context?.selected)) this.list.reveal(cursor);

@@ -180,6 +180,10 @@ export async function overview(context, others) {
   const items = findings.flatMap(({ view, text }) =>
     text ? [h("li", "", link({ view: view.name }, {}, view.title), ": ", text)] : [],
   );
+  const also = items.length > 0 && card("Also in this profile", h("ul", "", items));
+  const unmeasured = sentenceCard("Not measured", "unmeasured", notMeasured(scope));
+  // A warning, or something that the user asked to measure, goes before the usual tables.
+  const isUrgent = scope.warnings.length > 0 || findings.some(({ view, text }) => text && view.name !== "coverage");
   return h(
     "div",
     "scroll",
@@ -197,13 +201,13 @@ export async function overview(context, others) {
       h(
         "div",
         "cards",
+        isUrgent && [unmeasured, also],
         topFunctions(context),
         await topLines(context),
         heaviestPath(scope),
         context.metric !== "calls" && topFunctions({ ...context, metric: "calls" }),
         busiestTasks(context),
-        items.length > 0 && card("Also in this profile", h("ul", "", items)),
-        sentenceCard("Not measured", "unmeasured", notMeasured(scope)),
+        !isUrgent && [unmeasured, also],
         sentenceCard("Left out of this page", "left-out", tables.leftOut),
       ),
       h(

@@ -4,12 +4,12 @@ import { chunk, costliest, functions, hasChunk, isCount, lineIndex, sourceText, 
 import { fill, h, menu, note, nothing, onMount } from "../dom.js";
 import { baseName, counted, grouped, percent, shareOf, shareText } from "../format.js";
 import { highlighted } from "../highlight.js";
-import { functionLink, link, toPlace } from "../links.js";
+import { functionLink, link } from "../links.js";
 import { List } from "../list.js";
 import { amend, go, itemAt } from "../state.js";
 import { countCell } from "../table.js";
 
-/** @import { Branch, Child, Context, FileLines, Fn, Line, LineIndex, View } from "../types.js" */
+/** @import { Branch, Child, Context, FileLines, Fn, Line, LineIndex, Mark, View } from "../types.js" */
 
 export const CODE_ROW_HEIGHT = 20;
 const BRANCHES_BESIDE = 2;
@@ -127,17 +127,6 @@ function lineDetails(number, facts, sites) {
 }
 
 /**
- * Marks look like `use:3:10,reuse:3:14`: a label, a file and a line.
- * @param {string} text
- */
-function parseMarks(text) {
-  const marks = text.split(",").map((mark) => mark.split(":"));
-  return marks
-    .filter(([, file]) => itemAt(tables.files, file ?? ""))
-    .map(([label, file, line]) => ({ label, file: Number(file), line: Number(line) }));
-}
-
-/**
  * @param {Context} context
  * @param {LineIndex} index
  * @param {number} file
@@ -170,9 +159,9 @@ function sourceNote(file, hasText) {
  * @param {Context} context
  * @param {number} file
  * @param {number} wanted
- * @param {string} markText
+ * @param {Mark[]} marks
  */
-export async function sourcePane(context, file, wanted, markText) {
+export async function sourcePane(context, file, wanted, marks = []) {
   const { scope, metric, selected } = context;
   const name = `lines-${scope.number}-${file}`;
   /** @type {[LineIndex, (string | null)[], FileLines]} */
@@ -188,7 +177,6 @@ export async function sourcePane(context, file, wanted, markText) {
     .filter((line) => lineCost(line, metric) > 0)
     .sort((a, b) => lineCost(b, metric) - lineCost(a, metric));
   const most = hot.length > 0 ? lineCost(hot[0], metric) : 0;
-  const marks = parseMarks(markText);
   const hasTotals = lines.some((line) => line[5][0] > 0);
   const hasCounts = lines.some((line) => line[1] !== null || line[6] !== null);
   const hasBranches = lines.some((line) => line[7].length > 0);
@@ -216,12 +204,8 @@ export async function sourcePane(context, file, wanted, markText) {
       hasBranches &&
         h("span", "ratios", ran.slice(0, BRANCHES_BESIDE).map(branchRatio), ran.length > BRANCHES_BESIDE && "+"),
       h("span", "cell line", String(number)),
-      h(
-        "code",
-        "label",
-        highlighted(text, number - 1),
-        labels.map(({ label }) => h("mark", "", `◂ ${label}`)),
-      ),
+      h("code", "label", highlighted(text, number - 1)),
+      labels.map(({ label }) => h("mark", "", `◂ ${label}`)),
     );
   };
   const list = new List({
@@ -265,17 +249,13 @@ export async function sourcePane(context, file, wanted, markText) {
     return link({ file: String(file), line: String(line[0]) }, { class: "tag" }, `${line[0]}${figure}`);
   });
   const markLinks = marks.map(({ label, file, line }) =>
-    link(
-      { ...toPlace([file, line]), view: context.state.view, marks: markText },
-      { class: "tag" },
-      `${label}: ${line}`,
-    ),
+    link({ file: String(file), line: String(line) }, { class: "tag" }, `${label}: ${line}`),
   );
   return [
     h(
       "div",
       "toolbar",
-      fileMenu(context, index, file),
+      marks.length > 0 ? h("b", "", baseName(tables.files[file].path)) : fileMenu(context, index, file),
       marks.length > 0
         ? markLinks
         : jumps.length > 0 && [
@@ -299,11 +279,10 @@ export const sourceView = {
     state.file ? undefined : costliest(scope, metric).find((row) => row.fn.place)?.fn,
   async render(context) {
     const { state, selected, scope } = context;
-    if (itemAt(tables.files, state.file))
-      return sourcePane(context, Number(state.file), Number(state.line), state.marks);
-    if (selected?.place) return sourcePane(context, selected.place[0], 0, "");
+    if (itemAt(tables.files, state.file)) return sourcePane(context, Number(state.file), Number(state.line));
+    if (selected?.place) return sourcePane(context, selected.place[0], 0);
     const first = !selected && (await lineIndex(scope)).files[0];
-    if (first) return sourcePane(context, first.file, 0, "");
+    if (first) return sourcePane(context, first.file, 0);
     return nothing(
       "This code has no line information; building it with -g adds that. ",
       selected && hasChunk(`code-${selected.id}`) && link({ view: "assembly" }, {}, "See its assembly."),
