@@ -17,7 +17,7 @@ import { fill, h } from "./dom.js";
  * @property {(key: string, index: number) => boolean} [onKey] Says whether it used the key.
  */
 
-const SPARE_ROWS = 6;
+const SPARE_ROWS = 4;
 
 export class List {
   count = 0;
@@ -39,25 +39,37 @@ export class List {
     for (const end of ["keyup", "blur"]) this.element.addEventListener(end, () => this.release());
     this.rows.addEventListener("click", (event) => this.click(event));
     this.first = -1;
+    this.end = -1;
+    new ResizeObserver(() => this.draw(false)).observe(this.element);
   }
 
   /**
    * @param {number} count
    * @param {number} cursor
+   * @param {number} [top] The row to scroll to.
    */
-  reset(count, cursor) {
+  reset(count, cursor, top) {
     this.count = count;
     this.cursor = cursor;
     this.rows.style.height = `${count * this.rowHeight}px`;
+    if (top !== undefined) this.element.scrollTop = top * this.rowHeight;
     this.draw(true);
+  }
+
+  /** How many rows are in sight. */
+  get room() {
+    return Math.floor(this.element.clientHeight / this.rowHeight) - 2;
   }
 
   /** @param {boolean} changed */
   draw(changed) {
     const first = Math.max(0, Math.floor(this.element.scrollTop / this.rowHeight) - SPARE_ROWS);
-    if (!changed && first === this.first) return;
-    this.first = first;
-    const end = Math.min(this.count, first + Math.ceil(innerHeight / this.rowHeight) + 2 * SPARE_ROWS);
+    const end = Math.min(
+      this.count,
+      first + Math.ceil((this.element.clientHeight || innerHeight) / this.rowHeight) + 2 * SPARE_ROWS,
+    );
+    if (!changed && first === this.first && end <= this.end) return;
+    [this.first, this.end] = [first, end];
     const rows = [];
     for (let index = first; index < end; index++) {
       const row = this.options.row(index);
@@ -78,16 +90,13 @@ export class List {
   }
 
   /**
-   * Scrolls no further than it must, or else so that the row is this far down the list.
+   * Scrolls no further than it must.
    * @param {number} index
-   * @param {number} [fraction]
    */
-  reveal(index, fraction) {
+  reveal(index) {
     const top = index * this.rowHeight;
     const room = this.element.clientHeight - this.head.offsetHeight - this.rowHeight;
-    const least = Math.min(top, Math.max(this.element.scrollTop, top - room));
-    this.element.scrollTop =
-      fraction === undefined ? least : top - Math.floor((room * fraction) / this.rowHeight) * this.rowHeight;
+    this.element.scrollTop = Math.min(top, Math.max(this.element.scrollTop, top - room));
     this.draw(false);
   }
 
@@ -120,7 +129,7 @@ export class List {
   /** @param {KeyboardEvent} event */
   press(event) {
     if (event.target !== this.element || event.altKey || event.ctrlKey || event.metaKey) return;
-    const page = Math.floor(this.element.clientHeight / this.rowHeight) - 2;
+    const page = this.room;
     /** @type {Record<string, number>} */
     const steps = {
       ArrowDown: 1,

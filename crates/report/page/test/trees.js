@@ -28,7 +28,7 @@ async function readPane(pane) {
   await press("Home", "*");
   return page.locator(pane).evaluate((list) => {
     const rows = new Map();
-    for (let top = 0; top < list.scrollHeight; top += innerHeight) {
+    for (let top = 0; top < list.scrollHeight; top += list.clientHeight - 24) {
       list.scrollTop = top;
       list.dispatchEvent(new Event("scroll"));
       for (const row of list.querySelectorAll("[role=treeitem]")) {

@@ -31,6 +31,8 @@ const SCRIPTS: &[&str] = page_files![
     "views/coverage.js",
     "views/latency.js",
     "views/counters.js",
+    "views/probes.js",
+    "views/locality.js",
     "views/compare.js",
     "views/index.js",
     "shell.js",

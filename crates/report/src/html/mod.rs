@@ -21,6 +21,8 @@ use tallyprof_analysis::flat::Flat;
 use tallyprof_analysis::{groups, select, system, tree};
 use tallyprof_profile::{Counting, FileId, FunctionId, Profile, RawPath, SourceLine};
 
+const EVERYTHING: &str = "Everything";
+
 /// How much of a large profile goes into the page.
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -60,6 +62,8 @@ impl Limits {
 /// A page that is being filled.
 pub struct Html<'a> {
     profile: &'a Profile,
+    /// The name of what the profile's samples weigh.
+    metric: &'static str,
     limits: Limits,
     files: FileNumbers<'a>,
     document: Document,
@@ -98,8 +102,12 @@ impl<'a> Html<'a> {
     pub fn new(profile: &'a Profile, limits: Limits) -> Self {
         let (scopes, left_out, source_states) = Default::default();
         let (files, document) = (FileNumbers::new(profile), Document::default());
-        let mut html = Self { profile, limits, files, document, scopes, left_out, source_states };
-        html.add_scope("time", "", "Everything", profile.clone());
+        let metric = "time";
+        let mut html = Self { profile, metric, limits, files, document, scopes, left_out, source_states };
+        html.add_scope(metric, "", EVERYTHING, profile.clone());
+        html.add_probes();
+        html.add_counters();
+        html.add_locality();
         html
     }
 
@@ -132,12 +140,12 @@ impl<'a> Html<'a> {
                 return self.leave_out(format!("{rest} count in the sum but cannot be chosen; --all adds them."));
             }
             let (id, label, part) = task(at);
-            self.add_scope("time", &format!("{kind}-{id}"), &label, part);
+            self.add_scope(self.metric, &format!("{kind}-{id}"), &label, part);
         }
     }
 
     /// `part` is the page's profile with other samples or fewer tasks, and the same tables.
-    pub fn add_scope(&mut self, metric: &str, task: &str, label: &str, part: Profile) {
+    fn add_scope(&mut self, metric: &str, task: &str, label: &str, part: Profile) {
         let number = self.scopes.len();
         let total = scope::add(self, number, part);
         self.scopes.push(json!({"metric": metric, "task": task, "label": label, "total": total}));
@@ -169,7 +177,6 @@ impl<'a> Html<'a> {
     }
 
     pub fn write(mut self, out: &mut dyn Write) -> io::Result<()> {
-        self.add_counters();
         let tables = self.tables();
         self.document.add("tables", &tables);
         self.document.write(out)

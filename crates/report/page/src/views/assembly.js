@@ -135,8 +135,7 @@ async function assemblyPane({ metric }, fn) {
   styleAsCode(list, code.count);
   onMount(() => {
     const hottest = rows.indexOf(costs.indexOf(most));
-    list.reset(rows.length, hottest);
-    list.reveal(hottest, 0.5);
+    list.reset(rows.length, hottest, hottest - Math.floor(list.room / 2));
   });
   return [
     list.element,

@@ -1,7 +1,7 @@
 // The selected function's descendants and callers, with recursion folded.
 
 import { functions, isCount, SMALL_PATHS } from "../data.js";
-import { checkbox, h, note, nothing } from "../dom.js";
+import { checkbox, h, note, nothing, onMount } from "../dom.js";
 import { shortName } from "../format.js";
 import { link, nameOf, selecting, toCode, whereLink } from "../links.js";
 import { List } from "../list.js";
@@ -154,7 +154,7 @@ function treePane(title, top, measure, ignored) {
       return true;
     },
   });
-  list.reset(rows.length, -1);
+  onMount(() => list.reset(rows.length, -1));
   return list.element;
 }
 

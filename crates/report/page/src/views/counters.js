@@ -49,13 +49,13 @@ export const countersView = {
     const counters = await chunk("counters");
     const rows = table(
       [
-        ["counter", "wide", ({ name }) => name],
+        ["counter", "text", ({ name }) => name],
         ["count", "number", ({ count }) => grouped(count)],
         ["total", "number", (each) => counterText(each, each.total)],
         ["mean", "number", (each) => counterText(each, each.total === null ? null : each.total / each.count)],
         ["min", "number", (each) => counterText(each, each.min)],
         ["max", "number", (each) => counterText(each, each.max)],
-        ["where", "text", ({ places }) => places.map(({ file, line }) => [pathLink(file, line), " "])],
+        ["where", "wide", ({ places }) => places.map(({ file, line }) => [pathLink(file, line), " "])],
       ],
       counters,
       200,

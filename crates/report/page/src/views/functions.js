@@ -12,7 +12,7 @@ import { barCell, callsText, countCell, shareCell } from "../table.js";
 
 /** @type {Map<string, (a: Row, b: Row) => number>} */
 const ORDERS = new Map([
-  ["self", (a, b) => b.self[0] - a.self[0]],
+  ["self", (a, b) => b.self[0] - a.self[0] || b.total[0] - a.total[0]],
   ["total", (a, b) => b.total[0] - a.total[0]],
   ["calls", (a, b) => (b.calls ?? b.seen) - (a.calls ?? a.seen)],
   ["instructions", (a, b) => (b.instructions ?? -1) - (a.instructions ?? -1)],
@@ -101,10 +101,13 @@ export class FunctionList {
       fill(this.tally, state.search && `${grouped(this.rows.length)} of `, grouped(scope.rows.length));
       this.list.element.scrollTop = 0;
     }
-    this.width = this.element.clientWidth;
+    this.width ||= this.element.clientWidth;
     const cursor = this.rows.findIndex((row) => row.fn === selected);
-    this.list.reset(this.rows.length, cursor);
-    if (cursor >= 0 && (!isNew || selected !== this.context?.selected)) this.list.reveal(cursor);
+    if (isNew) this.list.reset(this.rows.length, cursor);
+    const hasMoved = cursor !== this.list.cursor;
+    this.list.cursor = cursor;
+    this.list.markCursor();
+    if (cursor >= 0 && (isNew ? selected !== this.context?.selected : hasMoved)) this.list.reveal(cursor);
     [this.shown, this.context] = [wanted, context];
   }
 

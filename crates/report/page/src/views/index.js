@@ -8,7 +8,9 @@ import { coverageView } from "./coverage.js";
 import { flameView } from "./flame.js";
 import { graphView } from "./graph.js";
 import { latencyView } from "./latency.js";
+import { localityView } from "./locality.js";
 import { overview } from "./overview.js";
+import { probesView } from "./probes.js";
 import { sourceView } from "./source.js";
 
 /** @import { Scope, View } from "../types.js" */
@@ -22,6 +24,8 @@ const VIEWS = [
   sourceView,
   assemblyView,
   latencyView,
+  probesView,
+  localityView,
   coverageView,
   countersView,
   compareView,

@@ -9,7 +9,7 @@ import { List } from "../list.js";
 import { amend, go, itemAt } from "../state.js";
 import { countCell } from "../table.js";
 
-/** @import { Branch, Child, Context, FileLines, Fn, Line, LineIndex, Mark, View } from "../types.js" */
+/** @import { Branch, Child, Context, FileLines, Fn, Line, LineIndex, Mark, Scope, View } from "../types.js" */
 
 export const CODE_ROW_HEIGHT = 20;
 const BRANCHES_BESIDE = 2;
@@ -155,14 +155,11 @@ function sourceNote(file, hasText) {
 }
 
 /**
- * A file with its numbers, scrolled to a line, or else to the hottest of the selected function or of the file.
- * @param {Context} context
+ * @param {Scope} scope
+ * @param {string} metric
  * @param {number} file
- * @param {number} wanted
- * @param {Mark[]} marks
  */
-export async function sourcePane(context, file, wanted, marks = []) {
-  const { scope, metric, selected } = context;
+async function readListing(scope, metric, file) {
   const name = `lines-${scope.number}-${file}`;
   /** @type {[LineIndex, (string | null)[], FileLines]} */
   const [index, text, [lines, sites]] = await Promise.all([
@@ -170,7 +167,6 @@ export async function sourcePane(context, file, wanted, marks = []) {
     sourceText(file),
     hasChunk(name) ? chunk(name) : [[], []],
   ]);
-  const { measure } = index;
   const facts = new Map(lines.map((line) => [line[0], line]));
   const numbers = shownLines(text, facts);
   const hot = lines
@@ -180,6 +176,30 @@ export async function sourcePane(context, file, wanted, marks = []) {
   const hasTotals = lines.some((line) => line[5][0] > 0);
   const hasCounts = lines.some((line) => line[1] !== null || line[6] !== null);
   const hasBranches = lines.some((line) => line[7].length > 0);
+  const mostRuns = lines.reduce((most, line) => Math.max(most, line[1] ?? line[6] ?? 0), 0);
+  return { index, text, lines, sites, facts, numbers, hot, most, mostRuns, hasTotals, hasCounts, hasBranches };
+}
+
+/**
+ * Going from function to function in a huge file should not read it all again.
+ * @type {{key: string, listing: ReturnType<typeof readListing>} | undefined}
+ */
+let lastListing;
+
+/**
+ * A file with its numbers, scrolled to a line, or else to the hottest of the selected function or of the file.
+ * @param {Context} context
+ * @param {number} file
+ * @param {number} wanted
+ * @param {Mark[]} marks
+ */
+export async function sourcePane(context, file, wanted, marks = []) {
+  const { scope, metric, selected } = context;
+  const key = `${scope.number} ${metric} ${file}`;
+  if (lastListing?.key !== key) lastListing = { key, listing: readListing(scope, metric, file) };
+  const { index, text, lines, sites, facts, numbers, hot, most, mostRuns, hasTotals, hasCounts, hasBranches } =
+    await lastListing.listing;
+  const { measure } = index;
   const details = h("footer", { class: "status details", id: "details" });
 
   /** @param {number} at */
@@ -205,7 +225,7 @@ export async function sourcePane(context, file, wanted, marks = []) {
         h("span", "ratios", ran.slice(0, BRANCHES_BESIDE).map(branchRatio), ran.length > BRANCHES_BESIDE && "+"),
       h("span", "cell line", String(number)),
       h("code", "label", highlighted(text, number - 1)),
-      labels.map(({ label }) => h("mark", "", `◂ ${label}`)),
+      labels.length > 0 && h("mark", "", `◂ ${labels.map(({ label }) => label).join(", ")}`),
     );
   };
   const list = new List({
@@ -227,10 +247,7 @@ export async function sourcePane(context, file, wanted, marks = []) {
       fill(details, lineDetails(numbers[at], facts.get(numbers[at]), sites));
     },
   });
-  styleAsCode(
-    list,
-    lines.map((line) => line[1] ?? line[6]),
-  );
+  styleAsCode(list, [mostRuns]);
 
   const [start, end] = extentOf(selected, file);
   const within = hot.filter(([line]) => line >= start && line < end);
@@ -239,9 +256,8 @@ export async function sourcePane(context, file, wanted, marks = []) {
   const [first, cursor] = [start, target].map((line) => numbers.findIndex((number) => number >= line));
   fill(details, lineDetails(numbers[cursor] ?? target, facts.get(numbers[cursor]), sites));
   onMount(() => {
-    list.reset(numbers.length, cursor);
-    const fitsWithStart = isWithin && (cursor - first) * CODE_ROW_HEIGHT < list.element.clientHeight * 0.7;
-    list.reveal(fitsWithStart ? first : cursor, fitsWithStart ? 0.08 : 0.4);
+    const fitsWithStart = isWithin && cursor - first < list.room * 0.7;
+    list.reset(numbers.length, cursor, fitsWithStart ? first - 2 : cursor - Math.floor(list.room * 0.4));
   });
 
   const jumps = (isWithin ? within : hot).slice(0, HOTTEST_LINES).map((line) => {

@@ -1,0 +1,71 @@
+// The views of what --probe and --locality record.
+
+import assert from "node:assert/strict";
+import { byteSize } from "../src/format.js";
+import {
+  assertShare,
+  cells,
+  check,
+  click,
+  compile,
+  digits,
+  json,
+  lineOf,
+  page,
+  show,
+  tallyprof,
+  text,
+  texts,
+} from "./session.js";
+
+export async function features() {
+  compile("matrix.c", "matrix");
+
+  await check("probes keep their values as text, to the last digit", async () => {
+    const probes = ["--probe", "label if size >= 20 print text, key, size", "--probe-stacks"];
+    tallyprof("record", ...probes, "-o", "probes.prof", "--", "./matrix");
+    await show("probes.prof");
+    await click("#tab-probes");
+    const [{ hits, matches, expressions }] = json("probes", "probes.prof").probes;
+    assert.deepEqual(await texts(".tiles dd"), [digits(hits), digits(matches)]);
+    /** @param {string} name */
+    const rows = async (name) =>
+      (await cells(`.card:has(h2 code:text-is("${name}")) tbody tr`)).map((row) => row.slice(0, 2));
+    assert.deepEqual(await rows("text"), [
+      ['"<img src=x>"', "60"],
+      ['"plain"', "20"],
+    ]);
+    assert.deepEqual(await rows("key"), [["18446744073709551615", "80"]]);
+    /** @type {{count: number}[]} */
+    const buckets = expressions[2].histogram;
+    assert.deepEqual(
+      (await rows("size")).map((row) => row[1]),
+      buckets.map(({ count }) => digits(count)),
+    );
+    assert.match(await text("summary"), /^label ← main/);
+  });
+
+  await check("a suggestion marks the use, the reuse and the carrying loop in the source", async () => {
+    tallyprof("record", "--locality=exact", "-o", "locality.prof", "--", "./matrix");
+    await show("locality.prof");
+    await click("#tab-locality");
+    const locality = json("locality", "locality.prof");
+    assert.equal(await page.getAttribute("#misses", "title"), digits(locality.cache_misses));
+    assert.deepEqual(
+      await texts(".point title"),
+      Object.values(locality.misses).map(
+        (_, at) => `${byteSize(4096 << at)}: ${digits(locality.misses[4096 << at])} misses`,
+      ),
+    );
+    /** @type {{kind: string, share: number}[]} */
+    const suggestions = locality.suggestions;
+    const at = suggestions.findIndex(({ kind }) => kind === "interchange");
+    await click(`#finding-${at}`);
+    assertShare(await text(`#finding-${at} b`), suggestions[at].share);
+    assert.ok((await page.locator(`rect.series${at}.chosen`).count()) > 0);
+    /** @param {string} comment */
+    const marks = (comment) => texts(`[data-line="${lineOf("matrix.c", comment)}"] mark`);
+    assert.deepEqual(await marks("uses and reuses"), ["◂ use, reuse"]);
+    assert.deepEqual(await marks("carries the reuse"), ["◂ carrying loop"]);
+  });
+}
