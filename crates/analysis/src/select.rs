@@ -2,6 +2,7 @@
 //!
 //! Rows of the function table keep their ids. Ids of stacks change, and only `samples`, `locality` and `heaps` follow them.
 
+use crate::wrappers::skip_wrappers;
 use crate::{tail_calls, walk};
 use tallyprof_profile::{Counting, FunctionId, ProcessId, Profile, Stack, StackId, StackInterner, ThreadId};
 
@@ -18,6 +19,8 @@ pub struct Selection {
     pub hide_standard_library: bool,
     /// Show the instances of a generic function as one.
     pub sum_generics: bool,
+    /// Functions whose allocations are charged to their callers, besides the well-known ones.
+    pub wrappers: Vec<String>,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -40,6 +43,7 @@ impl Selection {
             keep_threads(&mut profile, |thread| kept[thread.index()]);
         }
         tail_calls::restore(&mut profile);
+        skip_wrappers(&mut profile, &self.wrappers);
         if self.fold_inlined {
             fold_inlined(&mut profile);
         }
@@ -56,6 +60,7 @@ impl Selection {
 /// The whole profile, as the views show it by default.
 pub fn everything(mut profile: Profile) -> Profile {
     tail_calls::restore(&mut profile);
+    skip_wrappers(&mut profile, &[]);
     profile
 }
 

@@ -29,6 +29,17 @@ pub fn restore(profile: &mut Profile) {
         moved.push(interner.stack(profile, Stack { caller, frame: stack.frame }));
     }
     profile.samples.iter_mut().flatten().for_each(|sample| sample.stack = moved[sample.stack.index()]);
+    let mut heaps = std::mem::take(&mut profile.heaps);
+    for row in heaps.iter_mut().flat_map(|heap| &mut heap.stacks) {
+        let (Some(holder), Some(allocator)) = (holders[row.stack.index()], row.allocator) else { continue };
+        let site = profile[old_stacks[holder.index()].frame];
+        let missing = arcs.missing_between(site, allocator).iter();
+        moved
+            .push(missing.fold(moved[row.stack.index()], |caller, &frame| interner.push(profile, Some(caller), frame)));
+        // Rows that share a stack may part here, so each gets an entry of its own in `moved`.
+        row.stack = StackId::from_index(moved.len() - 1);
+    }
+    profile.heaps = heaps;
     profile.move_heap_stacks(&moved);
     profile.move_locality_stacks(moved);
 }

@@ -127,6 +127,23 @@ impl Binary {
             .collect()
     }
 
+    /// Where the file's variables are loaded.
+    pub fn writable_ranges(&self) -> Vec<Range<u64>> {
+        let Some(elf) = self.x86_64() else { return Vec::new() };
+        let (endian, headers) = (elf.endian(), elf.elf_program_headers().iter());
+        let writable =
+            headers.filter(|it| it.p_type(endian) == elf::PT_LOAD && it.p_flags(endian) & elf::PF_W == elf::PF_W);
+        writable.map(|it| it.p_vaddr(endian)..it.p_vaddr(endian).saturating_add(it.p_memsz(endian))).collect()
+    }
+
+    /// The most that its thread-local variables take in each thread, with their alignment.
+    pub fn thread_local_size(&self) -> u32 {
+        let Some(elf) = self.x86_64() else { return 0 };
+        let (endian, mut headers) = (elf.endian(), elf.elf_program_headers().iter());
+        let header = headers.find(|header| header.p_type(endian) == elf::PT_TLS);
+        header.and_then(|it| it.p_memsz(endian).checked_add(it.p_align(endian))?.try_into().ok()).unwrap_or(0)
+    }
+
     pub fn imports(&self) -> Vec<Import> {
         let Some(elf) = self.x86_64() else { return Vec::new() };
         let symbols = elf.elf_dynamic_symbol_table();

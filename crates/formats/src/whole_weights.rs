@@ -36,7 +36,7 @@ impl Ticker {
         let name = match (measure.unit, exponent) {
             (Unit::Seconds, 9) => "nanoseconds".into(),
             (Unit::Seconds, 6) => "microseconds".into(),
-            (Unit::Weight, 0) => "count".into(),
+            (Unit::Weight | Unit::Allocations, 0) => "count".into(),
             (unit, 0) => unit.name().into(),
             (unit, _) => format!("{}_x1e{exponent}", unit.name()),
         };

@@ -2,7 +2,7 @@
 
 use crate::references::references;
 use crate::validate::{is_weight, require, summable};
-use crate::{Invalid, ProcessId, Profile, StackId};
+use crate::{FunctionId, Invalid, ProcessId, Profile, StackId};
 use serde::{Deserialize, Serialize};
 use std::ops::AddAssign;
 
@@ -44,6 +44,8 @@ pub struct HeapStack {
     pub largest: u64,
     /// Allocations by size, as (`n`, count) in order: at most 2^`n` bytes, and more than half of that unless `n` is 0.
     pub sizes: Vec<(u8, u64)>,
+    /// The function that was called, or that a tail call led to.
+    pub allocator: Option<FunctionId>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,7 +82,7 @@ pub struct BadFree {
 
 references! {
     Heap { process, stacks, bad_frees }
-    HeapStack { stack }
+    HeapStack { stack, allocator }
     BadFree { stack, allocated_at, freed_at }
 }
 

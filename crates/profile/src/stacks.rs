@@ -28,6 +28,8 @@ pub enum Unit {
     Weight,
     /// Of a clock whose rate is not known.
     Ticks,
+    Bytes,
+    Allocations,
 }
 
 impl Unit {
@@ -37,7 +39,14 @@ impl Unit {
             Self::Seconds => "seconds",
             Self::Weight => "weight",
             Self::Ticks => "ticks",
+            Self::Bytes => "bytes",
+            Self::Allocations => "allocations",
         }
+    }
+
+    /// Whether the weights are the heap's, which are counted rather than sampled.
+    pub fn is_of_heap(self) -> bool {
+        matches!(self, Self::Bytes | Self::Allocations)
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod arena;
 pub mod extension;
+pub mod heap;
 mod inbox;
 mod inject;
 mod launch;

@@ -21,7 +21,7 @@ pub fn text(diff: &Diff, profiles: [(&str, &Profile); 2], rows: &Rows, width: us
     let mut table = Table::new([
         Column::number("instructions"),
         Column::number("change").optional(1),
-        Column::number("self time"),
+        Column::number(diff.unit.filter(|unit| unit.is_of_heap()).map_or("self time", |unit| unit.name())),
         Column::number("calls"),
         Column::name("function").at_least(20),
     ]);

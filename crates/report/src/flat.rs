@@ -39,6 +39,7 @@ pub fn summary(profile: &Profile, path: &Path, width: usize) -> String {
     let keys = function_table(&mut page, profile, &flat, &top);
     crate::named_counters::add_section(&mut page, profile);
     crate::probes::add_section(&mut page, profile);
+    crate::heap::add_summary(&mut page, profile);
 
     let mut next = Page::new(width);
     let is_default =
@@ -52,6 +53,7 @@ pub fn summary(profile: &Profile, path: &Path, width: usize) -> String {
     let commands = [
         (!profile.probes.is_empty(), "probes", "the values that were seen"),
         (true, "report", "every function"),
+        (profile.heaps.iter().any(|heap| heap.is_measured()), "heap", "who allocates, the peak and the leaks"),
         (has_stacks, "tree", "the paths that lead to them"),
         (!has_stacks, "graph", "who calls whom"),
         (!profile.locality.is_empty(), "locality", "the loops to change for fewer cache misses"),

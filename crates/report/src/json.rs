@@ -114,6 +114,7 @@ impl<'a> Report<'a> {
         });
         let cycles = Cycles::new(profile, flat);
         let whole = flat.measure.map(|measure| measure.whole);
+        let basis_name = |basis| if profile.unit.is_of_heap() { "counted" } else { basis_name(basis) };
         let (self_basis, total_basis) =
             times::bases(profile).map(|bases| (basis_name(bases.0), basis_name(bases.1))).unzip();
         let durations = times::durations(profile);

@@ -13,6 +13,7 @@ pub mod flame;
 pub mod flat;
 pub mod graph;
 pub mod groups;
+pub mod heap;
 pub mod html;
 pub mod inspect;
 pub mod json;

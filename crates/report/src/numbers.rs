@@ -24,6 +24,15 @@ pub fn compact(number: u64) -> String {
     }
 }
 
+/// `1536` as `1.50 KiB`.
+pub fn bytes(number: u64) -> String {
+    const UNITS: [&str; 6] = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+    let Some(power @ 1..) = number.checked_ilog(1024) else { return format!("{number} B") };
+    let value = number as f64 / 1024f64.powi(power as i32);
+    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
+    format!("{value:.decimals$} {}", UNITS[power as usize - 1])
+}
+
 /// `2` and `"call"` as `2 calls`.
 pub fn counted(number: u64, noun: &str) -> String {
     let ending = match number {
@@ -81,6 +90,7 @@ pub fn weight(measure: &Measure, value: f64) -> String {
 pub fn lone_weight(unit: Unit, value: f64) -> String {
     match unit {
         Unit::Seconds => duration(value),
+        Unit::Bytes if value >= 1.0 || value == 0.0 => bytes(value.round() as u64),
         _ if value.fract() == 0.0 && (0.0..1e18).contains(&value) => grouped(value as u64),
         _ if value.abs() < 0.001 || value.abs() >= 1e18 => format!("{value:.2e}"),
         _ => format!("{value:.3}").trim_end_matches('0').trim_end_matches('.').into(),

@@ -85,6 +85,14 @@ impl Page {
         Cell::new(text, heat(measure.share(amount.weight)))
     }
 
+    /// For a column that stands without one of weights: the heap's amounts say more than their shares.
+    pub fn share_or_amount(&mut self, measure: Option<&Measure>, amount: Amount) -> Cell {
+        match measure.filter(|measure| measure.unit.is_of_heap() && amount.weight != 0.0) {
+            Some(measure) => Cell::new(numbers::weight(measure, amount.weight), heat(measure.share(amount.weight))),
+            None => self.share(measure, amount),
+        }
+    }
+
     /// A count that matters for its size, and is rounded where room is short.
     pub fn large_count(&self, count: Option<u64>) -> Cell {
         count.map(if self.width >= WIDE { grouped } else { numbers::compact }).into()
@@ -137,6 +145,8 @@ pub fn describe(profile: &Profile, measure: &Measure) -> String {
         (Unit::Seconds, Some(Clock::Cpu)) => format!("{whole} of CPU time"),
         (Unit::Seconds, Some(Clock::Wall)) => format!("{whole} of wall-clock time"),
         (Unit::Seconds, None) => whole,
+        (Unit::Bytes, _) => format!("{whole} of heap"),
+        (Unit::Allocations, _) => counted(measure.whole.weight as u64, "allocation"),
         (unit, _) => format!("Total {}: {whole}", unit.name()),
     };
     match measure.whole.samples {

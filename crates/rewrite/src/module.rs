@@ -1,7 +1,7 @@
 //! Decisions that span a module: which units move, where they need doors, and how each call is made.
 
 use crate::instruction::{Flow, Unit};
-use crate::plan::Plan;
+use crate::plan::{Detail, Plan};
 use crate::survey::{ADDRESS_TAKEN, SPLIT_INSTRUCTION, Survey};
 use crate::x86_64::decode::Source;
 use crate::x86_64::patches::{Door, Patches, SHORT_JUMP, SHORT_OPCODE};
@@ -82,6 +82,7 @@ impl Module {
         for &(address, reason) in &plan.leave {
             module.forbid(address, reason);
         }
+        module.leave_unprobed(plan);
         let mut in_use = module.find_ways_in(source, &mut surveys, &strays);
         in_use.sort_unstable();
         let is_used = |gap: &Range<u64>| {
@@ -180,6 +181,15 @@ impl Module {
                 Target::Uncounted(callee as u32)
             }
             Some(callee) => Target::Counted(callee as u32),
+        }
+    }
+
+    fn leave_unprobed(&mut self, plan: &Plan) {
+        let probed: Option<Vec<Vec<u64>>> = plan.probes.iter().map(|probes| probes.only_in()).collect();
+        let Some(probed) = probed.filter(|probed| plan.detail == Detail::Nothing && !probed.is_empty()) else { return };
+        let needed: BTreeSet<usize> = probed.into_iter().flatten().filter_map(|at| self.unit_at(at)).collect();
+        for (_, decision) in self.decisions.iter_mut().enumerate().filter(|(unit, _)| !needed.contains(unit)) {
+            decision.hazard.get_or_insert("it has no probe");
         }
     }
 

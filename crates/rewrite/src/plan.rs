@@ -2,6 +2,7 @@
 
 use crate::loops::Loops;
 use crate::x86_64::{Asm, Scratch};
+use std::ops::Range;
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,6 +31,17 @@ pub struct Plan {
 pub trait Probes: Send + Sync {
     /// Routines that the module's probes share; see [`Asm::begin_routine`].
     fn routines(&self, _asm: &mut Asm) {}
+
+    /// Addresses in the only functions that get probes, where those are few. Unless the module is counted, its other
+    /// functions then stay as they are.
+    fn only_in(&self) -> Option<Vec<u64>> {
+        None
+    }
+
+    /// Functions that need probes, though neither a symbol nor an unwind entry tells of them. They do not overlap.
+    fn unlisted_functions(&self) -> &[Range<u64>] {
+        &[]
+    }
 
     fn emit(&self, site: &Site, asm: &mut Asm);
 

@@ -9,7 +9,7 @@ use crate::x86_64::emit::{Emitted, emit};
 use crate::x86_64::{Asm, Assembled, CACHE_LINE, Mark, frame, runtime};
 use rayon::prelude::*;
 use std::sync::{Arc, OnceLock};
-use tallyprof_binary::{Binary, CodeFacts, Import};
+use tallyprof_binary::{Binary, CodeFacts, CodeRange, Import};
 
 /// What is worked out again, and kept, for the units that turn out to matter.
 #[derive(Default)]
@@ -40,7 +40,15 @@ pub struct Shadow {
 impl Shadow {
     /// Fails with the reason that none of the module can be moved.
     pub fn build(binary: Arc<Binary>, plan: Plan) -> Result<Self, &'static str> {
-        let facts = checked_facts(&binary)?;
+        let mut facts = checked_facts(&binary)?;
+        for range in plan.probes.iter().flat_map(|probes| probes.unlisted_functions()) {
+            let place = facts.ranges.partition_point(|code| code.range.end <= range.start);
+            if facts.ranges.get(place).is_none_or(|next| range.end <= next.range.start)
+                && facts.text.iter().any(|text| text.start <= range.start && range.end <= text.end)
+            {
+                facts.ranges.insert(place, CodeRange { range: range.clone(), ..CodeRange::default() });
+            }
+        }
         let source = Source { file: binary.data(), facts: &facts };
         let module = Module::decide(source, &plan);
         if module.uses_thread_base {

@@ -20,7 +20,9 @@ mod watched;
 
 pub use samples::{Image, Node, Place, Sample, Samples, Thread};
 pub use sampling::{Error, Sampling, warm_up};
-pub use unwind::{AddressSpace, Ending, Frame, LiveMemory, Memory, RegisterSet, Stack, StackCopy, Unwinder, own_vdso};
+pub use unwind::{
+    AddressSpace, Ending, Frame, LiveMemory, Memory, RegisterSet, Return, Stack, StackCopy, Unwinder, WayOut, own_vdso,
+};
 
 use std::ops::Range;
 use tallyprof_profile::{Clock, Sampler};

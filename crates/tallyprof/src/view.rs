@@ -4,6 +4,7 @@ use crate::input::Inputs;
 use anyhow::{Context, Result};
 use std::path::PathBuf;
 use tallyprof_analysis::estimated_stacks::add_estimated_stacks;
+use tallyprof_analysis::heap::{Metric, weigh_by};
 use tallyprof_analysis::measure::Measure;
 use tallyprof_analysis::select::Selection;
 use tallyprof_binary::Binary;
@@ -49,6 +50,30 @@ pub struct SelectionArgs {
     /// Show the instances of a generic function or a template as one
     #[arg(long, help_heading = "Selection")]
     sum_generics: bool,
+
+    /// Show this in place of time; all but `time` need `record --heap`
+    #[arg(long, value_name = "WHAT", help_heading = "Selection")]
+    metric: Option<MetricChoice>,
+
+    /// Charge this function's allocations to its callers; may end in `*`. Repeatable
+    #[arg(long = "wrapper", value_name = "FUNCTION", help_heading = "Selection")]
+    wrappers: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+enum MetricChoice {
+    Time,
+    /// Bytes allocated in all
+    Bytes,
+    Allocations,
+    /// Bytes live at the peak
+    Peak,
+    /// Bytes that nothing reached at exit
+    Leaked,
+    /// Bytes live at exit, leaked or not
+    AtExit,
+    /// Blocks freed before their thread allocated another
+    ShortLived,
 }
 
 impl SelectionArgs {
@@ -59,8 +84,24 @@ impl SelectionArgs {
             fold_inlined: self.no_inline,
             hide_standard_library: self.hide_std,
             sum_generics: self.sum_generics,
+            wrappers: self.wrappers.clone(),
         };
-        Ok(selection.apply(profile)?)
+        let mut profile = selection.apply(profile)?;
+        self.metric().map(|metric| weigh_by(&mut profile, metric)).transpose()?;
+        Ok(profile)
+    }
+
+    /// `None` for time.
+    pub fn metric(&self) -> Option<Metric> {
+        match self.metric? {
+            MetricChoice::Time => None,
+            MetricChoice::Bytes => Some(Metric::Bytes),
+            MetricChoice::Allocations => Some(Metric::Allocations),
+            MetricChoice::Peak => Some(Metric::Peak),
+            MetricChoice::Leaked => Some(Metric::Leaked),
+            MetricChoice::AtExit => Some(Metric::AtExit),
+            MetricChoice::ShortLived => Some(Metric::ShortLived),
+        }
     }
 }
 

@@ -126,6 +126,9 @@ impl Diff {
             counts > 0 || change.time_delta() != 0.0 || change.presence != Presence::Both
         });
         sort(&mut changes, &whole);
+        if measures.is_some_and(|measures| measures[0].unit.is_of_heap()) {
+            changes.sort_by(|a, b| b.time_delta().abs().total_cmp(&a.time_delta().abs()));
+        }
         Self { unit: measures.map(|measures| measures[0].unit), whole, changes, warnings }
     }
 }

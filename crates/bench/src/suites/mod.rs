@@ -5,6 +5,7 @@ mod counters;
 mod coverage;
 mod distortion;
 mod growth;
+mod heap;
 mod locality;
 mod order;
 mod overhead;
@@ -27,6 +28,7 @@ pub const ALL: &[Suite] = &[
     ("counters", counters::run),
     ("calls", calls::run),
     ("locality", locality::run),
+    ("heap", heap::run),
     ("order", order::run),
     ("probes", probes::run),
 ];

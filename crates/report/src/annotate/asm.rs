@@ -95,7 +95,7 @@ impl<'a> Disassembly<'a> {
                 }
                 let (text, asides) = instruction.describe();
                 table.row([
-                    page.share(measure, instruction.self_time),
+                    page.share_or_amount(measure, instruction.self_time),
                     total_cell(&mut page, measure, instruction.self_time, instruction.total_time),
                     if instruction.count == Some(0) {
                         Cell::new(NEVER, RED)

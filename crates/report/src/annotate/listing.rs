@@ -76,7 +76,7 @@ impl<'a> Listing<'a> {
             (None, calls) => Cell::new(calls.map(|calls| counted(calls, "call")).unwrap_or_default(), DIM),
         };
         table.row([
-            page.share(self.measure, facts.self_time),
+            page.share_or_amount(self.measure, facts.self_time),
             total_cell(page, self.measure, facts.self_time, facts.total_time),
             count,
             misses_cell(page, facts),

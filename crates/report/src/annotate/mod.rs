@@ -171,7 +171,7 @@ impl<'a> Annotation<'a> {
         for &(path, line, facts) in top {
             let source = self.sources.read(self.profile, path);
             table.row([
-                page.share(self.measure(), facts.own_time),
+                page.share_or_amount(self.measure(), facts.own_time),
                 facts.count.or(facts.calls).map(grouped).into(),
                 page.large_count(facts.instructions),
                 misses_cell(page, facts),
@@ -203,7 +203,12 @@ impl<'a> Annotation<'a> {
                 Cell::from(text)
             };
             let name = Cell::new(path.text(), PLAIN);
-            table.row([page.share(self.measure(), file.own_time), tally(file.lines_run), tally(file.ways_taken), name]);
+            table.row([
+                page.share_or_amount(self.measure(), file.own_time),
+                tally(file.lines_run),
+                tally(file.ways_taken),
+                name,
+            ]);
         }
         section(page, "Files", &table);
         page.more(left_out, "file");
@@ -254,7 +259,7 @@ fn total_cell(page: &mut Page, measure: Option<&Measure>, own: Amount, total: Am
     let differs = |measure: &&Measure| {
         numbers::share(measure, total) != numbers::share(measure, own) && total.weight > own.weight
     };
-    page.share(measure.filter(differs), total)
+    page.share_or_amount(measure.filter(differs), total)
 }
 
 /// Blank for none.

@@ -6,11 +6,13 @@
 mod load;
 mod memory;
 mod module;
+mod returns;
 mod row;
 mod space;
 
 pub use load::own_vdso;
 pub use memory::{LiveMemory, Memory, StackCopy, fill_holes};
+pub use returns::{Return, WayOut};
 pub use row::{Cfa, RegisterSet, Row, Rule};
 pub use space::AddressSpace;
 

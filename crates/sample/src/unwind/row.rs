@@ -32,7 +32,7 @@ impl RegisterSet {
         }
     }
 
-    pub(crate) fn ip(&self) -> u64 {
+    pub fn ip(&self) -> u64 {
         self.values[IP]
     }
 

@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(long = "exe", value_name = "FILE")]
     executables: Vec<PathBuf>,
 
-    /// Exit with 1 if the exact count of instructions grew by more than this
+    /// Exit with 1 if the exact count of instructions, or the heap's --metric, grew by more than this
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     fail_above: Option<f64>,
 
@@ -64,9 +64,11 @@ fn side(args: &Args, path: &Path) -> Result<Side> {
     Ok(Side::new(profile, build))
 }
 
-/// Says by how much the instructions grew, if that is more than `limit` percent.
+/// Says by how much the instructions or the metric grew, if that is more than `limit` percent.
 fn excess(args: &Args, diff: &Diff, limit: f64) -> Result<Option<String>> {
-    let [old, new] = diff.whole.figures.map(|figures| figures.instructions);
+    let unit = diff.unit.filter(|unit| unit.is_of_heap());
+    let what = unit.map_or("instructions", |unit| unit.name());
+    let [old, new] = diff.whole.figures.map(|it| unit.map_or(it.instructions, |_| Some(it.time.weight as u64)));
     let (Some(old), Some(new)) = (old, new) else {
         let path = if old.is_none() { &args.old } else { &args.new };
         bail!("--fail-above compares instructions, and {} has none; record it with `--count lines`", path.display());
@@ -74,6 +76,6 @@ fn excess(args: &Args, diff: &Diff, limit: f64) -> Result<Option<String>> {
     let growth = new.saturating_sub(old) as f64 * 100.0;
     Ok((growth > limit * old as f64).then(|| {
         let (percent, old, new) = (growth / old.max(1) as f64, grouped(old), grouped(new));
-        format!("instructions grew by {percent:.2}%, from {old} to {new}, and the limit is {limit}%")
+        format!("{what} grew by {percent:.2}%, from {old} to {new}, and the limit is {limit}%")
     }))
 }

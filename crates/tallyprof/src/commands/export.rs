@@ -87,6 +87,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         !is_coverage || args.view.selection == Default::default(),
         "coverage is of whole profiles; choose files with --include and --exclude"
     );
+    let holds_only_time = matches!(args.format, Format::Perfetto | Format::Gmon | Format::TraceLog);
+    ensure!(
+        !holds_only_time || args.view.selection.metric().is_none(),
+        "this format holds only time; pprof, callgrind, folded, firefox, svg and dot take --metric"
+    );
     let mut profile = args.view.load()?;
     match args.format {
         Format::Callgrind => {

@@ -6,6 +6,7 @@ pub mod diff;
 pub mod export;
 pub mod gprof;
 pub mod graph;
+pub mod heap;
 pub mod html;
 pub mod inspect;
 pub mod locality;
@@ -46,6 +47,7 @@ commands! {
     Html => html,
     Probes => probes,
     Locality => locality,
+    Heap => heap,
     Diff => diff,
     Export => export,
     Coverage => coverage,

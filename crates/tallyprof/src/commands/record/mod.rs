@@ -1,6 +1,7 @@
 //! `tallyprof record`.
 
 mod destination;
+mod heap;
 mod locality;
 mod probes;
 mod timed_calls;
@@ -97,6 +98,9 @@ pub struct Options {
     #[command(flatten)]
     timed_calls: timed_calls::Options,
 
+    #[command(flatten)]
+    heap: heap::Options,
+
     /// Keep the source files that ran inside the profile
     #[arg(long)]
     embed_sources: bool,
@@ -182,10 +186,15 @@ impl Options {
     }
 
     fn extensions(&self) -> Result<Vec<Box<dyn Extension>>> {
-        Ok([self.timed_calls.extension()?, self.probes.extension(self.quiet)?, self.locality.extension(&self.output)?]
-            .into_iter()
-            .flatten()
-            .collect())
+        Ok([
+            self.timed_calls.extension()?,
+            self.probes.extension(self.quiet)?,
+            self.locality.extension(&self.output)?,
+            self.heap.extension(),
+        ]
+        .into_iter()
+        .flatten()
+        .collect())
     }
 
     fn for_recorder(&self, subject: Subject) -> Result<tallyprof_record::Options> {

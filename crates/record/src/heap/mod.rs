@@ -1,0 +1,347 @@
+//! `--heap`: follows every allocation, and looks for leaks when a process ends.
+
+mod allocators;
+mod books;
+mod fill;
+mod ledger;
+mod paths;
+mod roots;
+mod rules;
+mod scan;
+mod timeline;
+
+pub use allocators::CustomAllocator;
+
+use crate::Registers;
+use crate::extension::{Extension, Stopped};
+use crate::memory::{PAGE, mappings};
+use crate::naming::Namer;
+use crate::stream::{Drain, Writer};
+use crate::tracee::Tracee;
+use books::{Book, Books};
+use ledger::{Ledger, Sums};
+use memmap2::MmapRaw;
+use roots::Remains;
+use rules::{Rules, Slab, Teacher, Walker};
+use rustc_hash::FxHashMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+use tallyprof_binary::{Binary, Catalog, FileAddress};
+use tallyprof_profile::{Heap, ProcessId};
+use tallyprof_rewrite::Probes;
+use tallyprof_rewrite::x86_64::{HeapLayout, HeapProbes, RequestFrame, Stream};
+use tallyprof_sample::ImageId;
+
+const STILL_RUNNING: &str = "it was still running";
+const INCOMPLETE: &str = "not all of its allocations were followed";
+const NO_LAST_STOP: &str = "it called exec, or vanished without a last stop";
+
+/// An address space. A child of `vfork` allocates in its parent's.
+#[derive(Default)]
+struct Process {
+    rules: Rules,
+    slabs: Vec<Slab>,
+    /// The slab of each running thread.
+    threads: FxHashMap<i32, usize>,
+    counter_address: Option<u64>,
+    /// The numbers of the allocators' functions that it has, and whether each carries its probes.
+    functions: BTreeMap<usize, bool>,
+    /// The reasons of those of its modules that have gaps.
+    gaps: BTreeSet<String>,
+    remains: Remains,
+    unscanned: Option<&'static str>,
+    /// Once it has ended.
+    sums: Option<Sums>,
+}
+
+pub struct HeapRecorder {
+    custom: Vec<CustomAllocator>,
+    custom_found: BTreeSet<usize>,
+    /// By their number.
+    functions: Vec<(Arc<Binary>, u64)>,
+    /// Modules whose allocations cannot all be followed, with the reason.
+    gaps: Vec<(Arc<Binary>, String)>,
+    layout: HeapLayout,
+    teacher: Teacher,
+    drain: Drain<Books>,
+    processes: BTreeMap<ImageId, Process>,
+    /// Of each running image's address space.
+    owners: FxHashMap<ImageId, ImageId>,
+    started: (Instant, u64),
+}
+
+impl HeapRecorder {
+    pub fn new(custom: Vec<CustomAllocator>) -> Self {
+        let (custom_found, functions, gaps, processes, owners) = Default::default();
+        let (layout, teacher, started) = (HeapLayout(0), Teacher::new(Arc::default()), (Instant::now(), ticks()));
+        let drain = Drain::new(layout.stream(), Books::default());
+        Self { custom, custom_found, functions, gaps, layout, teacher, drain, processes, owners, started }
+    }
+
+    fn own_process(&mut self, image: ImageId) -> Option<&mut Process> {
+        self.processes.get_mut(&image)
+    }
+
+    /// The functions that were followed, and a warning for each way in which the sums fall short.
+    fn describe(&self, process: &Process, sums: &Sums, name: &str) -> (Vec<String>, Vec<String>) {
+        let mut warnings: Vec<String> = process.gaps.iter().cloned().collect();
+        let names = |has_probes: bool| -> Vec<String> {
+            let chosen = process.functions.iter().filter(|&(_, &it)| it == has_probes);
+            let names = chosen.map(|(&number, _)| &self.functions[number]).map(|(binary, entry)| {
+                binary.symbols().at(FileAddress(*entry)).map(|function| function.name(binary)).unwrap_or_default()
+            });
+            names.collect::<BTreeSet<_>>().into_iter().collect()
+        };
+        let (followed, missed) = (names(true), names(false));
+        if followed.is_empty() && !missed.is_empty() {
+            warnings.push(format!("The heap of {name} is unknown: its allocator's code was left untouched."));
+        } else if !missed.is_empty() {
+            let missed = missed.join(", ");
+            warnings.push(format!("The heap of {name} lacks the calls of {missed}: their code was left untouched."));
+        } else if followed.is_empty() {
+            warnings.push(format!(
+                "No allocator was found in {name}, so its heap is unknown; record a build with symbols, or name the \
+                 allocator's functions with --allocator."
+            ));
+        }
+        if sums.abandoned > 0 {
+            let calls = sums.abandoned;
+            warnings
+                .push(format!("The heap of {name} lacks {calls} allocations, whose calls were not seen to return."));
+        }
+        if sums.is_damaged {
+            warnings.push(format!("The heap of {name} is not to be trusted: the program overwrote the records of it."));
+        }
+        (followed, warnings)
+    }
+}
+
+impl Extension for HeapRecorder {
+    fn needs_tracing(&self) -> Option<&'static str> {
+        Some("--heap")
+    }
+
+    fn prepare(&mut self, _: Option<&Arc<Binary>>, catalog: &Arc<Catalog>) -> Result<(), String> {
+        self.teacher = Teacher::new(catalog.clone());
+        Ok(())
+    }
+
+    fn reserve(&mut self, offset: u32) -> u32 {
+        self.layout = HeapLayout(offset);
+        self.drain = Drain::new(self.layout.stream(), Books::default());
+        self.layout.size()
+    }
+
+    fn probes(&mut self, binary: &Arc<Binary>, _: bool) -> Result<Option<Arc<dyn Probes>>, String> {
+        let mut found = allocators::find(binary, &self.custom);
+        self.custom_found.extend(found.custom);
+        self.gaps.extend(found.gap.map(|gap| (binary.clone(), gap)));
+        for function in &mut found.functions {
+            function.number = self.functions.len() as u32;
+            self.functions.push((binary.clone(), function.entry));
+        }
+        let probes = || Arc::new(HeapProbes::new(binary, self.layout, &found.functions, found.exit)) as _;
+        Ok((!found.functions.is_empty()).then(probes))
+    }
+
+    fn image_started(&mut self, image: ImageId, _: i32, forked_from: Option<ImageId>, shares_memory: bool) {
+        let parent = forked_from.and_then(|parent| self.owners.get(&parent).copied());
+        if let Some(owner) = parent.filter(|_| shares_memory) {
+            self.owners.insert(image, owner);
+            return;
+        }
+        let mut process = Process { unscanned: Some(STILL_RUNNING), ..Process::default() };
+        let mut has_other_threads = false;
+        if let Some(parent) = parent.and_then(|parent| self.processes.get(&parent)) {
+            (process.rules, process.functions) = (parent.rules.clone(), parent.functions.clone());
+            process.gaps.clone_from(&parent.gaps);
+            has_other_threads = parent.threads.len() > 1;
+        }
+        self.drain.flushed(|books| {
+            let inherited = parent.and_then(|parent| books.open.get(&parent));
+            let ledger =
+                inherited.map_or_else(|| Ledger::new(ticks()), |it| it.ledger.forked(has_other_threads, ticks()));
+            books.open.insert(image, Book { ledger, rows: Vec::new() });
+        });
+        self.owners.insert(image, image);
+        self.processes.insert(image, process);
+    }
+
+    fn modules_changed(&mut self, stopped: Stopped) {
+        let Some(&owner) = self.owners.get(&stopped.image) else { return };
+        let Some(process) = self.processes.get_mut(&owner) else { return };
+        for (number, (binary, entry)) in self.functions.iter().enumerate() {
+            if let Some(module) = stopped.space.modules.iter().find(|module| Arc::ptr_eq(&module.binary, binary)) {
+                let moved = module.mapped.as_ref().and_then(|mapped| mapped.shadow.function_at(*entry));
+                process.functions.insert(number, moved == Some(*entry));
+            }
+        }
+        let is_loaded = |binary| stopped.space.modules.iter().any(|module| Arc::ptr_eq(&module.binary, binary));
+        process.gaps.extend(self.gaps.iter().filter(|(binary, _)| is_loaded(binary)).map(|(_, gap)| gap.clone()));
+        let stale = process.rules.set_code(stopped.space.modules.iter().map(|module| module.code.clone()).collect());
+        if stale.is_empty() {
+            return;
+        }
+        let layout = self.layout;
+        self.drain.flushed(|books| {
+            for (slab, rows) in process.slabs.iter().zip(books.open.get(&owner).into_iter().flat_map(|it| &it.rows)) {
+                let in_table = stale.iter().flat_map(|&address| layout.places_of(address)).chain([layout.answer()]);
+                let in_rows = rows.used().flat_map(|row| layout.places_in_row(row));
+                slab.forget(in_table.chain(in_rows), |address| stale.binary_search(&address).is_ok());
+            }
+        });
+    }
+
+    fn thread_started(&mut self, stopped: Stopped, memory: &Arc<MmapRaw>) {
+        let (Some(&owner), Ok(registers)) = (self.owners.get(&stopped.image), Tracee(stopped.tid).registers()) else {
+            return;
+        };
+        let Some(process) = self.processes.get_mut(&owner) else { return };
+        let index = process.slabs.iter().position(|slab| Arc::ptr_eq(&slab.memory, memory)).unwrap_or_else(|| {
+            process.slabs.push(Slab::new(memory.clone()));
+            process.slabs.len() - 1
+        });
+        let slab = &process.slabs[index];
+        let counter_address = *process.counter_address.get_or_insert_with(|| {
+            slab.word(self.layout.counter()).store(1, Ordering::Relaxed);
+            registers.gs_base + u64::from(self.layout.counter())
+        });
+        for (offset, word) in self.layout.first_words(counter_address, own_stack(stopped, registers.rsp)) {
+            slab.word(offset).store(word, Ordering::Relaxed);
+        }
+        process.threads.insert(stopped.tid, index);
+        self.drain.sink(|books| {
+            books.writers.insert(Writer { image: stopped.image, tid: stopped.tid }, (owner, index));
+            books.open.entry(owner).and_modify(|book| book.rows.resize_with(process.slabs.len(), Default::default));
+        });
+        self.drain.thread_started(stopped, memory);
+    }
+
+    fn thread_ended(&mut self, stopped: Stopped, registers: Option<&Registers>) {
+        self.drain.thread_ended(stopped, |books, writer| _ = books.writers.remove(&writer));
+        if let Some(process) = self.owners.get(&stopped.image).and_then(|owner| self.processes.get_mut(owner)) {
+            process.threads.remove(&stopped.tid);
+        }
+        if let Some((process, registers)) = self.own_process(stopped.image).zip(registers) {
+            process.remains.add_ended(stopped.tid, registers);
+        }
+    }
+
+    fn serve(&mut self, stopped: Stopped, frame: &RequestFrame, registers: &Registers) {
+        if (frame.request, frame.argument) == (Stream::FULL, self.layout.stream().id()) {
+            // One ring alone would only wait in memory for the events of the others.
+            self.drain.flushed(|_| ());
+            self.drain.serve(stopped, frame);
+        } else if frame.request == HeapProbes::EXITING {
+            self.own_process(stopped.image)
+                .into_iter()
+                .for_each(|it| it.remains.add_exiting(stopped.tid, frame.rsp, registers));
+        } else if let Some(process) = self.owners.get(&stopped.image).and_then(|owner| self.processes.get_mut(owner))
+            && let Some(&index) = process.threads.get(&stopped.tid)
+        {
+            let (slab, layout) = (&mut process.slabs[index], self.layout);
+            let walker = Walker { tid: stopped.tid, slot: registers.r8, frame_pointer: registers.rbp, slab, layout };
+            match frame.request {
+                HeapProbes::LEARN => self.teacher.learn(&mut process.rules, walker, frame.rax),
+                HeapProbes::UNWIND => self.teacher.unwind(&process.rules, walker),
+                _ => {}
+            }
+        }
+    }
+
+    fn read_memory(&mut self, stopped: Stopped, ended: bool) {
+        let Some(process) = self.processes.get_mut(&stopped.image).filter(|_| ended) else { return };
+        self.drain.flushed(|books| {
+            let Some(Book { ledger, .. }) = books.open.get_mut(&stopped.image) else { return };
+            ledger.stop_waiting();
+            ledger.sums.timeline.advance(ticks());
+            let scanned = scan::find_leaks(ledger, &process.remains, stopped.space, stopped.tid);
+            process.unscanned = scanned.err().map(|_| "its memory could not be read");
+        });
+    }
+
+    fn image_ended(&mut self, image: ImageId) {
+        self.owners.remove(&image);
+        let Some(process) = self.processes.get_mut(&image) else { return };
+        let sums = self.drain.sink(|books| books.open.remove(&image)).map(|mut book| {
+            book.ledger.stop_waiting();
+            book.ledger.sums
+        });
+        let unscanned = process.unscanned.map(|reason| if reason == STILL_RUNNING { NO_LAST_STOP } else { reason });
+        let Process { functions, gaps, .. } = std::mem::take(process);
+        *process = Process { functions, gaps, unscanned, sums, ..Process::default() };
+    }
+
+    fn reset(&mut self) {
+        self.started = (Instant::now(), ticks());
+        self.processes.retain(|_, process| process.sums.is_none());
+        self.drain.flushed(|books| books.open.values_mut().for_each(|book| book.ledger.reset(self.started.1)));
+    }
+
+    fn fill(&mut self, namer: &mut Namer, process_of: &dyn Fn(ImageId) -> Option<ProcessId>) {
+        let (now, (since, first)) = (ticks(), self.started);
+        let tick = since.elapsed().as_secs_f64() / now.saturating_sub(first).max(1) as f64;
+        let seconds_at = |ticks: u64| ticks.clamp(first, now.max(first)).abs_diff(first) as f64 * tick;
+        let (mut warnings, mut heaps) = (Vec::new(), Vec::new());
+        let mut running: FxHashMap<ImageId, Sums> =
+            self.drain.flushed(|books| books.open.iter().map(|(&id, book)| (id, book.ledger.sums.clone())).collect());
+        running.values_mut().for_each(|sums| sums.timeline.advance(now));
+        for (image, process) in &self.processes {
+            let (Some(id), Some(sums)) = (process_of(*image), process.sums.as_ref().or(running.get(image))) else {
+                continue;
+            };
+            let (allocators, lacks) = self.describe(process, sums, &namer.profile_mut()[id].name);
+            let unscanned = if lacks.is_empty() { process.unscanned } else { Some(INCOMPLETE) };
+            warnings.extend(lacks);
+            let heap = Heap {
+                process: id,
+                allocators,
+                peak_seconds: seconds_at(sums.peak_ticks),
+                timeline: sums.timeline.moments(seconds_at),
+                unscanned: unscanned.map(Into::into),
+                ..Heap::default()
+            };
+            heaps.push((heap, sums));
+        }
+        let heaps: Vec<Heap> = self.drain.sink(|books| {
+            let (paths, teacher, functions) = (&books.paths, &self.teacher, &self.functions[..]);
+            let mut filler =
+                fill::Filler { namer: &mut *namer, paths, teacher, functions, named: FxHashMap::default() };
+            let named = |(heap, sums)| Heap { stacks: filler.stacks(sums), bad_frees: filler.bad_frees(sums), ..heap };
+            heaps.into_iter().map(named).collect()
+        });
+        for (_, allocator) in self.custom.iter().enumerate().filter(|(index, _)| !self.custom_found.contains(index)) {
+            let name = &allocator.function;
+            warnings.push(format!("--allocator names '{name}', which is no function; it may be inlined or stripped."));
+        }
+        namer.profile_mut().heaps.extend(heaps);
+        namer.profile_mut().warnings.extend(warnings);
+    }
+}
+
+fn ticks() -> u64 {
+    // SAFETY: it reads a register that every x86-64 processor has.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+/// The part of a new thread's stack that stays readable for as long as the thread runs on it.
+fn own_stack(stopped: Stopped, stack_pointer: u64) -> Range<u64> {
+    /// The kernel keeps more than this free for the first stack to grow into.
+    const ROOM: u64 = 64 << 20;
+    let mappings = mappings(stopped.tid).unwrap_or_default();
+    let Some(index) = mappings.iter().position(|it| it.range.contains(&stack_pointer.wrapping_sub(1))) else {
+        return 0..0;
+    };
+    let Range { start, end } = mappings[index].range;
+    if mappings[index].path.as_os_str() == "[stack]" {
+        let below = index.checked_sub(1).map_or(0, |below| mappings[below].range.end);
+        end.saturating_sub(ROOM).max(below).min(start)..end
+    } else if stopped.tid == stopped.pid {
+        start..end
+    } else {
+        start..end.min((stack_pointer + 64).next_multiple_of(PAGE))
+    }
+}

@@ -1,0 +1,164 @@
+//! Probes on an allocator's functions, which stream each allocation and free with its call stack.
+//!
+//! Only the outermost call into the allocator counts. Its stack is walked in the process, by rules that the recorder
+//! teaches once for each return address, and is streamed only when it differs from the last one in its row. Events
+//! take their numbers from one counter for each address space: a free before it happens, an allocation after.
+
+mod calls;
+mod layout;
+mod reach;
+mod walk;
+
+pub use layout::{HeapEvent, HeapLayout, HeapRecord, ReturnRule};
+
+use super::{Asm, Request, Scratch, slab_slot};
+use crate::{Event, Probes, Site, op};
+use iced_x86::ConditionCode::{e, ne, no};
+use iced_x86::MemoryOperand;
+use iced_x86::Register::{self, ECX, R8, R9, RAX, RCX, RDI, RDX, RSI, RSP};
+use reach::Reach;
+use rustc_hash::FxHashMap;
+use tallyprof_binary::Binary;
+
+/// In the order of the calling convention.
+const ARGUMENTS: [Register; 6] = [RDI, RSI, RDX, RCX, R8, R9];
+
+/// Which of a function's arguments, counted from 0, say what.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Signature {
+    /// The block to free or resize.
+    pub block: Option<u8>,
+    /// `None` for a function that only frees.
+    pub size: Option<u8>,
+    /// Multiplies the size.
+    pub count: Option<u8>,
+    /// Where the function stores the new block, if it returns 0 for success instead.
+    pub out: Option<u8>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct AllocatorFunction {
+    pub entry: u64,
+    /// Comes back in each [`HeapRecord::Stack`]. Below 2^24.
+    pub number: u32,
+    pub signature: Signature,
+    /// It may carve its blocks from those of the standard allocator.
+    pub is_custom: bool,
+    /// It may fail by an exception.
+    pub throws: bool,
+}
+
+pub struct HeapProbes {
+    layout: HeapLayout,
+    functions: FxHashMap<u64, AllocatorFunction>,
+    reach: Reach,
+    exit: Option<u64>,
+}
+
+impl HeapProbes {
+    /// No rule is known for the return address in `rax`, which lies at `r8`.
+    pub const LEARN: Request = Request(300);
+    /// The rest of the stack, from the return address at `r8`, is too intricate for the probe.
+    pub const UNWIND: Request = Request(301);
+    /// `exit` has been called.
+    pub const EXITING: Request = Request(302);
+
+    /// `exit` is the entry of the C library's function.
+    pub fn new(binary: &Binary, layout: HeapLayout, functions: &[AllocatorFunction], exit: Option<u64>) -> Self {
+        let reach = Reach::of(binary, functions.iter().map(|function| function.entry));
+        Self { layout, functions: functions.iter().map(|function| (function.entry, *function)).collect(), reach, exit }
+    }
+
+    fn enter(function: &AllocatorFunction, asm: &mut Asm) {
+        let Signature { block, size, count, out } = function.signature;
+        let saved = |index: u8| MemoryOperand::with_base_displ(RSP, 8 * (5 - i64::from(index)));
+        asm.preserving(&ARGUMENTS, |asm| {
+            for (register, argument) in [(RDI, block), (RSI, size), (RDX, out)] {
+                match argument.map(|index| (index, ARGUMENTS[usize::from(index)])) {
+                    Some((_, source)) if source == register => {}
+                    Some((index, _)) => op!(asm, Mov_r64_rm64, register, saved(index)),
+                    None => op!(asm, Xor_r32_rm32, register.full_register32(), register.full_register32()),
+                }
+            }
+            if let Some(count) = count {
+                // A product that wraps to 0 would make a failed `reallocarray` look like a free.
+                let fits = asm.label();
+                op!(asm, Imul_r64_rm64, RSI, saved(count));
+                asm.jump_if(no, fits);
+                op!(asm, Or_rm64_imm8, RSI, -1);
+                asm.bind(fits);
+            }
+            let flags = [
+                (function.is_custom, layout::CUSTOM),
+                (function.throws, layout::THROWS),
+                (size.is_some(), layout::ALLOCATES),
+            ];
+            let flags: u32 = flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).sum();
+            op!(asm, Mov_r32_imm32, ECX, function.number << 8 | flags);
+            op!(asm, Lea_r64_m, R8, MemoryOperand::with_base_displ(RSP, 48 + Scratch::CLEARANCE));
+            asm.call_routine(calls::ENTER);
+        });
+    }
+
+    /// `result` holds what the function returns.
+    fn leave(&self, result: Register, asm: &mut Asm) {
+        let [ends_call, done] = [(); 2].map(|()| asm.label());
+        op!(asm, Cmp_r64_rm64, RSP, slab_slot(Register::None, self.layout.field(layout::OUTER)));
+        asm.jump_if(e, ends_call);
+        op!(asm, Cmp_r64_rm64, RSP, slab_slot(Register::None, self.layout.field(layout::INNER)));
+        asm.jump_if(ne, done);
+        asm.bind(ends_call);
+        asm.lower_stack();
+        asm.preserving(&[RAX, RCX], |asm| {
+            op!(asm, Mov_r64_rm64, RAX, result);
+            op!(asm, Lea_r64_m, RCX, MemoryOperand::with_base_displ(RSP, 16 + Scratch::CLEARANCE));
+            asm.call_routine(calls::LEAVE);
+        });
+        asm.raise_stack(0);
+        asm.bind(done);
+    }
+}
+
+impl Probes for HeapProbes {
+    fn routines(&self, asm: &mut Asm) {
+        self.layout.stream().routines(asm);
+        calls::routines(self.layout, asm);
+        walk::routines(self.layout, asm);
+    }
+
+    fn only_in(&self) -> Option<Vec<u64>> {
+        Some(self.reach.addresses()?.chain(self.exit).collect())
+    }
+
+    fn unlisted_functions(&self) -> &[std::ops::Range<u64>] {
+        &self.reach.unlisted
+    }
+
+    fn emit(&self, site: &Site, asm: &mut Asm) {
+        let keeping_flags = |asm: &mut Asm, probe: &dyn Fn(&mut Asm)| {
+            if site.flags_live {
+                asm.save_flags(site.scratch, 0);
+            }
+            probe(asm);
+            if site.flags_live {
+                asm.restore_flags(site.scratch, 0);
+            }
+        };
+        let address = site.instruction.ip();
+        match (site.event, self.functions.get(&site.function)) {
+            (Event::Entry, Some(function)) => keeping_flags(asm, &|asm| {
+                asm.lower_stack();
+                Self::enter(function, asm);
+                asm.raise_stack(0);
+            }),
+            (Event::Entry, None) if self.exit == Some(site.function) => asm.request(Self::EXITING, 0),
+            (Event::Exit { tail: false }, _) if self.reach.contains(address) => {
+                keeping_flags(asm, &|asm| self.leave(RAX, asm))
+            }
+            (Event::Exit { tail: true }, _) if self.reach.returns_first_argument(address) => {
+                keeping_flags(asm, &|asm| self.leave(RDI, asm))
+            }
+            _ => {}
+        }
+    }
+}
