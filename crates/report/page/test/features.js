@@ -1,4 +1,4 @@
-// The views of what --probe and --locality record.
+// The views of what --probe, --locality and --heap record.
 
 import assert from "node:assert/strict";
 import { byteSize } from "../src/format.js";
@@ -6,6 +6,7 @@ import {
   assertShare,
   cells,
   check,
+  choose,
   click,
   compile,
   digits,
@@ -16,6 +17,7 @@ import {
   tallyprof,
   text,
   texts,
+  tour,
 } from "./session.js";
 
 export async function features() {
@@ -67,5 +69,25 @@ export async function features() {
     const marks = (comment) => texts(`[data-line="${lineOf("matrix.c", comment)}"] mark`);
     assert.deepEqual(await marks("uses and reuses"), ["◂ use, reuse"]);
     assert.deepEqual(await marks("carries the reuse"), ["◂ carrying loop"]);
+  });
+
+  await check("the heap has the command's figures, and each of them is a metric", async () => {
+    tallyprof("record", "--heap", "-o", "heap.prof", "--", "./matrix");
+    await show("heap.prof");
+    await click("#tab-heap");
+    const heap = json("heap", "heap.prof");
+    for (const field of ["allocations", "bytes", "peak_bytes", "leaked_bytes"]) {
+      assert.equal(await page.getAttribute(`#${field}`, "title"), digits(heap[field]));
+    }
+    assert.equal(await text("#sites .name"), "matrix");
+    await click('#sites th a:text-is("allocations")');
+    assert.equal(await text("#sites .name"), "label");
+    await click('#sites a:text-is("callers")');
+    assert.match(await text("#facts"), /^self 100 /);
+    assert.deepEqual((await texts("#callers .name")).slice(0, 2), ["label", "main"]);
+    await choose("#metric", "peak");
+    await tour();
+    await show("heap.prof", "--metric", "peak");
+    assert.equal(await page.inputValue("#metric"), "peak");
   });
 }

@@ -31,6 +31,7 @@ const SCRIPTS: &[&str] = page_files![
     "views/coverage.js",
     "views/latency.js",
     "views/counters.js",
+    "views/heap.js",
     "views/probes.js",
     "views/locality.js",
     "views/compare.js",

@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use tallyprof_analysis::flat::Flat;
+use tallyprof_analysis::heap::Metric;
 use tallyprof_analysis::{groups, select, system, tree};
 use tallyprof_profile::{Counting, FileId, FunctionId, Profile, RawPath, SourceLine};
 
@@ -98,16 +99,17 @@ impl<'a> FileNumbers<'a> {
 pub use code::functions_to_disassemble;
 
 impl<'a> Html<'a> {
-    /// Starts with the functions, stacks and lines of the whole profile.
-    pub fn new(profile: &'a Profile, limits: Limits) -> Self {
+    /// Starts with the functions, stacks and lines of the whole profile. `metric` is what has taken the place of its time.
+    pub fn new(profile: &'a Profile, metric: Option<Metric>, limits: Limits) -> Self {
         let (scopes, left_out, source_states) = Default::default();
         let (files, document) = (FileNumbers::new(profile), Document::default());
-        let metric = "time";
+        let metric = sections::metric_name(metric);
         let mut html = Self { profile, metric, limits, files, document, scopes, left_out, source_states };
         html.add_scope(metric, "", EVERYTHING, profile.clone());
         html.add_probes();
         html.add_counters();
         html.add_locality();
+        html.add_heap();
         html
     }
 

@@ -1,10 +1,28 @@
 //! What else a profile can hold. Each is a chunk, and the page shows the views whose chunks it has.
 
-use super::Html;
+use super::{EVERYTHING, Html};
+use crate::page::Rows;
 use serde_json::{Value, json};
 use tallyprof_analysis::coverage::{Basis, Summary, Tally};
+use tallyprof_analysis::heap::{Grouping, Heaps, Metric, Unmeasured, weigh_by};
 use tallyprof_analysis::locality::{self, Advice, LocalityError};
 use tallyprof_profile::{Probe, ProbeValue, ValueSummary};
+
+const HEAP_METRICS: [Metric; 6] =
+    [Metric::Bytes, Metric::Allocations, Metric::ShortLived, Metric::Peak, Metric::AtExit, Metric::Leaked];
+
+/// As `--metric` spells it.
+pub fn metric_name(metric: Option<Metric>) -> &'static str {
+    match metric {
+        None => "time",
+        Some(Metric::Bytes) => "bytes",
+        Some(Metric::Allocations) => "allocations",
+        Some(Metric::ShortLived) => "short-lived",
+        Some(Metric::Peak) => "peak",
+        Some(Metric::AtExit) => "at-exit",
+        Some(Metric::Leaked) => "leaked",
+    }
+}
 
 impl Html<'_> {
     /// The counts of single lines are those that the source view has already.
@@ -39,6 +57,27 @@ impl Html<'_> {
             }
             Err(LocalityError::NotRecorded) => {}
             Err(error) => self.leave_out(format!("Data reuse is not here: {error}.")),
+        }
+    }
+
+    /// Also makes each of the heap's figures a metric.
+    pub(super) fn add_heap(&mut self) {
+        let heaps = match Heaps::new(self.profile) {
+            Ok(heaps) => heaps,
+            Err(Unmeasured::NotRecorded) => return,
+            Err(error) => return self.leave_out(format!("The heap is not here: {error}.")),
+        };
+        let options =
+            crate::heap::Options { grouping: Grouping::Line, order: Metric::Bytes, rows: &Rows::top(usize::MAX) };
+        let mut json = crate::heap::json(self.profile, &heaps, options);
+        // The overview has the profile's other warnings.
+        json["warnings"] = heaps.notes(None).into();
+        self.add_section("heap", &json);
+        for metric in HEAP_METRICS.into_iter().filter(|&metric| heaps.total.get(metric) > 0) {
+            let (name, mut part) = (metric_name(Some(metric)), self.profile.clone());
+            if name != self.metric && weigh_by(&mut part, metric).is_ok() {
+                self.add_scope(name, "", EVERYTHING, part);
+            }
         }
     }
 

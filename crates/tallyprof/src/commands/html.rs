@@ -68,7 +68,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let coverage = coverage(&args, &mut profile, &mut left_out)?;
     let functions = if args.no_sources { Vec::new() } else { add_code(&mut profile, &binaries, limits, &mut left_out) };
 
-    let mut html = Html::new(&profile, limits);
+    let mut html = Html::new(&profile, args.view.selection.metric(), limits);
     left_out.into_iter().for_each(|sentence| html.leave_out(sentence));
     coverage.inspect(|(summary, warnings)| html.add_coverage(summary, warnings));
     comparison.inspect(|comparison| html.add_section("compare", comparison));

@@ -7,6 +7,7 @@ import { countersView } from "./counters.js";
 import { coverageView } from "./coverage.js";
 import { flameView } from "./flame.js";
 import { graphView } from "./graph.js";
+import { heapView } from "./heap.js";
 import { latencyView } from "./latency.js";
 import { localityView } from "./locality.js";
 import { overview } from "./overview.js";
@@ -24,6 +25,7 @@ const VIEWS = [
   sourceView,
   assemblyView,
   latencyView,
+  heapView,
   probesView,
   localityView,
   coverageView,

@@ -1,0 +1,164 @@
+// The heap over time, and the places that allocated it.
+
+import { chart, histogram, roundAxis } from "../charts.js";
+import { chunk, functionNamed, hasChunk, tables } from "../data.js";
+import { card, h, menu, note, svg, tiles } from "../dom.js";
+import { byteSize, compact, counted, duration, grouped } from "../format.js";
+import { link, selecting, spotLink, stackCell } from "../links.js";
+import { go, itemAt } from "../state.js";
+import { barCell, table } from "../table.js";
+
+/** @import { Context, Spot, View } from "../types.js" */
+
+/**
+ * As in `tallyprof heap --by line --json`.
+ * @typedef {"bytes" | "allocations" | "peak_bytes" | "exit_bytes" | "leaked_bytes" | "short_lived"} HeapField
+ * @typedef {Record<HeapField, number | null> & {sizes: {at_most: number, allocations: number}[]}} HeapFigures
+ * @typedef {{name: string, pid: number | null, peak_bytes: number, peak_seconds: number,
+ *   timeline: {seconds: number, bytes: number}[]}} HeapProcess
+ * @typedef {{kind: string, count: number, stack: Spot[], allocated_at: Spot[] | null}} BadFree
+ * @typedef {HeapFigures & {sites: (Spot & HeapFigures)[], processes: HeapProcess[], bad_frees: BadFree[],
+ *   warnings: string[]}} Heap
+ */
+
+/** @type {[metric: string, field: HeapField, title: string, text: (value: number) => string][]} */
+const HEAP_FIGURES = [
+  ["bytes", "bytes", "allocated", byteSize],
+  ["allocations", "allocations", "allocations", compact],
+  ["short-lived", "short_lived", "short-lived", compact],
+  ["peak", "peak_bytes", "at the peak", byteSize],
+  ["at-exit", "exit_bytes", "live at exit", byteSize],
+  ["leaked", "leaked_bytes", "leaked", byteSize],
+];
+
+/** @param {HeapProcess} process */
+function heapTimeline({ timeline, peak_bytes: peak, peak_seconds: peakSeconds }) {
+  const last = timeline[timeline.length - 1];
+  const across = roundAxis("time", Math.max(last.seconds, peakSeconds), (seconds) =>
+    duration(seconds).replace(/\.0+ /, " "),
+  );
+  const up = roundAxis("live", Math.max(peak, 8, ...timeline.map(({ bytes }) => bytes)), byteSize, 2);
+  return chart(across, up, (x, y) => {
+    const steps = timeline.map(({ seconds, bytes }) => `H${x(seconds)}V${y(bytes)}`).join("");
+    const outline = `M${x(timeline[0].seconds)},${y(0)}${steps}`;
+    return [
+      svg("path", { class: "area", d: `${outline}V${y(0)}Z` }),
+      svg("path", { class: "curve", d: outline }),
+      svg(
+        "circle",
+        { class: "point", cx: x(peakSeconds), cy: y(peak), r: 4 },
+        svg("title", {}, `${grouped(peak)} bytes`),
+      ),
+    ];
+  });
+}
+
+/**
+ * @param {Context} context
+ * @param {HeapProcess[]} all
+ */
+function timelineCard({ state }, all) {
+  const processes = all.filter(({ timeline }) => timeline.length > 0).sort((a, b) => b.peak_bytes - a.peak_bytes);
+  const chosen = itemAt(processes, state.item) ?? processes.at(0);
+  /** @type {[string, string][]} */
+  const names = processes.map(({ name, pid }, at) => [String(at), `${name} ${pid ?? ""}`]);
+  return (
+    chosen &&
+    card(
+      `Over time: the peak of ${byteSize(chosen.peak_bytes)} came after ${duration(chosen.peak_seconds)}`,
+      names.length > 1 && menu("process", "Process", names, String(processes.indexOf(chosen)), (item) => go({ item })),
+      heapTimeline(chosen),
+    )
+  );
+}
+
+/**
+ * @param {Context} context
+ * @param {Heap} heap
+ */
+function sitesCard(context, heap) {
+  const [metric, order] = HEAP_FIGURES.find(([metric]) => metric === context.metric) ?? HEAP_FIGURES[0];
+  /** @type {import("../table.js").Column<Spot & HeapFigures>[]} */
+  const columns = HEAP_FIGURES.filter(([, field]) => heap[field] !== 0).map(([metric, field, title, text]) => {
+    const canSort = tables.scopes.some((scope) => scope.metric === metric) && field !== order;
+    /** @param {number | null} value */
+    const cell = (value) =>
+      value === null ? "unknown" : value > 0 && barCell(value / (heap[field] ?? Infinity), text(value), grouped(value));
+    return [
+      canSort ? link({ metric }, {}, title) : `${title}${field === order ? " ▾" : ""}`,
+      "number",
+      (site) => cell(site[field]),
+    ];
+  });
+  /** @param {Spot} site */
+  const callers = (site) => {
+    const fn = functionNamed(site.function);
+    return fn && link({ ...selecting(fn), view: "calls", metric }, { class: "where" }, "callers");
+  };
+  const sites = heap.sites.toSorted((a, b) => (b[order] ?? 0) - (a[order] ?? 0));
+  return card(
+    "Sites",
+    h("div", { id: "sites" }, table([...columns, ["site", "wide", spotLink], ["", "number", callers]], sites, 15)),
+  );
+}
+
+/** @param {BadFree[]} frees */
+function badFreesCard(frees) {
+  const rows = table(
+    [
+      ["count", "number", ({ count }) => grouped(count)],
+      ["of", "text", ({ kind }) => (kind === "double" ? "a block freed before" : "no known block")],
+      ["freed at", "wide", ({ stack }) => stackCell(stack)],
+      ["allocated at", "text", ({ allocated_at: stack }) => stack?.[0] && spotLink(stack[0])],
+    ],
+    frees,
+  );
+  return frees.length > 0 && card("Bad frees", rows);
+}
+
+/** @type {View} */
+export const heapView = {
+  name: "heap",
+  title: "Heap",
+  wholeProfile: true,
+  hasData: () => hasChunk("heap"),
+  async finding() {
+    /** @type {Heap} */
+    const { allocations, peak_bytes: peak, leaked_bytes: leaked, bad_frees: frees } = await chunk("heap");
+    const faults = [
+      leaked && `${byteSize(leaked)} leaked`,
+      frees.length > 0 && `bad frees in ${counted(frees.length, "place")}`,
+    ];
+    return `${[counted(allocations ?? 0, "allocation"), `a peak of ${byteSize(peak ?? 0)}`, ...faults].filter(Boolean).join(", ")}.`;
+  },
+  async render(context) {
+    /** @type {Heap} */
+    const heap = await chunk("heap");
+    const figures = HEAP_FIGURES.map(([, field, title, text]) => {
+      const value = heap[field];
+      return /** @type {[string, Node]} */ ([
+        title,
+        h("span", { id: field, title: grouped(value) }, value === null ? "unknown" : text(value)),
+      ]);
+    });
+    /** @type {[string, number][]} */
+    const sizes = heap.sizes.map((size) => [byteSize(size.at_most), size.allocations]);
+    return h(
+      "div",
+      "scroll",
+      h(
+        "div",
+        "sheet",
+        tiles(figures),
+        heap.warnings.map((warning) => note(warning)),
+        h(
+          "div",
+          "cards",
+          timelineCard(context, heap.processes),
+          card("Sizes", h("div", "short", histogram("at most", "allocations", sizes))),
+        ),
+        h("div", "cards single", badFreesCard(heap.bad_frees), sitesCard(context, heap)),
+      ),
+    );
+  },
+};
