@@ -63,6 +63,7 @@ impl Findings<'_> {
         let mut seen = FxHashSet::default();
         profile.warnings.splice(0..0, self.warnings);
         profile.warnings.retain(|warning| seen.insert(warning.clone()));
+        keep_readable(&mut profile);
         profile
     }
 
@@ -167,6 +168,20 @@ fn untouched_time(profile: &Profile) -> Vec<String> {
         format!("Sampled but not counted, as {reason}: {}{more}.", names[..names.len().min(NAMED)].join(", "))
     };
     by_reason.into_iter().map(sentence).collect()
+}
+
+/// The program can write to the memory that the counts come from, and rubbish there must not cost the samples too.
+fn keep_readable(profile: &mut Profile) {
+    let Err(cause) = profile.validate() else { return };
+    profile.counts.clear();
+    profile.times.clear();
+    profile.named_counters.clear();
+    profile.probes.clear();
+    profile.locality.clear();
+    profile.heaps.clear();
+    profile.runs.iter_mut().for_each(|run| run.counting = Counting::None);
+    profile.modules.iter_mut().for_each(|module| module.counting = Counting::None);
+    profile.warnings.push(format!("Only samples are kept, as {cause}; the program may have overwritten its counters."));
 }
 
 fn add_process(namer: &mut Namer, pid: i32, name: String) -> ProcessId {
