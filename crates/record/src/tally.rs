@@ -99,12 +99,12 @@ impl Tally {
                 let sites = mapped.shadow.indirect_sites();
                 arena.touched_words(slab, counters_of(mapped), |offset, words| {
                     let first = (offset - mapped.counters_offset) / 8;
-                    for &site in &sites[sites.partition_point(|&site| site < first)..] {
-                        let Some(&[target, count]) = words.get((site - first) as usize..).and_then(<[_]>::first_chunk)
-                        else {
-                            break;
-                        };
-                        if count != [0; 8] {
+                    let from = sites.partition_point(|&site| site + 2 * slab::SITE_WAYS <= first);
+                    for &site in sites[from..].iter().take_while(|&&site| site < first + words.len() as u32) {
+                        let pairs = (0..slab::SITE_WAYS).filter_map(|way| {
+                            words.get((site + 2 * way).checked_sub(first)? as usize..)?.first_chunk()
+                        });
+                        for &[target, count] in pairs.filter(|pair| pair[1] != [0; 8]) {
                             add(mapped.counters_offset + 8 * site, target, count);
                         }
                     }

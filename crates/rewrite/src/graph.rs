@@ -55,7 +55,7 @@ pub struct Block {
     /// The instruction before which its `Body` counter would stand, and whether flags are live there.
     pub counter_place: (usize, bool),
     pub counters: [Option<u32>; 4],
-    /// The first of the two counters of an indirect call or jump.
+    /// The first counter of the pairs of an indirect call or jump. A call's `Taken` counter has what they miss.
     pub site_counter: Option<u32>,
 }
 

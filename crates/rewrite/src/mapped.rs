@@ -2,6 +2,7 @@
 
 use crate::graph::{Node, OUTSIDE};
 use crate::instruction::Flow;
+use crate::plan::Detail;
 use crate::shadow::Shadow;
 use crate::x86_64::patches::CallForm;
 use crate::x86_64::{Mark, MarkKind, skid};
@@ -122,7 +123,8 @@ impl Mapped {
             let place = self.place_of(unit, self.shadow.marks(unit).iter().find(made)?);
             let untouched = call.form == CallForm::Home && call.site.flow != Flow::IndirectCall;
             let standing = if untouched { Standing::Program } else { Standing::InsideProbe };
-            return Some(Place { resume: address, standing, ..place });
+            let is_counted = call.site.flow == Flow::IndirectCall && self.shadow.plan.detail == Detail::Blocks;
+            return Some(Place { resume: address, standing, flow: place.flow.filter(|_| !is_counted), ..place });
         }
         let original = self.in_process(patches.door_through(home)?.address);
         Some(Place { original, resume: address, standing: Standing::InsideProbe, flow: None, return_slot: None })

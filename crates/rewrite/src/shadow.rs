@@ -131,7 +131,7 @@ impl Shadow {
         Some(self.module.units[unit].entry())
     }
 
-    /// The first of the two counters of each indirect call and jump, in order.
+    /// The first counter of each indirect call and jump, in order.
     pub fn indirect_sites(&self) -> &[u32] {
         &self.indirect_sites
     }

@@ -12,8 +12,10 @@ pub const LOST_ARCS: u32 = 8;
 /// Set once the thread has made a [`Request::START`](crate::x86_64::Request::START).
 pub const START_REPORTED: u32 = 16;
 
-/// A hash table of (site, target, count). An indirect site's two counters hold its first target and that one's count;
-/// its other targets come here, under the offset of those counters.
+/// An indirect site's counters are this many pairs of target and count, chosen by the target's bits from bit 4 up.
+pub const SITE_WAYS: u32 = 4;
+
+/// A hash table of (site, target, count), for targets whose pair was taken. A site is the offset of its counters.
 pub const ARC_TABLE: u32 = 4096;
 pub const ARC_ENTRY_SIZE: u32 = 32;
 pub const ARC_TABLE_BITS: u32 = 16;

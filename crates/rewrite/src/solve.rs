@@ -6,6 +6,7 @@ use crate::instruction::Flow;
 use crate::mapped::FlowPoint;
 use crate::plan::Detail;
 use crate::shadow::Shadow;
+use crate::slab::SITE_WAYS;
 use crate::x86_64::Target;
 use rayon::prelude::*;
 use std::collections::BTreeMap;
@@ -121,6 +122,12 @@ impl<'a> Flows<'a> {
             block.counters.map(|counter| counter.map_or(0, |counter| counters[counter as usize] as i64))
         };
         let mut flows: Vec<[i64; 4]> = graph.blocks.iter().map(read).collect();
+        for (block, flows) in graph.blocks.iter().zip(&mut flows) {
+            if let (Some(site), Flow::IndirectCall) = (block.site_counter, graph.last(block).flow) {
+                let hits = (0..SITE_WAYS).map(|way| counters[(site + 2 * way + 1) as usize] as i64);
+                flows[Edge::Taken as usize] = hits.fold(flows[Edge::Taken as usize], i64::wrapping_add);
+            }
+        }
         let entries = &mut flows[0][Edge::Arrival as usize];
         *entries = entries.saturating_add(uncounted_entries);
         Self { graph, flows, departures, inconsistent: false }

@@ -3,6 +3,7 @@
 use crate::graph::{EDGES, Edge, Graph, Node, Way, counter_would_clobber};
 use crate::instruction::Flow;
 use crate::plan::Detail;
+use crate::slab::SITE_WAYS;
 
 /// What a counter costs, next to a plain one, where it must keep the flags or needs a jump of its own.
 const KEEPING_FLAGS: f32 = 3.0;
@@ -26,8 +27,8 @@ pub fn place_counters(graph: &mut Graph, detail: Detail) {
         for edge in EDGES.into_iter().filter(|&edge| counted[edge as usize] || (index, edge) == (0, Edge::Arrival)) {
             block.counters[edge as usize] = Some(take(1));
         }
-        // On an even counter, so that the pair never lies across two pages.
-        block.site_counter = indirect.then(|| take(3).next_multiple_of(2));
+        // On an even counter, so that no pair lies across two pages.
+        block.site_counter = indirect.then(|| take(2 * SITE_WAYS + 1).next_multiple_of(2));
     }
 }
 
@@ -43,6 +44,7 @@ fn call_edges(graph: &Graph) -> Vec<[bool; 4]> {
 
 fn edges_off_tree(graph: &Graph) -> Vec<[bool; 4]> {
     let frequencies = estimate(graph);
+    let mut counted = vec![[false; 4]; graph.blocks.len()];
     let mut edges: Vec<(f32, u32, Edge)> = Vec::with_capacity(graph.blocks.len() * 3);
     for (index, (block, frequency)) in graph.blocks.iter().zip(&frequencies).enumerate() {
         let flags = |way| match way {
@@ -64,6 +66,11 @@ fn edges_off_tree(graph: &Graph) -> Vec<[bool; 4]> {
                         1.0
                     }
                 }
+                // Counting its arcs counts an indirect call anyway.
+                Edge::Taken if graph.last(block).flow == Flow::IndirectCall => {
+                    counted[index][edge as usize] = true;
+                    continue;
+                }
                 Edge::Taken if branches => DETOUR * flags(block.taken),
                 Edge::Next if branches => flags(block.next),
                 // A block's only way out counts the same as its body, so it always joins the tree.
@@ -75,7 +82,6 @@ fn edges_off_tree(graph: &Graph) -> Vec<[bool; 4]> {
     edges.sort_unstable_by_key(|&(cost, index, edge)| (std::cmp::Reverse(cost.to_bits()), index, edge as u8));
 
     let mut parents: Vec<Node> = (0..=2 * graph.blocks.len() as Node).collect();
-    let mut counted = vec![[false; 4]; graph.blocks.len()];
     for (_, index, edge) in edges {
         let Some((from, to)) = graph.ends(index as usize, edge) else { continue };
         let (from, to) = (root(&mut parents, from), root(&mut parents, to));

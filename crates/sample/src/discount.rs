@@ -1,15 +1,19 @@
 //! Takes the cost of counting out of each function's time, where samples can tell what it is.
 
-use crate::Place;
 use crate::tally::{Account, Key, State};
+use crate::{Node, Place};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
+use tallyprof_binary::Binary;
 
 /// Up to this share of a function's time, the samples just after probes are the probes' cost.
 ///
 /// Far beyond it they mark where a tight loop waits for its own results: the processor runs the probe meanwhile, and the
 /// loop is hardly faster without it.
 const CREDIBLE_SHARE: f64 = 0.2;
+/// In bytes. All of such a function can still be under way when its caller goes on.
+const SHORT_FUNCTION: u64 = 64;
+const LONGEST_CALL: u64 = 7;
 
 #[derive(Default)]
 pub struct Discount {
@@ -23,10 +27,10 @@ fn part_kept(share: f64) -> f64 {
     if share > 0.0 { 1.0 - removed / share } else { 0.0 }
 }
 
-/// Leaves no sample in [`State::AfterProbe`]. `innermost` gives the place of a node.
-pub fn discount_probes<'a>(accounts: &mut [Account], innermost: impl Fn(u32) -> &'a Place) -> Discount {
+/// Leaves no sample in [`State::AfterProbe`].
+pub fn discount_probes(accounts: &mut [Account], nodes: &[Node], places: &[Place]) -> Discount {
     let weights = || accounts.iter().flat_map(|account| &account.weights.0);
-    let file_of = |key: &Key| match innermost(key.node?) {
+    let file_of = |key: &Key| match &places[nodes[key.node? as usize].place as usize] {
         Place::File { binary, address } => Some((binary, *address)),
         _ => None,
     };
@@ -49,11 +53,40 @@ pub fn discount_probes<'a>(accounts: &mut [Account], innermost: impl Fn(u32) -> 
     let mut discount = Discount::default();
     for account in accounts {
         let after_probes: Vec<_> = account.weights.0.extract_if(|key, _| key.state == State::AfterProbe).collect();
+        // Samples in short callees, by the stack that their caller stands on.
+        let mut short_calls: FxHashMap<Option<u32>, Vec<(Key, Key)>> = FxHashMap::default();
+        for key in account.weights.0.keys().filter(|key| key.state == State::User && function_of(key).is_some()) {
+            let is_short = |(binary, address): (&Arc<Binary>, _)| {
+                binary.symbols().at(address).is_some_and(|it| it.size <= SHORT_FUNCTION)
+            };
+            let caller =
+                key.node.and_then(|node| nodes[node as usize].caller).filter(|_| file_of(key).is_some_and(is_short));
+            if let Some(caller) = caller {
+                short_calls
+                    .entry(nodes[caller as usize].caller)
+                    .or_default()
+                    .push((*key, Key { node: Some(caller), ..*key }));
+            }
+        }
         for (key, weight) in after_probes {
             let (after_probes, all) = seconds[&function_of(&key)];
             let part = part_kept(after_probes / all);
-            if part > 0.0 {
-                account.weights.add(Key { state: State::User, ..key }, weight.count, part * weight.seconds);
+            // A probe on a return hides the work of the callee, which the processor was still finishing.
+            let returns_here = |call: &Key| {
+                let gap = file_of(&key).zip(file_of(call)).map(|(here, call)| here.1.0.wrapping_sub(call.1.0));
+                function_of(call) == function_of(&key) && gap.is_some_and(|gap| (1..=LONGEST_CALL).contains(&gap))
+            };
+            let siblings = key.node.and_then(|node| short_calls.get(&nodes[node as usize].caller));
+            let callees = siblings.into_iter().flatten().filter(|(_, call)| returns_here(call));
+            let mut takers: Vec<_> = callees.map(|(callee, _)| (*callee, account.weights.0[callee].seconds)).collect();
+            if takers.is_empty() {
+                takers.push((Key { state: State::User, ..key }, 1.0));
+            }
+            let whole: f64 = takers.iter().map(|(_, seconds)| seconds).sum();
+            for (taker, share) in
+                takers.into_iter().map(|(key, seconds)| (key, seconds / whole)).filter(|(_, share)| part * share > 0.0)
+            {
+                account.weights.add(taker, (weight.count as f64 * share).round() as u64, part * share * weight.seconds);
             }
             discount.kept += part * weight.seconds;
             discount.removed += (1.0 - part) * weight.seconds;

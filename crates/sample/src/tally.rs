@@ -140,7 +140,7 @@ impl Ledger {
     pub fn into_samples(self, tree: &Tree, unwinder: &Unwinder, images: Vec<Image>, how: &Method) -> Samples {
         let mut accounts: Vec<Account> = self.own.into_iter().chain(self.shared.into_values()).collect();
         let mut places: Vec<Place> = tree.places.iter().map(|&(image, frame)| unwinder.place(image, frame)).collect();
-        let discount = discount_probes(&mut accounts, |node| &places[tree.nodes[node as usize].place as usize]);
+        let discount = discount_probes(&mut accounts, &tree.nodes, &places);
         let seconds = |is_wanted: &dyn Fn(&Key) -> bool| -> f64 {
             accounts.iter().map(|account| account.weights.seconds(is_wanted)).sum()
         };

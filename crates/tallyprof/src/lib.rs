@@ -14,6 +14,11 @@ use clap::Parser;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+/// Rewriting and naming make millions of small allocations on several threads, which the C libraries, musl's above all,
+/// serve slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A threshold such as `--fail-above` was passed.
 pub const EXIT_THRESHOLD: u8 = 1;
 /// Bad usage or bad input.

@@ -2,9 +2,9 @@
 
 use super::emit::Emitter;
 use super::patches::CallForm;
-use super::runtime::{ARC_HASH, COUNT_ARC};
+use super::runtime::{ARC_HASH, COUNT_ARC, WAY_MASK};
 use super::{Asm, MarkKind, Target, slab_slot};
-use crate::graph::Block;
+use crate::graph::{Block, Edge, OUTSIDE};
 use crate::instruction::Flow;
 use crate::{instruction, op, slab};
 use iced_x86::Register::{self, RAX, RDX, RSI, RSP};
@@ -39,9 +39,9 @@ impl Emitter<'_> {
     pub(super) fn call(&mut self, block: &Block) {
         let last = self.graph.last(block);
         let Some(&call) = self.module.patches.call_ending_after(last.address) else { return };
-        if let Some(site) = block.site_counter {
+        if block.site_counter.is_some() {
             let target = self.hold_target(block);
-            self.count_arc(site, target.register);
+            self.count_arc(block, target.register);
             self.release_target(target);
         }
         let kept = self.scratch.slot(SAVED_TARGET_REGISTER);
@@ -114,42 +114,55 @@ impl Emitter<'_> {
         }
     }
 
-    /// Most sites have one target. The others look at one entry of the hash table before they search it.
-    pub(super) fn count_arc(&mut self, site: u32, target: Register) {
-        let (counted, site_offset) = (self.asm.label(), site * 8);
+    /// Looks at the site's own pairs, then at one entry of the hash table, and only then searches it. Choosing the pair
+    /// without a branch keeps a site with a few targets from being mispredicted twice.
+    pub(super) fn count_arc(&mut self, block: &Block, target: Register) {
+        let Some(site) = block.site_counter.map(|counter| counter * 8) else { return };
+        let (counted, saved) = (self.asm.label(), self.scratch.slot(SAVED_INDEX_REGISTER));
+        let index = if target == RDX { RSI } else { RDX };
+        let index32 = index.full_register32();
+        // Together with the pairs, it counts the edge that a call leaves by.
+        let misses = block.counter(Edge::Taken).filter(|_| self.graph.last(block).flow == Flow::IndirectCall);
         let other_target = self.defer(move |emitter| {
-            let (asm, saved) = (&mut *emitter.asm, emitter.scratch.slot(SAVED_INDEX_REGISTER));
-            let index = if target == RDX { RSI } else { RDX };
-            let (index32, search) = (index.full_register32(), asm.label());
-            op!(asm, Mov_rm64_r64, saved, index);
-            asm.add_at_counter(instruction!(
-                Lea_r32_m,
-                index32,
-                MemoryOperand::with_base_displ_size(target, site_offset.into(), 8)
-            ));
+            emitter.count_call(misses, |asm, counter| asm.increment(counter));
+            let (asm, salted) = (&mut *emitter.asm, MemoryOperand::with_base_displ_size(target, site.into(), 8));
+            let search = asm.label();
+            asm.add_at_counter(instruction!(Lea_r32_m, index32, salted));
             op!(asm, Imul_r32_rm32_imm32, index32, index32, ARC_HASH);
             op!(asm, Shr_rm32_imm8, index32, 32 - slab::ARC_TABLE_BITS);
             op!(asm, Shl_rm32_imm8, index32, slab::ARC_ENTRY_SIZE.ilog2());
             op!(asm, Cmp_rm64_r64, slab_slot(index, slab::ARC_TABLE + 8), target);
             asm.jump_if(ConditionCode::ne, search);
-            asm.add_with_counter(instruction!(Cmp_rm32_imm32, slab_slot(index, slab::ARC_TABLE), site_offset));
+            asm.add_with_counter(instruction!(Cmp_rm32_imm32, slab_slot(index, slab::ARC_TABLE), site));
             asm.jump_if(ConditionCode::ne, search);
             op!(asm, Inc_rm64, slab_slot(index, slab::ARC_TABLE + 16));
-            op!(asm, Mov_r64_rm64, index, saved);
             asm.jump(counted);
 
             asm.bind(search);
-            op!(asm, Mov_r64_rm64, index, saved);
             asm.lower_stack();
             op!(asm, Push_r64, target);
-            asm.add_with_counter(instruction!(Pushq_imm32, site_offset as i32));
+            asm.add_with_counter(instruction!(Pushq_imm32, site as i32));
             asm.call_routine(COUNT_ARC);
             asm.raise_stack(2);
             asm.jump(counted);
         });
-        self.asm.add_at_counter(instruction!(Cmp_rm64_r64, slab_slot(Register::None, site_offset), target));
+        op!(self.asm, Mov_rm64_r64, saved, index);
+        op!(self.asm, Mov_r32_rm32, index32, target.full_register32());
+        op!(self.asm, And_rm32_imm8, index32, WAY_MASK);
+        self.asm.add_at_counter(instruction!(Cmp_rm64_r64, slab_slot(index, site), target));
         self.asm.jump_if(ConditionCode::ne, other_target);
-        self.asm.increment(site + 1);
+        self.asm.add_at_counter(instruction!(Inc_rm64, slab_slot(index, site + 8)));
+        self.count_call(misses, |_, _| {});
         self.asm.bind(counted);
+        op!(self.asm, Mov_r64_rm64, index, saved);
+    }
+
+    /// Once an indirect call is counted, the thread has left the graph.
+    fn count_call(&mut self, misses: Option<u32>, count: impl FnOnce(&mut Asm, u32)) {
+        if let Some(counter) = misses {
+            count(self.asm, counter);
+            self.asm.place.node = OUTSIDE;
+            self.asm.mark(MarkKind::Inside);
+        }
     }
 }

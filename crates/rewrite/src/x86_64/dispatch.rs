@@ -96,9 +96,7 @@ impl<'a> Emitter<'a> {
             );
             self.asm.bind(beyond);
         }
-        if let Some(site) = block.site_counter {
-            self.count_arc(site, target.register);
-        }
+        self.count_arc(block, target.register);
         self.release_target(target);
         let last = self.graph.last(block);
         self.probes(Event::Exit { tail: true }, last, false, block.live_out);

@@ -9,6 +9,8 @@ use iced_x86::Register::{self, EAX, ECX, EDI, EDX, ESI, R11, RAX, RCX, RDI, RDX,
 pub const COUNT_ARC: Routine = Routine::named("count arc");
 const REQUEST: Routine = Routine::named("request");
 pub const ARC_HASH: i32 = 0x9e37_79b1_u32 as i32;
+/// Of a target's address, giving the offset of its pair among a site's counters.
+pub const WAY_MASK: i32 = 16 * (slab::SITE_WAYS as i32 - 1);
 
 /// Why a thread stops for the recorder.
 ///
@@ -142,11 +144,14 @@ fn count_arc(asm: &mut Asm) {
         let [hash, other, claim, found, done] = [(); 5].map(|()| asm.label());
         op!(asm, Mov_r64_rm64, RSI, MemoryOperand::with_base_displ(RSP, 40));
         op!(asm, Mov_r64_rm64, RAX, MemoryOperand::with_base_displ(RSP, 48));
-        op!(asm, Cmp_rm64_imm8, slab_slot(RSI, 8), 0);
+        op!(asm, Mov_r32_rm32, ECX, EAX);
+        op!(asm, And_rm32_imm8, ECX, WAY_MASK);
+        op!(asm, Add_r64_rm64, RCX, RSI);
+        op!(asm, Mov_r64_rm64, RDX, slab_slot(RCX, 0));
+        op!(asm, Or_r64_rm64, RDX, slab_slot(RCX, 8));
         asm.jump_if(ne, hash);
-        op!(asm, Mov_rm64_r64, slab_slot(RSI, 0), RAX);
-        op!(asm, Inc_rm64, slab_slot(RSI, 8));
-        asm.jump(done);
+        // This call was counted as a miss, so it goes into the hash table all the same.
+        op!(asm, Mov_rm64_r64, slab_slot(RCX, 0), RAX);
 
         asm.bind(hash);
         op!(asm, Lea_r32_m, ECX, MemoryOperand::with_base_index(RAX, RSI));
