@@ -6,8 +6,8 @@ mod ranges;
 
 use crate::Binary;
 use object::elf;
-use object::read::elf::{Dyn, ElfFile64, ProgramHeader, SectionHeader};
-use object::{Endianness, Object, ObjectSection, ObjectSegment, ObjectSymbol, RelocationFlags, RelocationTarget};
+use object::read::elf::{Dyn, ElfFile64, ProgramHeader, SectionHeader, Sym};
+use object::{Endianness, Object, ObjectSection, ObjectSegment, RelocationFlags, RelocationTarget};
 use std::ops::Range;
 
 type Elf<'data> = ElfFile64<'data, Endianness>;
@@ -158,19 +158,30 @@ impl Binary {
     /// The address of a symbol that the module offers to others.
     pub fn export(&self, name: &str) -> Option<u64> {
         let elf = self.x86_64()?;
-        let named = elf.dynamic_symbols().filter(|symbol| symbol.name_bytes() == Ok(name.as_bytes()));
+        let defined = dynamic_symbols(&elf, &[name.as_bytes(), b"\0"].concat())
+            .into_iter()
+            .filter(|symbol| !symbol.is_undefined(elf.endian()));
         // Of several versions, the current one is normally listed last.
-        named.filter(|symbol| !symbol.is_undefined()).last().map(|symbol| symbol.address())
+        defined.map(|symbol| symbol.st_value(elf.endian())).next_back()
     }
 
     /// Whether it was built with a sanitizer, whose runtime uses ptrace itself and claims fixed addresses.
     pub fn uses_sanitizer(&self) -> bool {
-        const HOOKS: [&[u8]; 4] = [b"__asan_init", b"__lsan_init", b"__tsan_init", b"__msan_init"];
-        self.x86_64().is_some_and(|elf| {
-            let mut strong = elf.dynamic_symbols().filter(|symbol| !symbol.is_weak());
-            strong.any(|symbol| symbol.name_bytes().is_ok_and(|name| HOOKS.contains(&name)))
-        })
+        const HOOKS: [&[u8]; 4] = [b"__asan_init\0", b"__lsan_init\0", b"__tsan_init\0", b"__msan_init\0"];
+        let is_needed = |elf: &Elf, hook| dynamic_symbols(elf, hook).iter().any(|symbol| !symbol.is_weak());
+        self.x86_64().is_some_and(|elf| HOOKS.iter().any(|hook| is_needed(&elf, hook)))
     }
+}
+
+/// Those whose name starts with `prefix`. Large programs have so many that finding each name's end would show.
+fn dynamic_symbols<'data>(elf: &Elf<'data>, prefix: &[u8]) -> Vec<&'data elf::Sym64<Endianness>> {
+    let table = elf.elf_dynamic_symbol_table();
+    let names = elf.section_by_index(table.string_section()).and_then(|section| section.data()).unwrap_or_default();
+    let is_named = |symbol: &&elf::Sym64<_>| {
+        let name = names.get(symbol.st_name(elf.endian()) as usize..).unwrap_or_default();
+        name.iter().zip(prefix).all(|(a, b)| a == b) && name.len() >= prefix.len()
+    };
+    table.symbols().iter().filter(is_named).collect()
 }
 
 fn module_hazard(elf: &Elf) -> Option<&'static str> {
@@ -178,10 +189,7 @@ fn module_hazard(elf: &Elf) -> Option<&'static str> {
     let endian = elf.endian();
     let dynamic = elf.elf_program_headers().iter().find_map(|header| header.dynamic(endian, elf.data()).ok().flatten());
     let relocates_text = dynamic.unwrap_or_default().iter().any(|entry| entry.d_tag(endian) == elf::DT_TEXTREL);
-    let exports = |prefix: &[u8]| {
-        let mut defined = elf.dynamic_symbols().filter(|symbol| !symbol.is_undefined());
-        defined.any(|symbol| symbol.name_bytes().is_ok_and(|name| name.starts_with(prefix)))
-    };
+    let exports = |prefix: &[u8]| dynamic_symbols(elf, prefix).iter().any(|symbol| !symbol.is_undefined(endian));
     if has_section(".gopclntab") || has_section(".go.buildinfo") {
         Some("it is Go code, whose runtime inspects its own addresses and has tiny stacks")
     } else if has_section("__rseq_cs") {

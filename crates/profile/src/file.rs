@@ -178,7 +178,7 @@ fn create_new(path: &Path, profile: &Profile) -> io::Result<()> {
     Ok(())
 }
 
-/// The 64-bit FNV-1a hash, for [`SourceFile::checksum`](crate::SourceFile::checksum).
+/// The length over the CRC-32, for [`SourceFile::checksum`](crate::SourceFile::checksum).
 pub fn checksum(bytes: &[u8]) -> u64 {
-    bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
+    (bytes.len() as u64) << 32 | u64::from(crc32fast::hash(bytes))
 }

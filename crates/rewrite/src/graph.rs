@@ -5,7 +5,6 @@
 
 use crate::instruction::{ALL_FLAGS, Body, Flags, Flow, Instruction};
 use crate::module::Module;
-use crate::x86_64::patches::CallForm;
 use std::ops::Range;
 
 pub type Node = u32;
@@ -48,6 +47,7 @@ pub struct Block {
     /// The block that a call or system call at its end comes back to.
     pub returns_to: Option<u32>,
     pub is_indirect_target: bool,
+    is_jump_target: bool,
     /// A return site or a side door.
     pub has_door: bool,
     pub live_in: Flags,
@@ -84,11 +84,7 @@ impl Graph {
             let instruction = graph.body.instructions[last];
             let way = |to: Option<usize>| to.map_or(Way::Away, |to| Way::Block(block_at[to]));
             let after = if instruction.flow.continues() { graph.body.after(last) } else { None };
-            let in_copy = instruction.flow == Flow::Call
-                && module
-                    .patches
-                    .call_ending_after(instruction.address)
-                    .is_some_and(|call| call.form == CallForm::InCopy);
+            let in_copy = module.is_called_in_copy(instruction.flow, instruction.target);
             let block = &mut graph.blocks[index];
             (block.taken, block.next) = match instruction.flow {
                 Flow::Jump => (way(jump_targets[last].map(|to| to as usize)), Way::None),
@@ -134,6 +130,7 @@ impl Graph {
     fn split(&mut self, roles: &[u8]) -> Vec<u32> {
         let mut block_at = vec![u32::MAX; roles.len()];
         let mut previous = Flow::Halt;
+        self.blocks.reserve(roles.len() / 3);
         for (index, instruction) in self.body.instructions.iter().enumerate() {
             let role = roles[index];
             if role == 0 && !previous.continues() && instruction.flow.is_padding() {
@@ -150,6 +147,7 @@ impl Graph {
                         has_arrival: index == 0 || role & !REACHED != 0,
                         returns_to: None,
                         is_indirect_target: role & INDIRECT_TARGET != 0,
+                        is_jump_target: role & REACHED != 0,
                         has_door: role & DOOR != 0,
                         live_in: 0,
                         live_out: 0,
@@ -184,7 +182,8 @@ impl Graph {
                     }
                 }
                 let block = &mut self.blocks[index];
-                changed |= block.live_in != live;
+                // Only an earlier block has yet to see it, unless a jump leads back here.
+                changed |= block.live_in != live && (block.is_indirect_target || block.is_jump_target);
                 (block.live_in, block.live_out, block.counter_place) = (live, live_out, counter_place);
                 if block.is_indirect_target {
                     at_indirect_targets |= live;
@@ -201,12 +200,11 @@ impl Graph {
     pub fn live_on(&self, module: &Module, block: &Block, edge: Edge) -> Flags {
         let last = self.last(block);
         let (way, address) = if edge == Edge::Taken { (block.taken, last.target) } else { (block.next, last.end()) };
-        let is_entry = || module.unit_at(address).is_some_and(|unit| module.units[unit].entry() == address);
         match way {
             Way::None => 0,
             Way::Block(to) => self.blocks[to as usize].live_in,
             // Only a function's entry is known to expect nothing.
-            Way::Away if (edge == Edge::Next || last.flow.is_direct_jump()) && !is_entry() => ALL_FLAGS,
+            Way::Away if (edge == Edge::Next || last.flow.is_direct_jump()) && !module.is_entry(address) => ALL_FLAGS,
             Way::Away => self.live_across_calls(),
         }
     }

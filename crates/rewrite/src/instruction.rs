@@ -122,15 +122,37 @@ pub struct Body {
     pub uses_thread_base: bool,
     /// Whether it keeps data just below the stack pointer.
     pub may_use_red_zone: bool,
+    /// The first instruction of every [`SIGNPOST_SPACING`] bytes, and each range with the first of its signposts.
+    signposts: Vec<u32>,
+    extents: Vec<(Range<u64>, usize)>,
 }
 
+/// Longer than any instruction, so that one starts in every such stretch.
+const SIGNPOST_SPACING: u64 = 16;
+
 impl Body {
+    /// Ends the range whose instructions were just added.
+    pub fn end_part(&mut self, range: &Range<u64>) {
+        let first = self.parts.last().map_or(0, |part| part.end);
+        let first_signpost = self.signposts.len();
+        for (index, instruction) in self.instructions.iter().enumerate().skip(first) {
+            if ((instruction.address - range.start) / SIGNPOST_SPACING) as usize
+                == self.signposts.len() - first_signpost
+            {
+                self.signposts.push(index as u32);
+            }
+        }
+        self.extents.push((range.clone(), first_signpost));
+        self.parts.push(first..self.instructions.len());
+    }
+
     pub fn index_of(&self, address: u64) -> Option<usize> {
-        self.parts.iter().find_map(|part| {
-            let found =
-                self.instructions[part.clone()].binary_search_by_key(&address, |instruction| instruction.address);
-            found.ok().map(|index| part.start + index)
-        })
+        let (range, first) = self.extents.iter().find(|(range, _)| range.contains(&address))?;
+        let from = *self.signposts.get(first + ((address - range.start) / SIGNPOST_SPACING) as usize)? as usize;
+        let near = self.instructions[from..].iter().take(SIGNPOST_SPACING as usize);
+        near.take_while(|near| near.address <= address)
+            .position(|near| near.address == address)
+            .map(|skipped| from + skipped)
     }
 
     /// The instruction that lies straight after this one.

@@ -1,12 +1,13 @@
 //! Decisions that span a module: which units move, where they need doors, and how each call is made.
 
-use crate::instruction::{Flow, Unit};
+use crate::instruction::{Body, Flow, Unit};
 use crate::plan::{Detail, Plan};
 use crate::survey::{ADDRESS_TAKEN, SPLIT_INSTRUCTION, Survey};
 use crate::x86_64::decode::Source;
 use crate::x86_64::patches::{Door, Patches, SHORT_JUMP, SHORT_OPCODE};
 use crate::x86_64::{Target, frame};
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
@@ -62,6 +63,8 @@ pub struct Module {
     pub decisions: Vec<Decision>,
     /// Every range with its unit, in address order.
     pub ranges: Vec<(Range<u64>, u32)>,
+    /// The units by their entries.
+    entries: FxHashMap<u64, u32>,
     pub patches: Patches,
     pub coverage: Coverage,
     pub planes: u8,
@@ -69,12 +72,15 @@ pub struct Module {
 }
 
 impl Module {
-    pub fn decide(source: Source, plan: &Plan) -> Self {
+    /// Also returns the units' instructions, unless the module is too large to hold them all.
+    pub fn decide(source: Source, plan: &Plan) -> (Self, Vec<Option<Body>>) {
+        const LARGEST_HELD: u64 = 48 << 20;
+        let hold = source.facts.text.iter().map(|text| text.end - text.start).sum::<u64>() <= LARGEST_HELD;
         let mut module = Self::group(source);
-        let mut surveys: Vec<Survey> = module.units.par_iter().map(|unit| Survey::of(source, unit)).collect();
+        let mut surveys: Vec<Survey> = module.units.par_iter().map(|unit| Survey::of(source, unit, hold)).collect();
         let (padding, unknown) = module.gaps(source);
         let strays: Vec<Survey> =
-            unknown.par_iter().map(|gap| Survey::of(source, &Unit { ranges: vec![gap.clone()] })).collect();
+            unknown.par_iter().map(|gap| Survey::of(source, &Unit { ranges: vec![gap.clone()] }, false)).collect();
         for (decision, survey) in module.decisions.iter_mut().zip(&surveys) {
             decision.hazard = decision.hazard.or(survey.hazard);
             module.uses_thread_base |= survey.uses_thread_base && survey.hazard.is_none();
@@ -102,7 +108,7 @@ impl Module {
         module.rank(&surveys);
         module.assign_planes(&surveys);
         module.coverage = module.coverage(unknown);
-        module
+        (module, surveys.into_iter().map(|survey| survey.body).collect())
     }
 
     /// Lets rows of landing pads share doors, and gives up on the units where that does not help.
@@ -149,7 +155,8 @@ impl Module {
             ranges.push((code.range.clone(), unit as u32));
         }
         let (patches, coverage) = Default::default();
-        Self { units, decisions, ranges, patches, coverage, planes: 0, uses_thread_base: false }
+        let entries = units.iter().map(Unit::entry).zip(0..).collect();
+        Self { units, decisions, ranges, entries, patches, coverage, planes: 0, uses_thread_base: false }
     }
 
     pub fn unit_at(&self, address: u64) -> Option<usize> {
@@ -163,12 +170,20 @@ impl Module {
 
     /// The moved unit whose entry this is.
     pub fn moved_entry(&self, address: u64) -> Option<usize> {
-        self.unit_at(address).filter(|&unit| self.is_moved(unit) && self.units[unit].entry() == address)
+        self.entries.get(&address).map(|&unit| unit as usize).filter(|&unit| self.is_moved(unit))
+    }
+
+    pub fn is_entry(&self, address: u64) -> bool {
+        self.entries.contains_key(&address)
+    }
+
+    pub fn is_called_in_copy(&self, flow: Flow, target: u64) -> bool {
+        flow == Flow::Call && self.moved_entry(target).is_some_and(|callee| self.decisions[callee].closed)
     }
 
     /// Whether this is in a unit, but not its entry.
     pub fn is_interior(&self, address: u64) -> bool {
-        self.unit_at(address).is_some_and(|unit| self.units[unit].entry() != address)
+        !self.is_entry(address) && self.unit_at(address).is_some()
     }
 
     /// Where a call or jump to `address` goes. `counted_in` is its unit, if its own count can stand for the entry.
@@ -240,10 +255,9 @@ impl Module {
         }
         let inner: Vec<_> = ways_in
             .into_par_iter()
+            .filter(|&(address, _)| !self.is_entry(address))
             .map(|(address, certain)| (address, certain, self.unit_at(address)))
-            .filter(|&(address, _, unit)| {
-                unit.map_or(source.in_text(address), |unit| self.units[unit].entry() != address)
-            })
+            .filter(|&(address, ..)| source.in_text(address))
             .collect();
         for (address, certain, unit) in inner {
             match unit {

@@ -1,6 +1,7 @@
 //! A rewritten module, ready to be linked at any address.
 
 use crate::graph::{Edge, Graph};
+use crate::instruction::Body;
 use crate::module::{Coverage, Module};
 use crate::plan::Plan;
 use crate::tree::place_counters;
@@ -50,15 +51,15 @@ impl Shadow {
             }
         }
         let source = Source { file: binary.data(), facts: &facts };
-        let module = Module::decide(source, &plan);
+        let (module, bodies) = Module::decide(source, &plan);
         if module.uses_thread_base {
             return Err(Self::USES_GS);
         }
-        let copy = |asm: &mut Asm, unit| match module.is_moved(unit) {
-            true => emit(asm, source, &module, &plan, &counted_graph(source, &module, &plan, unit), unit),
+        let copy = |asm: &mut Asm, (unit, body): (usize, Option<Body>)| match module.is_moved(unit) {
+            true => emit(asm, source, &module, &plan, &counted_graph(source, &module, &plan, unit, body), unit),
             false => Emitted::default(),
         };
-        let copies: Vec<Emitted> = (0..module.units.len()).into_par_iter().map_init(|| Asm::new(false), copy).collect();
+        let copies: Vec<Emitted> = bodies.into_par_iter().enumerate().map_init(|| Asm::new(false), copy).collect();
         let mut asm = Asm::new(false);
         runtime::routines(&mut asm);
         plan.probes.iter().for_each(|probes| probes.routines(&mut asm));
@@ -105,7 +106,7 @@ impl Shadow {
     /// What [`Shadow::build`] would count, without writing the code.
     pub fn survey(binary: &Binary) -> Result<Coverage, &'static str> {
         let facts = checked_facts(binary)?;
-        let module = Module::decide(Source { file: binary.data(), facts: &facts }, &Plan::default());
+        let (module, _) = Module::decide(Source { file: binary.data(), facts: &facts }, &Plan::default());
         if module.uses_thread_base { Err(Self::USES_GS) } else { Ok(module.coverage) }
     }
 
@@ -157,7 +158,9 @@ impl Shadow {
     }
 
     pub(crate) fn graph(&self, unit: usize) -> &Graph {
-        self.details[unit].graph.get_or_init(|| Box::new(counted_graph(self.source(), &self.module, &self.plan, unit)))
+        self.details[unit]
+            .graph
+            .get_or_init(|| Box::new(counted_graph(self.source(), &self.module, &self.plan, unit, None)))
     }
 
     pub(crate) fn marks(&self, unit: usize) -> &[Mark] {
@@ -195,8 +198,8 @@ fn checked_facts(binary: &Binary) -> Result<CodeFacts, &'static str> {
     }
 }
 
-fn counted_graph(source: Source, module: &Module, plan: &Plan, unit: usize) -> Graph {
-    let mut graph = Graph::build(source.body(&module.units[unit]), module, unit);
+fn counted_graph(source: Source, module: &Module, plan: &Plan, unit: usize, body: Option<Body>) -> Graph {
+    let mut graph = Graph::build(body.unwrap_or_else(|| source.body(&module.units[unit])), module, unit);
     place_counters(&mut graph, plan.detail);
     graph
 }

@@ -38,10 +38,12 @@ pub struct Survey {
     pub only_direct: bool,
     pub reads_flags_at_entry: bool,
     pub reads_flags_after_call: bool,
+    /// Kept to save decoding it again, where memory allows.
+    pub body: Option<Body>,
 }
 
 impl Survey {
-    pub fn of(source: Source, unit: &Unit) -> Self {
+    pub fn of(source: Source, unit: &Unit, keep_body: bool) -> Self {
         let body = source.body(unit);
         let mut survey =
             Self { hazard: body.hazard, uses_thread_base: body.uses_thread_base, only_direct: true, ..Self::default() };
@@ -96,6 +98,7 @@ impl Survey {
                 flows_here = instruction.flow.continues();
             }
         }
+        survey.body = keep_body.then_some(body);
         survey
     }
 

@@ -1,6 +1,6 @@
 //! Chooses the edges that get a counter: those off a spanning tree that holds the costliest ones.
 
-use crate::graph::{EDGES, Edge, Graph, Node, Way, counter_would_clobber};
+use crate::graph::{Block, EDGES, Edge, Graph, Node, Way, counter_would_clobber};
 use crate::instruction::Flow;
 use crate::plan::Detail;
 use crate::slab::SITE_WAYS;
@@ -9,6 +9,8 @@ use crate::slab::SITE_WAYS;
 const KEEPING_FLAGS: f32 = 3.0;
 const DETOUR: f32 = 2.5;
 const RARELY: f32 = 0.001;
+/// Added to every frequency, so that penalties still tell edges apart where the guess is zero.
+const NEVER: f32 = 1e-30;
 
 pub fn place_counters(graph: &mut Graph, detail: Detail) {
     let counted = match detail {
@@ -43,50 +45,48 @@ fn call_edges(graph: &Graph) -> Vec<[bool; 4]> {
 }
 
 fn edges_off_tree(graph: &Graph) -> Vec<[bool; 4]> {
-    let frequencies = estimate(graph);
     let mut counted = vec![[false; 4]; graph.blocks.len()];
-    let mut edges: Vec<(f32, u32, Edge)> = Vec::with_capacity(graph.blocks.len() * 3);
-    for (index, (block, frequency)) in graph.blocks.iter().zip(&frequencies).enumerate() {
+    let mut parents: Vec<Node> = (0..=2 * graph.blocks.len() as Node).collect();
+    let mut closes_cycle = |index: usize, edge: Edge| {
+        let Some((from, to)) = graph.ends(index, edge) else { return false };
+        let (from, to) = (root(&mut parents, from), root(&mut parents, to));
+        parents[from.max(to) as usize] = from.min(to);
+        from == to
+    };
+    // Each is its cost, inverted, over its block and kind, so that plain numbers sort the costliest first.
+    let mut edges: Vec<u64> = Vec::with_capacity(graph.blocks.len() * 3);
+    for (index, (block, frequency)) in graph.blocks.iter().zip(estimate(graph)).enumerate() {
+        let mut add = |edge: Edge, penalty: f32| {
+            let cost = (frequency[edge as usize] + NEVER) * penalty;
+            edges.push(u64::from(!cost.to_bits()) << 32 | (index as u64) << 2 | edge as u64);
+        };
         let flags = |way| match way {
             Way::Block(to) if !counter_would_clobber(graph.blocks[to as usize].live_in) => 1.0,
             _ => KEEPING_FLAGS,
         };
-        let branches = graph.last(block).flow.is_branch();
-        for edge in EDGES.into_iter().filter(|&edge| graph.ends(index, edge).is_some()) {
-            let penalty = match edge {
-                // The entry's count is known without the tree.
-                Edge::Arrival if index == 0 => continue,
-                Edge::Arrival => {
-                    flags(Way::Block(index as u32)) * if graph.is_fallen_into(index) { DETOUR } else { 1.0 }
-                }
-                Edge::Body => {
-                    if block.counter_place.1 {
-                        KEEPING_FLAGS
-                    } else {
-                        1.0
-                    }
-                }
-                // Counting its arcs counts an indirect call anyway.
-                Edge::Taken if graph.last(block).flow == Flow::IndirectCall => {
-                    counted[index][edge as usize] = true;
-                    continue;
-                }
-                Edge::Taken if branches => DETOUR * flags(block.taken),
-                Edge::Next if branches => flags(block.next),
-                // A block's only way out counts the same as its body, so it always joins the tree.
-                Edge::Taken | Edge::Next => f32::INFINITY,
-            };
-            edges.push(((frequency[edge as usize] + f32::MIN_POSITIVE) * penalty, index as u32, edge));
+        // The entry's count is known without the tree.
+        if block.has_arrival && index != 0 {
+            add(
+                Edge::Arrival,
+                flags(Way::Block(index as u32)) * if graph.is_fallen_into(index) { DETOUR } else { 1.0 },
+            );
+        }
+        add(Edge::Body, if block.counter_place.1 { KEEPING_FLAGS } else { 1.0 });
+        match graph.last(block).flow {
+            // Counting its arcs counts an indirect call anyway.
+            Flow::IndirectCall => counted[index][Edge::Taken as usize] = true,
+            flow if flow.is_branch() => {
+                add(Edge::Taken, DETOUR * flags(block.taken));
+                add(Edge::Next, flags(block.next));
+            }
+            // A block's only way out counts the same as its body, so it always joins the tree.
+            _ => _ = closes_cycle(index, if block.taken == Way::None { Edge::Next } else { Edge::Taken }),
         }
     }
-    edges.sort_unstable_by_key(|&(cost, index, edge)| (std::cmp::Reverse(cost.to_bits()), index, edge as u8));
-
-    let mut parents: Vec<Node> = (0..=2 * graph.blocks.len() as Node).collect();
-    for (_, index, edge) in edges {
-        let Some((from, to)) = graph.ends(index as usize, edge) else { continue };
-        let (from, to) = (root(&mut parents, from), root(&mut parents, to));
-        parents[from.max(to) as usize] = from.min(to);
-        counted[index as usize][edge as usize] = from == to;
+    edges.sort_unstable();
+    for edge in edges {
+        let (index, kind) = (edge as u32 as usize >> 2, edge as usize & 3);
+        counted[index][kind] = closes_cycle(index, EDGES[kind]);
     }
     counted
 }
@@ -102,12 +102,23 @@ fn root(parents: &mut [Node], mut node: Node) -> Node {
 /// Guesses how often each edge runs per call, from the layout that the compiler chose.
 fn estimate(graph: &Graph) -> Vec<[f32; 4]> {
     const ROUNDS: usize = 5;
+    /// In blocks. A jump back over more is as likely to rejoin the main path as to loop.
+    const SHORT_LOOP: usize = 11;
     let count = graph.blocks.len();
-    let hot_end = graph.body.parts[0].end;
+    let first_cold = graph.blocks.partition_point(|block| block.instructions.start < graph.body.parts[0].end);
     let indirect_targets = graph.blocks.iter().filter(|block| block.is_indirect_target).count().max(1) as f32;
     let mut frequencies = vec![[0.0; 4]; count];
     // What reaches each block along edges, and by returns; an edge that leads back is picked up by the next round.
     let (mut inflow, mut returns) = (vec![0.0f32; count], vec![0.0f32; count]);
+    let share_taken = |(index, block): (usize, &Block)| match (block.taken, block.next) {
+        (Way::None, _) => 0.0,
+        (_, Way::None) => 1.0,
+        (Way::Block(to), _) if to as usize >= first_cold => RARELY,
+        (Way::Block(to), _) if (index.saturating_sub(SHORT_LOOP)..=index).contains(&(to as usize)) => 0.9,
+        (Way::Block(to), _) if to as usize <= index => 0.55,
+        _ => 0.35,
+    };
+    let shares: Vec<f32> = graph.blocks.iter().enumerate().map(share_taken).collect();
     let mut dispatched = 0.0;
     for _ in 0..ROUNDS {
         let per_target = std::mem::take(&mut dispatched) / indirect_targets;
@@ -115,20 +126,7 @@ fn estimate(graph: &Graph) -> Vec<[f32; 4]> {
             let mut arrival = std::mem::take(&mut returns[index]) + if index == 0 { 1.0 } else { 0.0 };
             arrival += if block.is_indirect_target { per_target } else { 0.0 };
             let body = (arrival + std::mem::take(&mut inflow[index])).min(1e30);
-            let share_taken = match (block.taken, block.next) {
-                (Way::None, _) => 0.0,
-                (_, Way::None) => 1.0,
-                (Way::Block(to), _) if graph.blocks[to as usize].instructions.start >= hot_end => RARELY,
-                (Way::Block(to), _) if to as usize <= index => {
-                    if index - (to as usize) < 12 {
-                        0.9
-                    } else {
-                        0.55
-                    }
-                }
-                _ => 0.35,
-            };
-            let (taken, next) = (body * share_taken, body * (1.0 - share_taken));
+            let (taken, next) = (body * shares[index], body * (1.0 - shares[index]));
             frequencies[index] = [arrival, body, taken, next];
             for (way, flow) in [(block.taken, taken), (block.next, next)] {
                 if let Way::Block(to) = way {
@@ -137,9 +135,12 @@ fn estimate(graph: &Graph) -> Vec<[f32; 4]> {
             }
             if let Some(to) = block.returns_to {
                 returns[to as usize] += taken;
-            } else if graph.last(block).flow == Flow::IndirectJump {
+            } else if block.taken == Way::Away && graph.last(block).flow == Flow::IndirectJump {
                 dispatched += taken;
             }
+        }
+        if dispatched == 0.0 && inflow.iter().all(|&flow| flow == 0.0) {
+            break;
         }
     }
     frequencies

@@ -266,6 +266,16 @@ impl Asm {
         }
     }
 
+    /// Copying a fixed number of bytes and dropping the rest is much faster than copying a few.
+    pub(crate) fn copy_first(&mut self, length: usize, bytes: &[u8]) {
+        let end = self.bytes.len() + length;
+        match bytes.first_chunk::<16>() {
+            Some(chunk) => self.raw(chunk),
+            None => self.raw(bytes),
+        }
+        self.bytes.truncate(end);
+    }
+
     fn relative_at(&mut self, at: usize, target: Target) {
         let tail = self.bytes.len().saturating_sub(at + 4) as u8;
         self.fixups.push((self.position(at), Fixup::Relative { target, tail }));

@@ -38,7 +38,7 @@ impl HeldTarget {
 impl Emitter<'_> {
     pub(super) fn call(&mut self, block: &Block) {
         let last = self.graph.last(block);
-        let Some(&call) = self.module.patches.call_ending_after(last.address) else { return };
+        let Some(call) = self.calls.next() else { return };
         if block.site_counter.is_some() {
             let target = self.hold_target(block);
             self.count_arc(block, target.register);

@@ -3,6 +3,7 @@
 use crate::instruction::{ALL_FLAGS, Body, Flow, Instruction, Reference, ReferenceKind, Unit};
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
 use std::ops::Range;
+use std::sync::LazyLock;
 use tallyprof_binary::CodeFacts;
 
 const UNDECODABLE: &str = "it has bytes that are not instructions";
@@ -102,7 +103,8 @@ impl<'a> Source<'a> {
 
     pub fn body(&self, unit: &Unit) -> Body {
         let size: u64 = unit.ranges.iter().map(|range| range.end - range.start).sum();
-        let mut body = Body { instructions: Vec::with_capacity(size as usize / 3 + 1), ..Body::default() };
+        let mut body = Body::default();
+        body.instructions.reserve(size as usize / 3 + 1);
         let mut decoded = iced_x86::Instruction::default();
         for range in &unit.ranges {
             let first = body.instructions.len();
@@ -115,13 +117,14 @@ impl<'a> Source<'a> {
             if body.instructions.len() == first {
                 body.hazard = Some(UNDECODABLE);
             }
-            body.parts.push(first..body.instructions.len());
+            body.end_part(range);
         }
         // Compilers use the red zone only in functions that call nothing, where rbp may address it too.
         body.may_use_red_zone |= !body.instructions.iter().any(|instruction| instruction.flow.is_call());
         body
     }
 
+    #[inline]
     fn describe(&self, decoder: &Decoder, decoded: &iced_x86::Instruction, body: &mut Body) -> Instruction {
         let mut instruction = Instruction {
             address: decoded.ip(),
@@ -132,6 +135,15 @@ impl<'a> Source<'a> {
             reads: decoded.rflags_read() as u8 & ALL_FLAGS,
             overwrites: decoded.rflags_modified() as u8 & ALL_FLAGS,
         };
+        // Most instructions need no closer look.
+        let is_local = match decoded.memory_base() {
+            Register::None => decoded.memory_displacement64() == 0,
+            Register::RSP => decoded.memory_displacement64() as i64 >= 0,
+            base => !matches!(base, Register::RIP | Register::EIP),
+        };
+        if is_local && IS_PLAIN[decoded.code() as usize] && !decoded.has_segment_prefix() {
+            return instruction;
+        }
         let mnemonic = decoded.mnemonic();
         if mnemonic == Mnemonic::Nop {
             instruction.flow = Flow::Filler;
@@ -259,6 +271,17 @@ impl<'a> Source<'a> {
         loads_rax.then(|| decoded.immediate(1))
     }
 }
+
+/// For each code: it passes control on, and at most its memory operand can matter.
+static IS_PLAIN: LazyLock<Vec<bool>> = LazyLock::new(|| {
+    use Mnemonic::{Add, And, Cmp, Lea, Mov, Movsxd, Movzx, Or, Pop, Push, Sub, Test, Xor};
+    let is_plain = |code: Code| {
+        matches!(code.mnemonic(), Add | And | Cmp | Lea | Mov | Movsxd | Movzx | Or | Pop | Push | Sub | Test | Xor)
+            && !code.is_privileged()
+            && !matches!(code, Code::Add_rm8_r8 | Code::Mov_r32_imm32 | Code::Mov_rm64_imm32 | Code::Mov_r64_imm64)
+    };
+    Code::values().map(is_plain).collect()
+});
 
 const RT_SIGRETURN: u64 = 15;
 

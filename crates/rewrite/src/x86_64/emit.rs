@@ -1,6 +1,7 @@
 //! Writes a unit's copy: its blocks in their order, then the code that rarely runs.
 
 use super::decode::Source;
+use super::patches::HomeCall;
 use super::{Asm, Assembled, Label, MarkKind, Request, Scratch, Target, slab_slot};
 use crate::graph::{
     Block, Edge, Graph, Node, OUTSIDE, Way, counter_would_clobber, live_before, node_after, node_before,
@@ -40,6 +41,8 @@ pub struct Emitter<'a> {
     pub graph: &'a Graph,
     pub unit: usize,
     pub scratch: Scratch,
+    /// The calls of the unit that are yet to be written, in the order of its blocks.
+    pub calls: std::vec::IntoIter<HomeCall>,
     plan: &'a Plan,
     labels: Vec<Label>,
     arrivals: Vec<(u64, Label)>,
@@ -59,8 +62,10 @@ pub fn emit<'a>(
     let labels = graph.blocks.iter().map(|_| asm.label()).collect();
     let scratch = Scratch { below_red_zone: graph.body.may_use_red_zone };
     let (arrivals, deferred, constants, loops) = Default::default();
+    let calls = module.units[unit].ranges.iter().flat_map(|range| module.patches.calls_in(range));
+    let calls = calls.copied().collect::<Vec<_>>().into_iter();
     let mut emitter =
-        Emitter { asm, source, module, graph, unit, scratch, plan, labels, arrivals, deferred, constants, loops };
+        Emitter { asm, source, module, graph, unit, scratch, calls, plan, labels, arrivals, deferred, constants, loops };
     let uncounted_entry = emitter.entry();
     let loop_ends = tight_loops(graph);
     let mut open_loop = None;
@@ -258,11 +263,12 @@ impl<'a> Emitter<'a> {
             if let Some(live) = live.pop() {
                 self.probes(Event::Instruction, instruction, position == block.instructions.start, live);
             }
-            let own;
-            (own, bytes) = bytes.split_at(instruction.length.into());
+            let (own, onwards) = (&bytes[..instruction.length.into()], bytes);
+            bytes = &bytes[own.len()..];
             self.asm.mark(MarkKind::Program);
             match instruction.flow {
                 Flow::Filler => {}
+                Flow::Next if instruction.displacement_at == 0 => self.asm.copy_first(own.len(), onwards),
                 Flow::Next | Flow::Breakpoint | Flow::Halt => {
                     self.asm.copy(own, instruction.displacement_at, instruction.target)
                 }

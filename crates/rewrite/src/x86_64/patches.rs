@@ -125,8 +125,7 @@ impl Patches {
         let required = decision.side_doors.iter().copied().chain([entry]).filter(|door| range.contains(door));
         let mut doors: Vec<(u64, bool)> = required.map(|address| (address, false)).collect();
         for &site in survey.calls.iter().filter(|site| range.contains(&site.address)) {
-            let callee = if site.flow == Flow::Call { module.moved_entry(site.target) } else { None };
-            let closed = callee.is_some_and(|callee| module.decisions[callee].closed);
+            let closed = module.is_called_in_copy(site.flow, site.target);
             let call = HomeCall { site, unit, form: if closed { CallForm::InCopy } else { CallForm::Home } };
             // At the very end, what follows is another function's door, or code that was not moved.
             if call.end() < dead_until {
@@ -280,6 +279,12 @@ impl Patches {
         self.doors[index + 1].prefix = prefix;
         self.doors[index + 1].long_jump += u64::from(prefix.is_some() && next.size == LONG_JUMP as u8);
         prefix.is_some()
+    }
+
+    /// The calls that lie in `range`.
+    pub fn calls_in(&self, range: &Range<u64>) -> &[HomeCall] {
+        let after = &self.calls[self.calls.partition_point(|call| call.end() <= range.start)..];
+        &after[..after.iter().take_while(|call| call.end() <= range.end).count()]
     }
 
     pub fn call_ending_after(&self, address: u64) -> Option<&HomeCall> {
