@@ -29,7 +29,7 @@ const ALL: [Workload; 10] = [
     workload("ripgrep", &["-j1", "--count-matches", r"\b\w+\s*[(]\w*[)]|\w+_\w+", "./corpus.txt"], 1.5, false),
     workload("python", &["./mix.py"], 1.5, false),
     workload("perl", &["./mix.pl"], 1.5, false),
-    workload("cc1", &["-quiet", "-O2", "-fpreprocessed", "./lvm.i", "-o", "-"], 1.5, false),
+    workload("cc1", &["-quiet", "-O2", "-fpreprocessed", "./lua.i", "-o", "-"], 1.5, false),
 ];
 
 pub fn names() -> [&'static str; ALL.len()] {

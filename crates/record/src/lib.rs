@@ -16,6 +16,7 @@ pub mod naming;
 mod options;
 pub mod probes;
 mod results;
+mod reviver;
 mod session;
 mod shadows;
 pub mod space;

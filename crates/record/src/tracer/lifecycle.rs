@@ -3,6 +3,7 @@
 use super::{Image, Thread, Tracer};
 use crate::Error;
 use crate::inject::Injector;
+use crate::reviver::Reviver;
 use crate::space::Space;
 use crate::tracee::{Registers, Resume, Status, Tracee};
 use std::cell::RefCell;
@@ -32,6 +33,7 @@ impl Tracer<'_, '_> {
             live_threads: 0,
             tally: Default::default(),
             baseline: None,
+            reviver: None,
             withdrawn: parent.is_some_and(|parent| parent.withdrawn),
         };
         if parent.is_some() {
@@ -155,6 +157,7 @@ impl Tracer<'_, '_> {
             None => link.arena.borrow_mut().take_slab().inspect(|&slab| image.slabs.push(slab))?,
         };
         thread.slab = Some(slab);
+        image.reviver = image.reviver.take().or_else(|| Reviver::new(image.pid).ok());
         let gs_base =
             link.slab_address(&mut Injector::new(tracee, link.system_call_instruction(), &mut self.backlog), slab)?;
         tracee.set_registers(&Registers { gs_base, ..tracee.registers()? })?;

@@ -13,6 +13,7 @@ use crate::extension::{Extension, Stopped};
 use crate::inject::Backlog;
 use crate::launch::Child;
 use crate::results::Measured;
+use crate::reviver::Reviver;
 use crate::session::{Duty, Session};
 use crate::space::Space;
 use crate::tally::Tally;
@@ -51,6 +52,8 @@ struct Image {
     baseline: Option<Tally>,
     /// Its code was given back, so its counts are not whole.
     withdrawn: bool,
+    /// For an image whose threads can make requests, unless the recorder is out of descriptors.
+    reviver: Option<Reviver>,
 }
 
 #[derive(Default)]

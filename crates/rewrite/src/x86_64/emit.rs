@@ -64,8 +64,21 @@ pub fn emit<'a>(
     let (arrivals, deferred, constants, loops) = Default::default();
     let calls = module.units[unit].ranges.iter().flat_map(|range| module.patches.calls_in(range));
     let calls = calls.copied().collect::<Vec<_>>().into_iter();
-    let mut emitter =
-        Emitter { asm, source, module, graph, unit, scratch, calls, plan, labels, arrivals, deferred, constants, loops };
+    let mut emitter = Emitter {
+        asm,
+        source,
+        module,
+        graph,
+        unit,
+        scratch,
+        calls,
+        plan,
+        labels,
+        arrivals,
+        deferred,
+        constants,
+        loops,
+    };
     let uncounted_entry = emitter.entry();
     let loop_ends = tight_loops(graph);
     let mut open_loop = None;
