@@ -39,7 +39,13 @@ pub fn skip_wrappers(profile: &mut Profile, own: &[String]) {
     }
     let site = |stack: StackId| {
         let stack = wrapper_callers[stack.index()].unwrap_or(stack);
-        outside_library[stack.index()].unwrap_or(stack)
+        // What a library allocates as it is loaded is its own, not the dynamic linker's.
+        let is_caller = |&outside: &StackId| {
+            profile[walk::frame_of(profile, outside).function]
+                .module
+                .is_none_or(|module| !profile[module].path.base_name().starts_with("ld-"))
+        };
+        outside_library[stack.index()].filter(is_caller).unwrap_or(stack)
     };
     let moved: Vec<StackId> = walk::stack_ids(profile).map(site).collect();
     profile.move_heap_stacks(&moved);
@@ -55,6 +61,10 @@ fn matches(pattern: &str, function: &Function) -> bool {
 }
 
 fn is_standard(profile: &Profile, function: &Function) -> bool {
+    let library = function.module.map(|module| profile[module].path.base_name()).unwrap_or_default();
+    if library.starts_with("libstdc++.") || library.starts_with("libc++") {
+        return true;
+    }
     if let Some(source) = function.source {
         return is_standard_source(profile[source.file].path.as_path());
     }

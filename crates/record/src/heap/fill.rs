@@ -7,7 +7,7 @@ use crate::naming::{Namer, Spot};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, FileAddress};
-use tallyprof_profile::{BadFree, FunctionId, HeapStack, Profile, StackId};
+use tallyprof_profile::{BadFree, FunctionId, HeapStack, ModuleId, Profile, StackId};
 use tallyprof_sample::{ImageId, Place};
 
 pub struct Filler<'a> {
@@ -86,13 +86,14 @@ impl Filler<'_> {
 }
 
 /// When a thread ends, glibc passes the blocks in its cache to `free` a second time. Where it is stripped, that shows
-/// only as a nameless caller on a stack that never leaves the system's code.
+/// only as a nameless caller on a stack that never leaves the library.
 fn empties_thread_cache(profile: &Profile, stack: StackId) -> bool {
     let functions = || profile.frames_of(stack).map(|frame| &profile[frame.function]);
-    let is_system = functions().all(|function| function.module.is_some_and(|module| profile[module].system));
+    let is_libc = |module: ModuleId| profile[module].path.base_name().starts_with("libc.");
+    let stays_in_libc = functions().all(|function| function.module.is_some_and(is_libc));
     functions().next().is_some_and(|caller| {
         caller.name == "tcache_thread_shutdown"
             || caller.name.ends_with("arena_thread_freeres")
-            || (caller.symbol.is_none() && is_system)
+            || (caller.symbol.is_none() && stays_in_libc)
     })
 }

@@ -2,7 +2,7 @@
 
 use crate::{assert_clean, assert_sites, figures, functions, heap_of, rows, site, source};
 use std::path::PathBuf;
-use tallyprof_testkit::{Scratch, Value};
+use tallyprof_testkit::{Running, Scratch, Value, eventually};
 
 fn built(flags: &[&str]) -> (Scratch, PathBuf) {
     let dir = Scratch::new();
@@ -114,4 +114,22 @@ fn garbage_in_the_slab_cannot_break_the_program() {
     let recorded = dir.record(&["--heap", "--count", "none"], &program, &["scribbling"]).success();
     assert_eq!(recorded.stdout, "survived\n");
     assert!(dir.tallyprof(&["heap", "--json"]).success().stdout.contains("not to be trusted"));
+}
+
+#[test]
+fn a_snapshot_has_no_leaks_and_the_program_outlives_its_recorder() {
+    let (dir, program) = built(&["-O2"]);
+    let mut recording = Running::start(&mut dir.record_command(&["--heap", "-F", "0"], &program, &["waiting"]));
+    recording.wait_for_stdout("ready");
+    recording.signal(libc::SIGUSR1);
+    recording.wait_for_stderr("wrote the profile so far");
+    let heap = dir.tallyprof(&["heap", "--json"]).json();
+    assert_eq!((&site(&heap, "get")["exit_bytes"], &heap["leaked_bytes"]), (&14.into(), &Value::Null));
+    dir.tallyprof(&["tree", "--metric", "leaked"]).fails_with(2, &["still running"]);
+
+    recording.signal(libc::SIGKILL);
+    let state = || std::fs::read_to_string(format!("/proc/{}/stat", recording.pid())).unwrap_or(") Z".into());
+    eventually("the recorder's end", || state().contains(") Z"));
+    dir.write("go", "");
+    eventually("the program's end", || recording.stdout().contains("finished"));
 }

@@ -76,6 +76,15 @@ SITE void interrupted(void) {
     for (int i = 0; i < 100000; i++) put(get(8));
 }
 
+SITE void waiting(void) {
+    sink = get(14);
+    puts("ready"), fflush(stdout);
+    while (access("go", F_OK)) usleep(1000);
+    // More than the ring holds, from stacks that are new.
+    for (int i = 0; i < 200000; i++) left(i % 3);
+    puts("finished");
+}
+
 SITE void in_mapping(void) { *(void **)mmap(0, 1ul << 34, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) = malloc(21); }
 SITE void *in_waiting_thread(void *ready) { void *volatile block = malloc(22); pthread_barrier_wait(ready); for (;;) pause(); }
 SITE void in_caller_of_exit(void) { void *volatile block = malloc(23); exit(0); }
@@ -120,5 +129,5 @@ SITE void scribbling(void) {
 int main(int argc, char **argv) {
 #define SCENE(name) if (!strcmp(argv[1], #name)) name();
     SCENE(threads) SCENE(forking) SCENE(peak) SCENE(stacks) SCENE(interrupted) SCENE(roots) SCENE(twice) SCENE(unknown)
-    SCENE(replaced) SCENE(refused) SCENE(plugins) SCENE(scribbling)
+    SCENE(replaced) SCENE(refused) SCENE(waiting) SCENE(plugins) SCENE(scribbling)
 }
