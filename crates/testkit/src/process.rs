@@ -112,6 +112,11 @@ impl Running {
 
     #[track_caller]
     pub fn start_with_stdin(command: &mut Command, stdin: Stdio) -> Self {
+        // A shell's background job, or `nohup`, ignores these, and what it starts would inherit that.
+        for signal in [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP] {
+            // SAFETY: the default action runs no code of ours.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
         let (stdout, stderr) = (temporary_file(), temporary_file());
         let shared = |file: &File| file.try_clone().expect("duplicate a descriptor");
         command.stdin(stdin).stdout(shared(&stdout)).stderr(shared(&stderr)).process_group(0);
