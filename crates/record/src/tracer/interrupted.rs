@@ -11,13 +11,12 @@ use std::io;
 
 /// Makes the kernel start the call again, unless a handler runs: then it becomes EINTR, as it should.
 const RESTART_UNLESS_HANDLED: i64 = -514;
+const RESTART_CODES: std::ops::RangeInclusive<i64> = -516..=-512;
 
 /// The rest of a transfer that was cut short.
 pub struct Completion {
     /// As the program will get them if nothing more is transferred.
     cut_short: Registers,
-    /// How many bytes the call in progress is to move.
-    length: u64,
     has_entered: bool,
 }
 
@@ -73,10 +72,10 @@ impl Tracer<'_, '_> {
         let cut_short = *registers;
         let space = self.space_of(tracee)?;
         let rest = rest_of_transfer(tracee, &space.borrow().memory, registers).filter(|_| !is_handled());
-        let Some((rest, length)) = rest else { return Ok(()) };
+        let Some(rest) = rest else { return Ok(()) };
         *registers = rest;
         registers.rip -= SYSCALL_INSTRUCTION.len() as u64;
-        self.parts(tracee)?.0.completing = Some(Completion { cut_short, length, has_entered: false });
+        self.parts(tracee)?.0.completing = Some(Completion { cut_short, has_entered: false });
         tracee.set_registers(registers)
     }
 
@@ -90,22 +89,24 @@ impl Tracer<'_, '_> {
         let completing = &mut self.parts(tracee)?.0.completing;
         if is_entry {
             completing.iter_mut().for_each(|completion| completion.has_entered = true);
-        } else if let Some(Completion { cut_short, length, .. }) = completing.take() {
-            let moved_all = registers.rax == length;
-            *registers = Registers { rax: cut_short.rax + (registers.rax as i64).max(0) as u64, ..cut_short };
+            return Ok(());
+        }
+        if let Some(Completion { cut_short, .. }) = completing.take() {
+            let result = registers.rax as i64;
+            *registers = Registers { rax: cut_short.rax + result.max(0) as u64, ..cut_short };
             tracee.set_registers(registers)?;
-            if moved_all {
-                // More buffers may follow.
-                self.repair_system_call(tracee, registers, None)?;
+            if result <= 0 && result != -i64::from(libc::EINTR) && !RESTART_CODES.contains(&result) {
+                return Ok(());
             }
         }
-        Ok(())
+        // This stop swallows an interrupt that is pending, so any call that ends here may have been disturbed.
+        self.repair_system_call(tracee, registers, None)
     }
 }
 
 /// For a call that moved some of its bytes, and would have moved them all if left in peace: the call that moves the
 /// rest, or the rest of one buffer among several, and how many bytes that is.
-fn rest_of_transfer(tracee: Tracee, memory: &Memory, cut_short: &Registers) -> Option<(Registers, u64)> {
+fn rest_of_transfer(tracee: Tracee, memory: &Memory, cut_short: &Registers) -> Option<Registers> {
     const LARGEST_TRANSFER: u64 = 0x7fff_f000;
     let Registers { orig_rax: number, rax: done, rdi, rsi, rdx, r10, .. } = *cut_short;
     let is_endless = || {
@@ -118,7 +119,7 @@ fn rest_of_transfer(tracee: Tracee, memory: &Memory, cut_short: &Registers) -> O
     let call = Registers { rax: number, orig_rax: u64::MAX, ..*cut_short };
     let (call, (buffer, length)) = match number as i64 {
         libc::SYS_getrandom => {
-            return rest_of(rdi, rsi).map(|(buffer, length)| (Registers { rdi: buffer, rsi: length, ..call }, length));
+            return rest_of(rdi, rsi).map(|(buffer, length)| Registers { rdi: buffer, rsi: length, ..call });
         }
         libc::SYS_write | libc::SYS_sendto => (call, rest_of(rsi, rdx)?),
         libc::SYS_recvfrom if waits_for_all => (call, rest_of(rsi, rdx)?),
@@ -132,7 +133,7 @@ fn rest_of_transfer(tracee: Tracee, memory: &Memory, cut_short: &Registers) -> O
         }
         _ => return None,
     };
-    Some((Registers { rsi: buffer, rdx: length, ..call }, length))
+    Some(Registers { rsi: buffer, rdx: length, ..call })
 }
 
 /// What is left of the first unfinished buffer in a list of `iovec`s.

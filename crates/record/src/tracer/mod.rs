@@ -213,7 +213,7 @@ impl<'a, 'b> Tracer<'a, 'b> {
                 self.root_is_stopped &= !is_root;
                 self.on_interrupted(tracee, was_interrupted)?;
             }
-            Status::SystemCall => self.on_system_call(tracee, was_interrupted)?,
+            Status::SystemCall => self.on_system_call(tracee)?,
             Status::Event(libc::PTRACE_EVENT_EXEC) => self.on_exec(tracee)?,
             Status::Event(libc::PTRACE_EVENT_EXIT) => self.on_exit(tracee),
             Status::Event(libc::PTRACE_EVENT_VFORK_DONE) => {}

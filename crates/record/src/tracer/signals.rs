@@ -151,13 +151,10 @@ impl Tracer<'_, '_> {
         Ok(is_out)
     }
 
-    pub(super) fn on_system_call(&mut self, tracee: Tracee, was_interrupted: bool) -> io::Result<()> {
+    pub(super) fn on_system_call(&mut self, tracee: Tracee) -> io::Result<()> {
         let mut registers = tracee.registers()?;
         let is_entry = registers.rax as i64 == -i64::from(libc::ENOSYS);
         self.follow_completion(tracee, &mut registers, is_entry)?;
-        if was_interrupted && !is_entry {
-            self.repair_system_call(tracee, &mut registers, None)?;
-        }
         let (thread, image) = self.parts(tracee)?;
         let (handlers, space) = (&mut thread.handlers, image.space.borrow());
         if is_entry && registers.orig_rax as i64 == libc::SYS_rt_sigreturn {

@@ -140,7 +140,13 @@ fn large_stacks_are_whole_or_the_share_of_cut_ones_is_stated() {
     }
     let report = program.report(Rights::Ours, &[], "deep");
     assert_eq!(named(&report.json["functions"], "recurse")["calls"], 100_000);
-    report.assert_near(report.total("recurse"), 100.0, 10.0);
+    // An unoptimised recorder can fall behind on such stacks. It must then say so, and charge that time to nobody.
+    let lost = if report.warns("samples were lost") && report.warns("[unsampled]") {
+        report.total("[unsampled]")
+    } else {
+        0.0
+    };
+    report.assert_near(report.total("recurse") / (100.0 - lost) * 100.0, 100.0, 10.0);
     assert!(report.warns("cut short"));
 }
 
