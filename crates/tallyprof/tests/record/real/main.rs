@@ -152,6 +152,16 @@ fn workload(name: &str, args: &[&str]) {
     }
 }
 
+/// These branch on where heap blocks lie, which valgrind changes. Their calls must still be equal, and their
+/// instructions within 0.01%.
+fn follows_addresses(difference: &str) -> bool {
+    const FUNCTIONS: [&str; 4] = ["luaS_clearcache", "rebuildPage", "pageInsertArray", "balance_nonroot"];
+    let Some((function, figures)) = difference.split_once(": ") else { return false };
+    let figures: Vec<u64> = figures.split(|c: char| !c.is_ascii_digit()).filter_map(|word| word.parse().ok()).collect();
+    let [calls, instructions, their_calls, theirs] = figures[..] else { return false };
+    FUNCTIONS.contains(&function) && calls == their_calls && instructions.abs_diff(theirs) <= theirs / 10_000
+}
+
 fn like_callgrind(name: &str, args: &[&str]) {
     let folder = folder_with_inputs();
     // The usual Lua takes its hash seed from the clock and from addresses.
@@ -166,7 +176,8 @@ fn like_callgrind(name: &str, args: &[&str]) {
     let callgrind::Comparison { mut differences, functions } =
         callgrind::compare(&folder, &profile, &program, &args, &environment);
     // It reads `cpuid`, which valgrind answers for a processor of its own.
-    let explained = differences.extract_if(.., |line| line.starts_with("std_detect::detect::cache::")).count();
+    let is_explained = |line: &mut String| line.starts_with("std_detect::detect::cache::") || follows_addresses(line);
+    let explained = differences.extract_if(.., is_explained).count();
     assert!(differences.is_empty(), "{} of {functions} differ:\n{}", differences.len(), differences.join("\n"));
     println!("{name}: calls and instructions equal callgrind's in {} of {functions} functions", functions - explained);
 }
