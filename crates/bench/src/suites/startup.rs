@@ -16,12 +16,14 @@ const MANY_FUNCTIONS: &str = r#"
     push %rbx
     .cfi_adjust_cfa_offset 8
     mov $3, %ebx
-1:  .rept 6
+1:
+    .rept 6
     imul $33, %eax, %eax
     test $4, %al
     jz 2f
     add %ebx, %eax
-2:  .endr
+2:
+    .endr
     call getpid@PLT
     dec %ebx
     jnz 1b
