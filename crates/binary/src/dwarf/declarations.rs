@@ -6,6 +6,7 @@ use gimli::{AttributeValue, DebuggingInformationEntry, UnitOffset};
 
 /// A copy refers to its abstract function, and that to its declaration. Longer chains are cycles.
 const LONGEST_CHAIN: usize = 8;
+const DEEPEST_SCOPE: usize = 16;
 
 /// Stands for a function's entry within one [`DebugInfo`]. Each unit that uses a function may have its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -24,6 +25,52 @@ pub struct Declaration {
 
 impl DebugInfo {
     pub fn declaration(&self, function: DeclarationId) -> Declaration {
+        let stated = self.stated_declaration(function);
+        self.qualified_call_operator(function, &stated).unwrap_or(stated)
+    }
+
+    /// GCC gives the body of most lambdas neither a symbol nor a line, so these come from the entries around it.
+    fn qualified_call_operator(&self, function: DeclarationId, stated: &Declaration) -> Option<Declaration> {
+        let own = stated.name.as_deref().filter(|name| stated.symbol.is_none() && name.starts_with("operator()"))?;
+        let (mut names, mut position, mut inner) = (vec![own.to_string()], stated.position, function);
+        for _ in 0..DEEPEST_SCOPE {
+            let (unit, declared) = self.chain(inner).last()?;
+            let Some((tag, outer)) = self.scope_around(unit, declared.offset()) else { break };
+            let scope = self.stated_declaration(outer);
+            let unnamed = if tag == gimli::DW_TAG_namespace { "(anonymous namespace)" } else { "{lambda}" };
+            names.push(scope.name.unwrap_or_else(|| unnamed.into()));
+            (position, inner) = (position.or(scope.position), outer);
+            // A name that comes from a symbol has its scopes already.
+            if scope.symbol.is_some() {
+                break;
+            }
+        }
+        names.reverse();
+        Some(Declaration { name: Some(names.join("::")), symbol: None, position })
+    }
+
+    /// The innermost function, type or namespace that holds an entry.
+    fn scope_around(&self, unit: usize, entry: UnitOffset) -> Option<(gimli::DwTag, DeclarationId)> {
+        let entries = self.entries_of(unit)?;
+        let (mut at, mut scope) = (entries.header.root_offset(), None);
+        loop {
+            let mut tree = entries.entries_tree(Some(at)).ok()?;
+            let (mut children, mut holder) = (tree.root().ok()?.children(), None);
+            while let Some(child) = children.next().ok()?.filter(|child| child.entry().offset() <= entry) {
+                holder = Some((child.entry().tag(), child.entry().offset()));
+            }
+            let (tag, offset) = holder?;
+            if offset == entry {
+                return scope;
+            }
+            if tag != gimli::DW_TAG_lexical_block {
+                scope = Some((tag, DeclarationId { unit, offset: offset.0 }));
+            }
+            at = offset;
+        }
+    }
+
+    fn stated_declaration(&self, function: DeclarationId) -> Declaration {
         let text = |names: &[gimli::DwAt]| {
             self.chain(function).find_map(|(unit, entry)| {
                 let value = names.iter().find_map(|&name| entry.attr_value(name))?;

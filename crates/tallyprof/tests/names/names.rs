@@ -1,6 +1,7 @@
 //! What functions are called.
 
 use crate::{calls, record, warns};
+use std::collections::BTreeSet;
 use tallyprof_profile::Profile;
 use tallyprof_testkit::{Scratch, Value};
 
@@ -28,6 +29,28 @@ fn overloads_lambdas_and_a_very_long_name() {
         let shown = shown.success().stdout;
         assert!(shown.contains("longlong") && shown.lines().all(|line| line.chars().count() <= 100), "{shown}");
     }
+}
+
+#[test]
+fn inlined_lambdas_are_named_after_what_holds_them() {
+    let source = "volatile int sink;
+        namespace app { __attribute__((noinline)) void work(int n) {
+            auto first = [n](int i) { sink = sink + n * i; };
+            auto second = [](int i) { [i] { sink = sink ^ i; }(); };
+            for (int i = 0; i < n; i++) { first(i); second(i); }
+        } }
+        int main(int count, char **) { app::work(count * 10); }";
+    let scratch = Scratch::new();
+    let program = scratch.compile_text("g++", "app.cpp", source, &["-g", "-O2"]);
+    let binary = tallyprof_binary::Binary::open(&program).unwrap();
+    let info = binary.debug_info().unwrap();
+    let addresses = binary.code_ranges().into_iter().flatten().map(tallyprof_binary::FileAddress);
+    let inlined = addresses.flat_map(|address| info.frames_at(address)).filter_map(|frame| frame.inlined);
+    let found: BTreeSet<_> =
+        inlined.map(|id| info.declaration(id)).map(|it| (it.position.unwrap().line, it.name.unwrap())).collect();
+    let outer = "app::work(int)::{lambda}::operator()";
+    let expected = [(3, outer.into()), (4, outer.into()), (4, format!("{outer}::{{lambda}}::operator()"))];
+    assert_eq!(found, expected.into());
 }
 
 #[test]
