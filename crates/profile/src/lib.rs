@@ -23,6 +23,7 @@ mod run;
 mod stacks;
 mod times;
 mod validate;
+mod warnings;
 
 pub use atomic::*;
 pub use code::*;
@@ -43,6 +44,7 @@ pub use run::*;
 pub use stacks::*;
 pub use times::*;
 pub use validate::*;
+pub use warnings::*;
 
 use serde::{Deserialize, Serialize};
 

@@ -2,7 +2,7 @@
 
 use crate::pool::Pool;
 use crate::*;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum MergeError {
@@ -30,7 +30,7 @@ pub struct Merger {
     pool: Pool,
     clock: Option<Clock>,
     some_unsampled: bool,
-    warnings: FxHashSet<String>,
+    warnings: Warnings,
 }
 
 /// Each build is a module of its own, so equal addresses of different builds never meet.
@@ -69,9 +69,10 @@ impl Merger {
             return Ok(only);
         }
         if self.some_unsampled && self.sum.samples.is_some() {
-            self.warn("Some of these runs have no samples, so the stacks cover only the others.".into());
+            self.warnings.add("Some of these runs have no samples, so the stacks cover only the others.");
         }
         self.warn_of_rebuilds();
+        self.sum.warnings = self.warnings.finish();
         self.pool.finish(&mut self.sum.counts);
         self.sum.coverage.combine(&self.sum.functions);
         NamedCounter::combine(&mut self.sum.named_counters);
@@ -114,7 +115,8 @@ impl Merger {
         }
         self.pool.add(&mut self.sum.counts, map.apply(counts));
         self.sum.times.extend(map.apply(times));
-        warnings.into_iter().for_each(|warning| self.warn(warning));
+        // The views judge for themselves whether the sum has too few samples.
+        warnings.iter().filter(|warning| !is_of_few_samples(warning)).for_each(|warning| self.warnings.add(warning));
         Ok(())
     }
 
@@ -170,7 +172,8 @@ impl Merger {
             self.sum.modules.push(module);
         } else if self.sum[id].counting != module.counting {
             let name = module.path.base_name();
-            self.warn(format!("These runs counted {name} in different detail, so its counts cover only some of them."));
+            self.warnings
+                .add(&format!("These runs counted {name} in different detail, so its counts cover only some of them."));
             if module.counting > self.sum[id].counting {
                 self.sum[id] = module;
             }
@@ -219,15 +222,9 @@ impl Merger {
         paths.sort();
         for builds in paths.chunk_by(PartialEq::eq).filter(|builds| builds.len() > 1) {
             let path = builds[0].text();
-            self.warn(format!(
+            self.warnings.add(&format!(
                 "These runs used different builds of {path}; each build's functions have their own rows."
             ));
-        }
-    }
-
-    fn warn(&mut self, warning: String) {
-        if self.warnings.insert(warning.clone()) {
-            self.sum.warnings.push(warning);
         }
     }
 }

@@ -61,6 +61,25 @@ fn unlike_times_are_refused_and_unlike_counts_called_out() {
 }
 
 #[test]
+fn ranks_share_the_warnings_that_differ_only_in_a_share() {
+    let warned = |share: u32| Profile {
+        warnings: vec![
+            format!("The stacks of {share}% of the time are cut short."),
+            format!("There are too few samples ({share}) to say well where the time went."),
+            format!("lib{}%.so is gone.", share % 2),
+        ],
+        ..rank(share, 100)
+    };
+    let first_two = Merger::sum([warned(4), warned(4)]).unwrap();
+    assert_eq!(first_two.warnings, ["The stacks of 4% of the time are cut short.", "lib0%.so is gone."]);
+    let others = Merger::sum([warned(12), warned(7)]).unwrap();
+    assert_eq!(
+        Merger::sum([first_two, others]).unwrap().warnings,
+        ["The stacks of 4% to 12% of the time are cut short.", "lib0%.so is gone.", "lib1%.so is gone."]
+    );
+}
+
+#[test]
 fn imbalance_shows_the_busiest_rank() {
     let dir = saved(&Merger::sum([rank(0, 100), rank(1, 100), rank(2, 500), rank(3, 100)]).unwrap());
     let text = dir.tallyprof(&["report", "--by", "process"]).success().stdout;
