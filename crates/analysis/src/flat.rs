@@ -144,7 +144,7 @@ impl Flat {
 }
 
 /// How far a function was counted, so that having no count means that it did not run.
-pub fn counting_of(profile: &Profile, function: FunctionId) -> Counting {
+fn counting_of(profile: &Profile, function: FunctionId) -> Counting {
     let function = &profile[function];
     let module = function.module.filter(|_| !function.inlined && function.uncounted.is_none());
     module.map_or(Counting::None, |module| profile[module].counting)

@@ -3,7 +3,9 @@
 use crate::walk;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
-use tallyprof_profile::{Blocks, Heap, HeapStack, Profile, Sample, SourceLine, StackId, Thread, ThreadId, Unit};
+use tallyprof_profile::{
+    Blocks, Heap, HeapStack, Profile, Sample, SourceLine, StackId, Thread, ThreadId, Unit, is_of_few_samples,
+};
 
 /// A figure that each allocating stack has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -198,12 +200,7 @@ pub fn weigh_by(profile: &mut Profile, metric: Metric) -> Result<(), Unmeasured>
         if matches!(metric, Metric::Allocations | Metric::ShortLived) { Unit::Allocations } else { Unit::Bytes };
     profile.times.clear();
     profile.runs.iter_mut().for_each(|run| (run.clock, run.sampler, run.frequency) = (None, None, None));
-    profile.warnings.retain(|warning| !concerns_time(warning));
+    profile.warnings.retain(|warning| !is_of_few_samples(warning));
     profile.warnings.extend(notes);
     Ok(())
-}
-
-/// Whether a warning says only that the samples were too few, which the heap's figures do not depend on.
-pub fn concerns_time(warning: &str) -> bool {
-    warning.contains("few samples")
 }

@@ -156,7 +156,7 @@ pub fn pages(profile: &Profile, order: &[FunctionId], counts: impl Fn(FunctionId
     Some((pages_touched(before), pages_touched(after)))
 }
 
-pub fn pages_touched(mut ranges: Vec<Range<u64>>) -> u64 {
+fn pages_touched(mut ranges: Vec<Range<u64>>) -> u64 {
     ranges.sort_by_key(|range| range.start);
     let (mut pages, mut first_new) = (0, 0);
     for range in ranges.into_iter().filter(|range| !range.is_empty()) {

@@ -181,14 +181,6 @@ impl Binary {
         })
     }
 
-    /// Where the byte at `file_offset` is loaded.
-    pub fn address_of_offset(&self, file_offset: u64) -> Option<FileAddress> {
-        self.segments.iter().find_map(|segment| {
-            let within = file_offset.checked_sub(segment.offset).filter(|&within| within < segment.size)?;
-            segment.address.checked_add(within).map(FileAddress)
-        })
-    }
-
     /// Where a section is loaded.
     pub fn section_addresses(&self, name: &str) -> Option<Range<u64>> {
         let elf = self.elf()?;

@@ -2,7 +2,7 @@
 
 use crate::numbers::{self, grouped};
 use crate::page::{Page, Rows, function_cell, line_label, warnings, weight_cell};
-use crate::table::{BOLD, Cell, Column, DIM, PLAIN, Table};
+use crate::table::{Cell, Column, DIM, PLAIN, Table};
 use serde_json::{Value, json};
 use tallyprof_analysis::flat::{Flat, Order};
 use tallyprof_analysis::groups::{self, Cost, Place};
@@ -149,12 +149,8 @@ impl<'a> Groups<'a> {
                 Cell::new(process_label(self.profile, spread.busiest), DIM),
             ]);
         }
-        if !table.is_empty() {
-            page.gap();
-            page.line(BOLD, &format!("Imbalance of {what} between processes"));
-            page.table(&table);
-            page.more(left_out, "function");
-        }
+        page.section(&format!("Imbalance of {what} between processes"), &table);
+        page.more(left_out, "function");
     }
 
     /// The fields that this grouping adds to the report's JSON.

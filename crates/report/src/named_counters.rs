@@ -1,16 +1,13 @@
 //! What the program counted for itself, with the library `tallyprof-counters`.
 
-use crate::numbers::{duration, grouped, percent};
+use crate::numbers::{duration, grouped, percent, signed};
 use crate::page::Page;
-use crate::table::{BOLD, Cell, Column, DIM, Table};
+use crate::table::{Cell, Column, DIM, Table};
 use serde_json::{Value, json};
 use tallyprof_profile::{CounterBucket, CounterKind, CounterValues, NamedCounter, Profile};
 
 /// Adds nothing where there are no counters.
 pub fn add_section(page: &mut Page, profile: &Profile) {
-    if profile.named_counters.is_empty() {
-        return;
-    }
     let mut table = Table::new([
         Column::number("count"),
         Column::number("total"),
@@ -36,9 +33,7 @@ pub fn add_section(page: &mut Page, profile: &Profile) {
             table.row(cells);
         }
     }
-    page.gap();
-    page.line(BOLD, "Named counters");
-    page.table(&table);
+    page.section("Named counters", &table);
 }
 
 fn figures(counter: &NamedCounter, CounterValues { total, min, max }: CounterValues) -> [String; 4] {
@@ -49,11 +44,6 @@ fn figures(counter: &NamedCounter, CounterValues { total, min, max }: CounterVal
         }
         _ => [signed(total), format!("{mean:.2}"), signed(min), signed(max)],
     }
-}
-
-fn signed(value: i128) -> String {
-    let digits = u64::try_from(value.unsigned_abs()).map_or_else(|_| value.unsigned_abs().to_string(), grouped);
-    if value < 0 { format!("-{digits}") } else { digits }
 }
 
 /// The `counters` of a report's JSON. Its field names are promises.

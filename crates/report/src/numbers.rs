@@ -16,6 +16,12 @@ pub fn grouped(number: u64) -> String {
     text
 }
 
+/// `-1234` as `-1,234`.
+pub fn signed(value: i128) -> String {
+    let digits = u64::try_from(value.unsigned_abs()).map_or_else(|_| value.unsigned_abs().to_string(), grouped);
+    if value < 0 { format!("-{digits}") } else { digits }
+}
+
 /// `1234567` as `1.23 M`.
 pub fn compact(number: u64) -> String {
     match number {

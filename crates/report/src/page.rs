@@ -6,7 +6,7 @@ use crate::text::{cut_end, printable, wrap};
 use anstyle::Style;
 use tallyprof_analysis::measure::{Amount, FEW_SAMPLES, Measure};
 use tallyprof_analysis::times;
-use tallyprof_profile::{Clock, Function, Profile, Sampler, SourceLine, TimeBasis, Unit};
+use tallyprof_profile::{Clock, Function, Profile, Sampler, SourceLine, TimeBasis, Unit, is_of_few_samples};
 
 /// From this width on, large counts are shown to the last digit.
 const WIDE: usize = 110;
@@ -68,6 +68,15 @@ impl Page {
 
     pub fn table(&mut self, table: &Table) {
         table.render(&mut self.text, self.width);
+    }
+
+    /// A table under a title; nothing if it is empty.
+    pub fn section(&mut self, title: &str, table: &Table) {
+        if !table.is_empty() {
+            self.gap();
+            self.line(BOLD, title);
+            self.table(table);
+        }
     }
 
     /// Says how many rows were left out, if any.
@@ -177,7 +186,7 @@ pub fn warnings(profile: &Profile) -> Vec<String> {
     let Some(measure) = Measure::of_samples(profile).filter(|measure| measure.unit == Unit::Seconds) else {
         return warnings;
     };
-    if measure.whole.samples < FEW_SAMPLES && !warnings.iter().any(|warning| warning.contains("few samples")) {
+    if measure.whole.samples < FEW_SAMPLES && !warnings.iter().any(|warning| is_of_few_samples(warning)) {
         warnings.push("There are too few samples to say where the time went; use a longer run or a higher -F.".into());
     }
     warnings
@@ -196,6 +205,11 @@ pub fn full_name(function: &Function) -> String {
     };
     let others = function.aliases.iter().map(String::as_str).filter(|alias| !is_inner(alias));
     std::iter::once(name).chain(others).collect::<Vec<_>>().join(" = ")
+}
+
+/// Stacks are shown no further out than this, as what starts it is the same every time.
+pub(crate) fn is_main(function: &Function) -> bool {
+    function.name.rsplit("::").next() == Some("main")
 }
 
 pub fn function_cell(function: &Function, style: Style) -> Cell {

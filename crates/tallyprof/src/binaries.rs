@@ -1,11 +1,12 @@
 //! What views learn by reopening the binaries that were recorded.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use iced_x86::{Decoder, DecoderOptions, Instruction};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::OnceCell;
 use std::path::PathBuf;
-use tallyprof_analysis::diff::{Build, source_name};
+use tallyprof_analysis::diff::{Build, Side, source_name};
+use tallyprof_analysis::source;
 use tallyprof_binary::{Binary, DebugInfo, Declaration, FileAddress, SourcePosition};
 use tallyprof_profile::*;
 
@@ -22,6 +23,26 @@ pub fn reopen(module: &Module, executables: &[PathBuf]) -> Result<Binary> {
             recorded.display()
         )
     })
+}
+
+/// For outputs that cover one module: the one that `--exe` names, or else the first executable. Also gives its file,
+/// if that is still the same build.
+pub fn program_module(profile: &Profile, executables: &[PathBuf]) -> Result<(ModuleId, Option<Binary>)> {
+    let ids = || (0..profile.modules.len()).map(ModuleId::from_index);
+    let is_build = |id: ModuleId, binary: &Binary| profile[id].build_id == Some(binary.build_id());
+    if let Some(path) = executables.first() {
+        let binary = Binary::open(path)?;
+        let id = ids().find(|&id| is_build(id, &binary));
+        let id =
+            id.with_context(|| format!("this build of {} is not in the profile; record it again", path.display()))?;
+        return Ok((id, Some(binary)));
+    }
+    let opened =
+        |id: ModuleId| (id, Binary::open(profile[id].path.as_path()).ok().filter(|binary| is_build(id, binary)));
+    let files = ids().filter(|&id| profile[id].path.as_path().is_absolute()).map(opened);
+    files
+        .min_by_key(|(id, binary)| (profile[*id].system, binary.as_ref().is_some_and(|binary| !binary.is_executable())))
+        .context("this profile has names but no addresses, which this needs; use one from `tallyprof record`")
 }
 
 /// The binaries of one profile, each opened when it is first needed.
@@ -90,8 +111,13 @@ impl<'a> Binaries<'a> {
         Ok(())
     }
 
-    /// The name of the function that starts at `address`.
-    pub fn name_at(&self, module: ModuleId, address: u64) -> Option<String> {
+    /// The name of the function that starts at `address` in the module of `caller`.
+    pub fn name_at(&self, profile: &Profile, caller: FunctionId, address: u64) -> Option<String> {
+        let module = profile[caller].module?;
+        self.symbol_at(module, address).or_else(|| source::name_at(profile, module, address).map(String::from))
+    }
+
+    fn symbol_at(&self, module: ModuleId, address: u64) -> Option<String> {
         let binary = self.get(module).ok()?;
         let symbol = binary.symbols().at(FileAddress(address))?;
         if symbol.is_plt {
@@ -102,7 +128,7 @@ impl<'a> Binaries<'a> {
     }
 
     /// What `diff` needs to say where a function went.
-    pub fn build(&self, profile: &Profile) -> Build {
+    fn build(&self, profile: &Profile) -> Build {
         let mut build = Build::default();
         for (holder, _, declaration) in self.inlined(profile) {
             declaration.name.inspect(|name| build.note_inlined(name, &profile[holder].name));
@@ -120,6 +146,12 @@ impl<'a> Binaries<'a> {
     }
 }
 
+/// One side of a comparison, with what its binaries say.
+pub fn side(profile: Profile, executables: &[PathBuf]) -> Side {
+    let build = Binaries::new(&profile, executables).build(&profile);
+    Side::new(profile, build)
+}
+
 /// Names a PLT stub after the symbol whose slot it jumps through.
 fn stub_name(binary: &Binary, address: u64) -> Option<String> {
     let code = [16, 8].into_iter().find_map(|size| binary.bytes_at(FileAddress(address), size))?;
@@ -130,14 +162,14 @@ fn stub_name(binary: &Binary, address: u64) -> Option<String> {
 }
 
 /// Turns a binary's positions into a profile's, adding the files that it lacks.
-struct FileIds(FxHashMap<RawPath, FileId>);
+pub(crate) struct FileIds(FxHashMap<RawPath, FileId>);
 
 impl FileIds {
-    fn new(profile: &Profile) -> Self {
+    pub fn new(profile: &Profile) -> Self {
         Self(profile.files.iter().enumerate().map(|(at, file)| (file.path.clone(), FileId::from_index(at))).collect())
     }
 
-    fn line(&mut self, profile: &mut Profile, info: &DebugInfo, position: SourcePosition) -> SourceLine {
+    pub fn line(&mut self, profile: &mut Profile, info: &DebugInfo, position: SourcePosition) -> SourceLine {
         let file = *self.0.entry(RawPath::from(&*info.path(position.file))).or_insert_with_key(|path| {
             profile.files.push(SourceFile { path: path.clone(), ..SourceFile::default() });
             FileId::from_index(profile.files.len() - 1)

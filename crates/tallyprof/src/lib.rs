@@ -8,6 +8,7 @@ pub mod coverage;
 pub mod input;
 pub mod output;
 mod progress;
+mod values;
 pub mod view;
 
 use clap::Parser;

@@ -2,13 +2,12 @@
 
 use crate::input::Inputs;
 use anyhow::{Context, Result};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use tallyprof_analysis::estimated_stacks::add_estimated_stacks;
 use tallyprof_analysis::heap::{Metric, weigh_by};
 use tallyprof_analysis::measure::Measure;
 use tallyprof_analysis::select::Selection;
-use tallyprof_binary::Binary;
-use tallyprof_profile::{ModuleId, Profile};
+use tallyprof_profile::Profile;
 use tallyprof_report::annotate::sources::Sources;
 use tallyprof_report::page::Rows;
 
@@ -91,6 +90,12 @@ impl SelectionArgs {
         Ok(profile)
     }
 
+    /// Reads one of two profiles that are compared.
+    pub fn load(&self, path: &Path, executables: &[PathBuf]) -> Result<Profile> {
+        let profile = Inputs { profiles: vec![path.into()], executables: executables.into() }.load()?;
+        self.apply(profile).with_context(|| format!("in {}", path.display()))
+    }
+
     /// `None` for time.
     pub fn metric(&self) -> Option<Metric> {
         match self.metric? {
@@ -153,42 +158,4 @@ pub fn require_stacks(profile: &mut Profile) -> Result<Measure> {
         "this profile has no call stacks; `tallyprof graph` shows its calls, and `tallyprof record` samples stacks \
          unless -F is 0",
     )
-}
-
-/// For outputs that cover one module: the one that `--exe` names, or else the first executable. Also gives its file,
-/// if that is still the same build.
-pub fn program_module(profile: &Profile, executables: &[PathBuf]) -> Result<(ModuleId, Option<Binary>)> {
-    let ids = || (0..profile.modules.len()).map(ModuleId::from_index);
-    let is_build = |id: ModuleId, binary: &Binary| profile[id].build_id == Some(binary.build_id());
-    if let Some(path) = executables.first() {
-        let binary = Binary::open(path)?;
-        let id = ids().find(|&id| is_build(id, &binary));
-        let id =
-            id.with_context(|| format!("this build of {} is not in the profile; record it again", path.display()))?;
-        return Ok((id, Some(binary)));
-    }
-    let opened =
-        |id: ModuleId| (id, Binary::open(profile[id].path.as_path()).ok().filter(|binary| is_build(id, binary)));
-    let files = ids().filter(|&id| profile[id].path.as_path().is_absolute()).map(opened);
-    files
-        .min_by_key(|(id, binary)| (profile[*id].system, binary.as_ref().is_some_and(|binary| !binary.is_executable())))
-        .context("this profile has names but no addresses, which this needs; use one from `tallyprof record`")
-}
-
-/// Parses `2.5` or `2.5%`, for clap.
-pub fn percent(text: &str) -> Result<f64, String> {
-    let number = text.strip_suffix('%').unwrap_or(text).parse::<f64>().ok();
-    number.filter(|number| number.is_finite() && *number >= 0.0).ok_or_else(|| "expected a percentage, like 2.5".into())
-}
-
-/// Parses `32768`, `32K` or `1.25MiB`, for clap. Every unit is a power of 1024.
-pub fn bytes(text: &str) -> Result<u64, &'static str> {
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-    let unit = unit.trim().to_ascii_lowercase();
-    let is_unit = |letter: &&str| ["", "b", "ib"].iter().any(|ending| unit == format!("{letter}{ending}"));
-    let power = ["", "k", "m", "g", "t"].iter().position(is_unit);
-    let size = power.zip(number.parse::<f64>().ok()).map(|(power, number)| number * 1024f64.powi(power as i32));
-    let size = size.filter(|size| size.fract() == 0.0 && (1.0..9e15).contains(size));
-    size.map(|size| size as u64)
-        .ok_or("expected a size in bytes, as in `tallyprof locality --cache 32768` or `--cache 32K`")
 }

@@ -170,11 +170,6 @@ impl FileCoverage {
         let from = &self.branches[self.branches.partition_point(|branch| branch.line < line)..];
         &from[..from.partition_point(|branch| branch.line == line)]
     }
-
-    pub fn regions_starting_on(&self, line: u32) -> &[RegionCount] {
-        let from = &self.regions[self.regions.partition_point(|region| region.start.line < line)..];
-        &from[..from.partition_point(|region| region.start.line == line)]
-    }
 }
 
 impl FunctionCoverage {

@@ -58,8 +58,6 @@ fn assembly_with_labels_second_entries_and_no_sizes() {
     assert_eq!(names, ["_start", "_start", "outer", "outer", "inner", "outer", ""]);
     assert_eq!(binary.bytes_at(FileAddress(start + 5), 2), Some(&[0x90, 0xcc][..]));
     assert_eq!(binary.bytes_at(FileAddress(start + 5), u64::MAX), None);
-    let offset = binary.data().windows(7).position(|code| code == b"\x90\x90\x90\x90\x90\x90\xcc").unwrap();
-    assert_eq!(binary.address_of_offset(offset as u64), Some(FileAddress(start)));
 }
 
 #[test]

@@ -7,7 +7,7 @@ pub mod sources;
 
 use crate::numbers::{self, grouped};
 use crate::page::{Page, Rows, warnings};
-use crate::table::{BOLD, Cell, Column, DIM, PLAIN, Table};
+use crate::table::{Cell, Column, DIM, PLAIN, Table};
 use listing::Listing;
 use sources::Sources;
 use std::ops::RangeInclusive;
@@ -179,7 +179,7 @@ impl<'a> Annotation<'a> {
                 Cell::new(source.line(line).unwrap_or_default().trim(), DIM),
             ]);
         }
-        section(page, "Top lines, with the library code that they call", &table);
+        page.section("Top lines, with the library code that they call", &table);
     }
 
     fn file_table(&self, page: &mut Page, rows: &Rows) {
@@ -210,20 +210,12 @@ impl<'a> Annotation<'a> {
                 name,
             ]);
         }
-        section(page, "Files", &table);
+        page.section("Files", &table);
         page.more(left_out, "file");
     }
 
     fn known_tally(&self, path: &RawPath, tally: Tally) -> Option<Tally> {
         Some(tally).filter(|tally| self.focus.knows_unreached && tally.total > 0 && !is_standard_source(path.as_path()))
-    }
-}
-
-fn section(page: &mut Page, title: &str, table: &Table) {
-    if !table.is_empty() {
-        page.gap();
-        page.line(BOLD, title);
-        page.table(table);
     }
 }
 

@@ -56,11 +56,7 @@ pub fn text(summary: &Summary, root: &Path, with_functions: bool, width: usize) 
             uncalled.row([format!("{}:{}", label(file), function.line).into(), function.name.clone().into()]);
         }
     }
-    if !uncalled.is_empty() {
-        page.gap();
-        page.line(BOLD, "Missed functions");
-        page.table(&uncalled);
-    }
+    page.section("Missed functions", &uncalled);
     page.finish(&notes(summary), &[])
 }
 

@@ -6,11 +6,11 @@ mod json;
 pub use json::json;
 
 use crate::numbers::{bytes, compact, counted, duration, grouped, percent};
-use crate::page::{Page, Rows, function_cell, line_label, location_cell};
+use crate::page::{Page, Rows, function_cell, is_main, line_label, location_cell};
 use crate::table::{BOLD, Cell, Column, DIM, PLAIN, RED, Table, heat};
-use tallyprof_analysis::heap::{Figures, Grouping, Heaps, Metric, Site, concerns_time};
+use tallyprof_analysis::heap::{Figures, Grouping, Heaps, Metric, Site};
 use tallyprof_analysis::walk::frame_of;
-use tallyprof_profile::{BadFree, Blocks, Frame, Profile, StackId};
+use tallyprof_profile::{BadFree, Blocks, Frame, Profile, StackId, is_of_few_samples};
 
 const STACKS_SHOWN: usize = 5;
 const FRAMES_SHOWN: usize = 6;
@@ -73,7 +73,7 @@ pub(crate) fn add_summary(page: &mut Page, profile: &Profile) {
 }
 
 fn warnings(profile: &Profile, heaps: &Heaps) -> Vec<String> {
-    profile.warnings.iter().filter(|warning| !concerns_time(warning)).cloned().chain(heaps.notes(None)).collect()
+    profile.warnings.iter().filter(|warning| !is_of_few_samples(warning)).cloned().chain(heaps.notes(None)).collect()
 }
 
 fn bad_frees<'a>(heaps: &Heaps<'a>) -> Vec<&'a BadFree> {
@@ -176,7 +176,7 @@ fn stack(page: &mut Page, profile: &Profile, stack: StackId) {
     for frame in profile.frames_of(stack).take(FRAMES_SHOWN) {
         let function = &profile[frame.function];
         table.row([function_cell(function, PLAIN).before("  "), place_cell(profile, frame)]);
-        if function.name == "main" || function.name.ends_with("::main") {
+        if is_main(function) {
             break;
         }
     }

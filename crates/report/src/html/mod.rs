@@ -1,6 +1,6 @@
 //! The page of `tallyprof html`: the scripts and styles in `page/src`, around compressed chunks of JSON.
 //!
-//! `page/src/types.d.ts` describes the chunks. They are no promise: a page carries the scripts that read it.
+//! `page/src/types.ts` describes the chunks. They are no promise: a page carries the scripts that read it.
 
 mod code;
 mod document;

@@ -4,8 +4,8 @@ mod json;
 
 pub use json::json;
 
-use crate::numbers::{counted, grouped, percent};
-use crate::page::{Page, line_label};
+use crate::numbers::{counted, grouped, percent, signed};
+use crate::page::{Page, is_main, line_label};
 use crate::table::{BOLD, CYAN, Cell, Column, DIM, PLAIN, Table, YELLOW};
 use tallyprof_profile::{FrameId, Number, Probe, ProbeMatch, ProbeValue, Profile, Statistics, ValueSummary};
 
@@ -68,10 +68,6 @@ fn assignments(probe: &Probe, kept: &ProbeMatch) -> String {
     pairs.collect::<Vec<_>>().join(", ")
 }
 
-fn matches(count: u64) -> String {
-    format!("{} {}", grouped(count), if count == 1 { "match" } else { "matches" })
-}
-
 fn heading(profile: &Profile, probe: &Probe) -> String {
     if !probe.is_bound() {
         return "It never bound, so its hits are unknown.".into();
@@ -90,7 +86,7 @@ fn heading(profile: &Profile, probe: &Probe) -> String {
             counted(count, "hit")
         ),
     };
-    format!("{}, {}, in {places}.{undecided}", counted(probe.hits, "hit"), matches(probe.matches))
+    format!("{}, {}, in {places}.{undecided}", counted(probe.hits, "hit"), counted(probe.matches, "match"))
 }
 
 fn add_matches(page: &mut Page, probe: &Probe, rows: usize) {
@@ -99,7 +95,8 @@ fn add_matches(page: &mut Page, probe: &Probe, rows: usize) {
         return;
     }
     let hidden = kept.len().saturating_sub(rows);
-    kept.drain(rows.div_ceil(2).min(kept.len())..rows.div_ceil(2).min(kept.len()) + hidden);
+    let earliest = rows.div_ceil(2).min(kept.len());
+    kept.drain(earliest..earliest + hidden);
     let has_threads = kept.iter().any(|(_, one)| one.tid != kept[0].1.tid);
     let mut table = Table::new([Column::number("match"), Column::number("thread").optional(1), Column::text("values")]);
     let mut next = 1;
@@ -117,23 +114,20 @@ fn add_matches(page: &mut Page, probe: &Probe, rows: usize) {
         page.paragraph(DIM, &format!("--all shows {} more.", grouped(hidden as u64)));
     }
     if probe.left_out() > 0 {
-        let left_out = matches(probe.left_out());
+        let left_out = counted(probe.left_out(), "match");
         page.paragraph(DIM, &format!("Not kept, but in the statistics: {left_out}. `record --probe-keep` keeps more."));
     }
 }
 
 fn number(number: Number) -> String {
     match number {
-        Number::Integer(value) => match u64::try_from(value.unsigned_abs()) {
-            Ok(digits) => format!("{}{}", if value < 0 { "-" } else { "" }, grouped(digits)),
-            Err(_) => value.to_string(),
-        },
+        Number::Integer(value) => signed(value),
         Number::Float(_) => ProbeValue::from(number).to_string(),
     }
 }
 
 fn bar(count: u64, longest: u64, all: u64, label: String) -> [Cell; 4] {
-    let bar = "█".repeat((BAR * count as f64 / longest.max(1) as f64).ceil() as usize);
+    let bar = "█".repeat((BAR * count as f64 / longest.max(count).max(1) as f64).ceil() as usize);
     [grouped(count).into(), percent(count as f64 / all.max(1) as f64).into(), Cell::new(bar, CYAN), label.into()]
 }
 
@@ -155,7 +149,7 @@ fn add_summary(page: &mut Page, summary: &ValueSummary, all: u64, rows: usize) {
         let of = if it.of_lengths { "length " } else { "" };
         facts.push(format!("{of}min {}, max {}, mean {mean}", number(it.min), number(it.max)));
     }
-    facts.extend(summary.missing.iter().map(|&(why, count)| format!("{} in {}", why.text(), matches(count))));
+    facts.extend(summary.missing.iter().map(|&(why, count)| format!("{} in {}", why.text(), counted(count, "match"))));
     let (is_whole, common) = (summary.others_at_most == 0, &summary.common[..summary.common.len().min(rows)]);
     let is_flat = common.first().is_none_or(|&(_, most)| most == 1 || (!is_whole && most <= all / 100));
     match summary.common.first().map_or(0, |&(_, most)| most + summary.common_error).max(summary.others_at_most) {
@@ -206,9 +200,8 @@ fn frame_cells(profile: &Profile, frame: FrameId) -> [Cell; 2] {
 fn add_stacks(page: &mut Page, profile: &Profile, probe: &Probe, rows: usize) {
     let mut table = Table::new([Column::number("matches"), Column::name("stack"), Column::path("line").optional(1)]);
     for stack in probe.stacks.iter().take(rows) {
-        // What starts `main` is the same every time.
-        let is_main = |&frame: &FrameId| profile[profile[frame].function].name.rsplit("::").next() == Some("main");
-        let frames = &stack.frames[stack.frames.iter().rposition(is_main).unwrap_or(0)..];
+        let main = stack.frames.iter().rposition(|&frame| is_main(&profile[profile[frame].function]));
+        let frames = &stack.frames[main.unwrap_or(0)..];
         for (depth, &frame) in frames.iter().rev().enumerate() {
             let [name, line] = frame_cells(profile, frame);
             let count = if depth == 0 { grouped(stack.matches) } else { String::new() };
@@ -223,6 +216,19 @@ fn add_stacks(page: &mut Page, profile: &Profile, probe: &Probe, rows: usize) {
     page.more(probe.stacks.len().saturating_sub(rows), "stack");
     let without = probe.matches - probe.stacks.iter().map(|stack| stack.matches).sum::<u64>();
     if without > 0 {
-        page.paragraph(DIM, &format!("Other stacks were not kept: {}.", matches(without)));
+        page.paragraph(DIM, &format!("Other stacks were not kept: {}.", counted(without, "match")));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_that_are_out_of_order_make_no_longer_bar() {
+        let common = vec![(ProbeValue::Integer(1), 2), (ProbeValue::Integer(2), 1 << 50)];
+        let mut page = Page::new(usize::MAX / 2);
+        add_summary(&mut page, &ValueSummary { common, ..ValueSummary::default() }, 1 << 51, 10);
+        assert_eq!(page.text.matches('█').count(), 2 * BAR as usize);
     }
 }

@@ -47,7 +47,7 @@ pub struct Args {
     asm: bool,
 
     /// After `record --locality`, show the misses in a cache of this size [default: the recording machine's smallest]
-    #[arg(long, value_name = "BYTES", value_parser = crate::view::bytes, conflicts_with = "asm")]
+    #[arg(long, value_name = "BYTES", value_parser = crate::values::bytes, conflicts_with = "asm")]
     cache: Option<u64>,
 
     #[command(flatten)]
@@ -198,10 +198,7 @@ fn show_code(mut profile: Profile, focus: &Focus, binaries: &Binaries, sources: 
         }
     }
     profile.warnings.extend(gaps);
-    let name_at = |caller: FunctionId, address: u64| {
-        let module = profile[caller].module?;
-        binaries.name_at(module, address).or_else(|| source::name_at(&profile, module, address).map(String::from))
-    };
+    let name_at = |caller, address| binaries.name_at(&profile, caller, address);
     let disassembly = Disassembly::new(&profile, &flat, &functions, name_at);
     if args.json {
         output::print_json(&disassembly.json())

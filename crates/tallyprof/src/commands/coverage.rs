@@ -2,7 +2,7 @@
 
 use crate::coverage::FileArgs;
 use crate::input::Inputs;
-use crate::view::percent;
+use crate::values::percent;
 use crate::{EXIT_THRESHOLD, output};
 use anyhow::{Result, anyhow, ensure};
 use std::io::{self, Write};

@@ -1,13 +1,13 @@
 //! `tallyprof diff`.
 
-use crate::binaries::Binaries;
-use crate::input::Inputs;
-use crate::view::{RowArgs, SelectionArgs, percent};
+use crate::binaries::side;
+use crate::values::percent;
+use crate::view::{RowArgs, SelectionArgs};
 use crate::{EXIT_THRESHOLD, output};
-use anyhow::{Context, Result, anyhow, bail};
-use std::path::{Path, PathBuf};
+use anyhow::{Result, anyhow, bail};
+use std::path::PathBuf;
 use std::process::ExitCode;
-use tallyprof_analysis::diff::{Diff, Side};
+use tallyprof_analysis::diff::Diff;
 use tallyprof_report::numbers::grouped;
 
 const SCREENFUL: usize = 15;
@@ -44,7 +44,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let (old, new) = (side(&args, &args.old)?, side(&args, &args.new)?);
+    let load = |path| args.selection.load(path, &args.executables).map(|profile| side(profile, &args.executables));
+    let (old, new) = (load(&args.old)?, load(&args.new)?);
     let diff = Diff::new([&old, &new]);
     let verdict = args.fail_above.map(|limit| excess(&args, &diff, limit)).transpose()?.flatten();
     let rows = args.rows.rows(SCREENFUL);
@@ -55,13 +56,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         output::print(&tallyprof_report::diff::text(&diff, profiles, &rows, output::width()))?;
     }
     Ok(verdict.map_or(ExitCode::SUCCESS, |message| output::fail(&anyhow!(message), EXIT_THRESHOLD)))
-}
-
-fn side(args: &Args, path: &Path) -> Result<Side> {
-    let profile = Inputs { profiles: vec![path.into()], executables: args.executables.clone() }.load()?;
-    let profile = args.selection.apply(profile).with_context(|| format!("in {}", path.display()))?;
-    let build = Binaries::new(&profile, &args.executables).build(&profile);
-    Ok(Side::new(profile, build))
 }
 
 /// Says by how much the instructions or the metric grew, if that is more than `limit` percent.

@@ -1,16 +1,16 @@
 //! `tallyprof export`.
 
+use crate::binaries::program_module;
 use crate::commands::coverage::write_cobertura;
 use crate::coverage::FileArgs;
 use crate::output::{self, write_to};
-use crate::view::{View, program_module, require_stacks};
+use crate::view::{View, require_stacks};
 use anyhow::{Result, ensure};
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use tallyprof_analysis::flat::Flat;
 use tallyprof_analysis::select;
-
 use tallyprof_formats::{callgrind, firefox, folded, gmon, lcov, perfetto, pprof, trace_log};
 use tallyprof_report::{dot, flame};
 

@@ -1,8 +1,8 @@
 //! `tallyprof gprof`, which is also what a link named `gprof` runs.
 
+use crate::binaries::program_module;
 use crate::input::Inputs;
 use crate::output;
-use crate::view::program_module;
 use anyhow::{Context, Result, anyhow, bail};
 use std::ffi::OsString;
 use std::io::IsTerminal;

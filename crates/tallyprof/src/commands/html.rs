@@ -1,8 +1,7 @@
 //! `tallyprof html`.
 
-use crate::binaries::Binaries;
+use crate::binaries::{Binaries, side};
 use crate::coverage::FileArgs;
-use crate::input::Inputs;
 use crate::output;
 use crate::view::{SourceArgs, View};
 use anyhow::{Context, Result, ensure};
@@ -11,8 +10,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 use tallyprof_analysis::coverage::{Basis, Summary};
-use tallyprof_analysis::diff::{Diff, Side};
-use tallyprof_analysis::source;
+use tallyprof_analysis::diff::Diff;
 use tallyprof_profile::{FunctionId, Profile};
 use tallyprof_report::html::{Html, Limits, functions_to_disassemble};
 use tallyprof_report::numbers::counted;
@@ -77,10 +75,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         html.leave_out("Source text and machine code were left out with --no-sources.".into());
     } else {
         embedded = html.add_sources(&args.sources.sources());
-        html.add_assembly(&functions, |caller, address| {
-            let module = profile[caller].module?;
-            binaries.name_at(module, address).or_else(|| source::name_at(&profile, module, address).map(String::from))
-        });
+        html.add_assembly(&functions, |caller, address| binaries.name_at(&profile, caller, address));
     }
     html.add_tasks();
     output::write_to(Some(&args.output), |out| html.write(out))?;
@@ -105,12 +100,7 @@ fn check_destination(args: &Args) -> Result<()> {
 
 fn compare(args: &Args, path: &Path, new: &Profile) -> Result<serde_json::Value> {
     let executables = &args.view.inputs.executables;
-    let old = Inputs { profiles: vec![path.into()], executables: executables.clone() }.load()?;
-    let old = args.view.selection.apply(old).with_context(|| format!("in {}", path.display()))?;
-    let [old, new] = [old, new.clone()].map(|profile| {
-        let build = Binaries::new(&profile, executables).build(&profile);
-        Side::new(profile, build)
-    });
+    let [old, new] = [args.view.selection.load(path, executables)?, new.clone()].map(|it| side(it, executables));
     let mut json = tallyprof_report::diff::json(&Diff::new([&old, &new]), &Rows::top(usize::MAX));
     json["baseline"] = path.to_string_lossy().into();
     Ok(json)

@@ -1,7 +1,8 @@
 //! `tallyprof locality`.
 
 use crate::output;
-use crate::view::{SourceArgs, View, bytes};
+use crate::values::bytes;
+use crate::view::{SourceArgs, View};
 use anyhow::Result;
 use std::num::NonZeroUsize;
 use std::process::ExitCode;

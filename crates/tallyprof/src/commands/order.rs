@@ -1,7 +1,8 @@
 //! `tallyprof order`.
 
+use crate::binaries::program_module;
 use crate::output;
-use crate::view::{View, program_module};
+use crate::view::View;
 use anyhow::{Result, ensure};
 use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};

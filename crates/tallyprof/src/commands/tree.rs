@@ -1,7 +1,8 @@
 //! `tallyprof tree`.
 
 use crate::output;
-use crate::view::{View, percent, require_stacks};
+use crate::values::percent;
+use crate::view::{View, require_stacks};
 use anyhow::Result;
 use std::num::NonZeroUsize;
 use std::process::ExitCode;

@@ -1,12 +1,12 @@
 //! A recording holds only the functions that ran. The others come from the binary.
 
-use crate::binaries::reopen;
+use crate::binaries::{FileIds, reopen};
 use anyhow::{Context, Result};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::path::PathBuf;
 use tallyprof_analysis::standard_library::is_standard_source;
-use tallyprof_binary::{Binary, DebugInfo, FileAddress, FunctionSymbol, SourceFileId, SourcePosition};
+use tallyprof_binary::{Binary, DebugInfo, FileAddress, FunctionSymbol, SourcePosition};
 use tallyprof_profile::*;
 
 /// For `record --embed-sources`: keeps the code that never ran in the profile, so that it needs no binary later.
@@ -43,10 +43,10 @@ fn unreached_functions(
     let counted = profile.rows(|counts| &counts.functions).map(|row| &profile[row.function]);
     let reached: FxHashSet<u64> =
         counted.filter(|function| function.module == Some(module)).filter_map(|function| function.address).collect();
-    let mut lines = Lines::new(&mut profile.files, info);
+    let mut line_of = own_lines_in(profile, info);
     let mut functions = Vec::new();
     for outline in binary.outline().into_iter().filter(|outline| !reached.contains(&outline.function.address)) {
-        let own_lines: Vec<_> = outline.lines.iter().filter_map(|&position| lines.of(position)).collect();
+        let own_lines: Vec<_> = outline.lines.iter().filter_map(|&position| line_of(position)).collect();
         if own_lines.is_empty() {
             continue;
         }
@@ -55,9 +55,9 @@ fn unreached_functions(
             name: outline.function.name(binary),
             symbol: outline.function.symbol().map(String::from),
             address: outline.function.address,
-            source: outline.definition.and_then(|position| lines.of(position)),
+            source: outline.definition.and_then(&mut line_of),
             lines: own_lines,
-            branches: jumps.filter_map(|jump| lines.of(info.position_at(jump)?)).collect(),
+            branches: jumps.filter_map(|jump| line_of(info.position_at(jump)?)).collect(),
         });
     }
     functions
@@ -75,27 +75,12 @@ fn conditional_jumps(binary: &Binary, function: &FunctionSymbol) -> impl Iterato
 }
 
 /// Turns the binary's positions into the profile's, leaving out those in the standard library.
-struct Lines<'a> {
-    files: &'a mut Vec<SourceFile>,
-    info: &'a DebugInfo,
-    by_path: FxHashMap<RawPath, FileId>,
-    ids: FxHashMap<SourceFileId, Option<FileId>>,
-}
-
-impl<'a> Lines<'a> {
-    fn new(files: &'a mut Vec<SourceFile>, info: &'a DebugInfo) -> Self {
-        let by_path = files.iter().enumerate().map(|(index, file)| (file.path.clone(), FileId::from_index(index)));
-        Self { by_path: by_path.collect(), files, info, ids: FxHashMap::default() }
-    }
-
-    fn of(&mut self, position: SourcePosition) -> Option<SourceLine> {
-        let file = *self.ids.entry(position.file).or_insert_with(|| {
-            let path = Some(self.info.path(position.file)).filter(|path| !is_standard_source(path))?;
-            Some(*self.by_path.entry(RawPath::from(&*path)).or_insert_with_key(|path| {
-                self.files.push(SourceFile { path: path.clone(), ..SourceFile::default() });
-                FileId::from_index(self.files.len() - 1)
-            }))
-        });
+fn own_lines_in<'a>(profile: &'a mut Profile, info: &'a DebugInfo) -> impl FnMut(SourcePosition) -> Option<SourceLine> {
+    let (mut files, mut known) = (FileIds::new(profile), FxHashMap::default());
+    move |position| {
+        let is_own = || !is_standard_source(&info.path(position.file));
+        let file =
+            *known.entry(position.file).or_insert_with(|| is_own().then(|| files.line(profile, info, position).file));
         Some(SourceLine { file: file?, line: position.line })
     }
 }

@@ -43,7 +43,7 @@ enum ModeChoice {
 }
 
 fn line_size(text: &str) -> Result<u32, &'static str> {
-    let size = crate::view::bytes(text).ok().and_then(|size| u32::try_from(size).ok());
+    let size = crate::values::bytes(text).ok().and_then(|size| u32::try_from(size).ok());
     size.filter(|&size| size.is_power_of_two() && size <= Locality::LARGEST_LINE)
         .ok_or("expected a power of two from 1 to 64K, as in `tallyprof record --locality --line-size 64`")
 }

@@ -6,6 +6,7 @@ mod locality;
 mod probes;
 mod timed_calls;
 
+use crate::values::seconds;
 use crate::{output, progress};
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
@@ -140,14 +141,6 @@ enum SamplerChoice {
     Auto,
     Perf,
     Ptrace,
-}
-
-fn seconds(text: &str) -> Result<Duration, String> {
-    const TEN_YEARS: f64 = 3e8;
-    match text.parse::<f64>() {
-        Ok(seconds) if (0.0..TEN_YEARS).contains(&seconds) => Ok(Duration::from_secs_f64(seconds)),
-        _ => Err("expected a number of seconds, such as 10 or 0.5".into()),
-    }
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
