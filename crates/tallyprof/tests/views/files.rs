@@ -14,7 +14,7 @@ pub fn file_of(body: &[u8]) -> Vec<u8> {
 #[test]
 fn a_saved_profile_loads_the_same() {
     tallyprof_testkit::fuzz(20, |rng| {
-        let profile = crate::fuzz::arbitrary(rng);
+        let profile = crate::arbitrary::arbitrary(rng);
         assert_eq!(Profile::from_bytes(&profile.to_bytes().unwrap()).as_ref(), Ok(&profile));
         assert_eq!(Profile::from_bytes(&file_of(&rmp_serde::to_vec(&profile).unwrap())), Ok(profile));
     });

@@ -1,6 +1,7 @@
 //! The reading commands: on profiles made by hand, on folded stacks, and on real recordings.
 
 mod annotate;
+mod arbitrary;
 mod diff;
 mod exports;
 mod files;

@@ -1,0 +1,159 @@
+//! Random profiles, with every kind of data and extreme numbers.
+
+mod sections;
+
+use rand::seq::IndexedRandom;
+use tallyprof_profile::*;
+use tallyprof_testkit::{Rng, SmallRng};
+
+pub const NAMES: [&str; 9] =
+    ["main", "", "a<b<c>>::operator<<(int)", "<T as U>::f", "x\n\x1b;\"</svg>", "漢字", ">)", "f.part.0", "app+0x10"];
+const COUNTS: [u64; 5] = [0, 1, 7, 1000, 1 << 50];
+const WEIGHTS: [f64; 6] = [0.0, 1e-300, 0.001, 0.25, 3.0, MAX_WEIGHT];
+const ADDRESSES: [u64; 5] = [0, 0x1000, 0x1002, 0x1005, u64::MAX - 9];
+
+pub fn pick<T: Copy>(rng: &mut SmallRng, choices: &[T]) -> T {
+    *choices.choose(rng).unwrap()
+}
+
+fn maybe<T>(rng: &mut SmallRng, make: impl FnOnce(&mut SmallRng) -> T) -> Option<T> {
+    rng.random_ratio(3, 4).then(|| make(rng))
+}
+
+fn several<T>(rng: &mut SmallRng, mut make: impl FnMut(&mut SmallRng) -> T) -> Vec<T> {
+    (0..rng.random_range(0..10)).map(|_| make(rng)).collect()
+}
+
+fn id(rng: &mut SmallRng) -> FunctionId {
+    FunctionId(rng.random_range(0..8))
+}
+
+fn file(rng: &mut SmallRng) -> FileId {
+    FileId(rng.random_range(0..3))
+}
+
+fn frame(rng: &mut SmallRng) -> FrameId {
+    FrameId(rng.random_range(0..12))
+}
+
+fn stack(rng: &mut SmallRng) -> StackId {
+    StackId(rng.random_range(0..20))
+}
+
+fn line(rng: &mut SmallRng) -> SourceLine {
+    SourceLine { file: file(rng), line: pick(rng, &[0, 1, 2, 9, u32::MAX]) }
+}
+
+fn name(rng: &mut SmallRng) -> String {
+    pick(rng, &NAMES).into()
+}
+
+fn address(rng: &mut SmallRng) -> u64 {
+    pick(rng, &ADDRESSES)
+}
+
+fn count(rng: &mut SmallRng) -> u64 {
+    pick(rng, &COUNTS)
+}
+
+fn weight(rng: &mut SmallRng) -> f64 {
+    pick(rng, &WEIGHTS)
+}
+
+/// A valid profile that need make no sense.
+pub fn arbitrary(rng: &mut SmallRng) -> Profile {
+    let mut profile = crate::made::profile("main 1");
+    profile.unit = pick(rng, &[Unit::Seconds, Unit::Weight]);
+    profile.modules[0].build_id = maybe(rng, |rng| pick(rng, &["aa", "bb"]).into());
+    profile.files = ["a.c", "a.c", "/none/\n.h"]
+        .map(|path| SourceFile {
+            path: path.into(),
+            checksum: maybe(rng, count),
+            text: maybe(rng, |_| "\tone\n二\x1b\r\n".into()),
+        })
+        .into();
+    let code = |rng: &mut SmallRng| CodeBytes {
+        address: address(rng),
+        bytes: rng.random::<[u8; 12]>().into(),
+        lines: several(rng, |rng| (address(rng), maybe(rng, line))),
+    };
+    let function = |_| Function {
+        name: name(rng),
+        module: maybe(rng, |rng| ModuleId(rng.random_range(0..2))),
+        address: maybe(rng, address),
+        source: maybe(rng, line),
+        inlined: rng.random_ratio(1, 4),
+        code: maybe(rng, code).into_iter().collect(),
+        ..Function::default()
+    };
+    profile.functions = (0..8).map(function).collect();
+    profile.frames =
+        (0..12).map(|_| Frame { function: id(rng), address: maybe(rng, address), source: maybe(rng, line) }).collect();
+    for callers in 1..20 {
+        let caller = maybe(rng, |rng| StackId(rng.random_range(0..callers)));
+        profile.stacks.push(Stack { caller, frame: frame(rng) });
+    }
+    let sample = |rng: &mut SmallRng| Sample {
+        stack: stack(rng),
+        thread: ThreadId(0),
+        count: count(rng),
+        weight: weight(rng),
+        in_kernel: rng.random(),
+        cut: rng.random(),
+    };
+    profile.samples = maybe(rng, |rng| several(rng, sample));
+    if profile.unit == Unit::Seconds && rng.random_ratio(1, 3) {
+        let time = |rng: &mut SmallRng| weight(rng) * pick(rng, &[1.0, 1.0, -1.0]);
+        profile.times.push(Times {
+            self_basis: pick(rng, &[TimeBasis::Timed, TimeBasis::Sampled]),
+            ticks_per_second: maybe(rng, |_| 100.0),
+            functions: several(rng, |rng| FunctionTime {
+                function: id(rng),
+                self_time: time(rng),
+                total_time: time(rng),
+                durations: None,
+            }),
+            arcs: several(rng, |rng| ArcTime { caller: id(rng), callee: id(rng), time: time(rng) }),
+            places: several(rng, |rng| PlaceTime {
+                function: id(rng),
+                address: address(rng),
+                source: maybe(rng, line),
+                time: time(rng),
+            }),
+            ..Times::default()
+        });
+    }
+    let counts = &mut profile.counts[0];
+    counts.functions =
+        several(rng, |rng| FunctionCount { function: id(rng), calls: count(rng), instructions: maybe(rng, count) });
+    counts.arcs = several(rng, |rng| ArcCount {
+        caller: id(rng),
+        callee: id(rng),
+        address: maybe(rng, address),
+        source: maybe(rng, line),
+        calls: count(rng),
+        tail: rng.random(),
+    });
+    counts.blocks = several(rng, |rng| BlockCount {
+        function: id(rng),
+        address: address(rng),
+        size: 4,
+        instructions: 2,
+        count: count(rng),
+    });
+    counts.branches = several(rng, |rng| BranchCount {
+        function: id(rng),
+        address: address(rng),
+        source: maybe(rng, line),
+        taken: count(rng),
+        not_taken: count(rng),
+    });
+    counts.lines = several(rng, |rng| LineCount {
+        function: id(rng),
+        source: line(rng),
+        count: count(rng),
+        instructions: count(rng),
+    });
+    sections::add(rng, &mut profile);
+    profile
+}
