@@ -53,7 +53,7 @@ export async function inputs() {
     writeFileSync(join(folder, "<b>.folded"), `${names.join(";")} 5\n${names[0]} 1\n`);
     await show("<b>.folded");
     assert.deepEqual(await tour(), STACK_VIEWS);
-    assert.deepEqual((await texts("#functions .name")).sort(), names.toSorted());
+    assert.deepEqual((await texts("#functions .name")).sort(), [...names].sort());
     await click("#tab-flame");
     assert.deepEqual(await texts(".frame"), ["all", ...names]);
     await open("tally.html", "view=source&line=1");
