@@ -26,18 +26,26 @@ pub struct Declaration {
 impl DebugInfo {
     pub fn declaration(&self, function: DeclarationId) -> Declaration {
         let stated = self.stated_declaration(function);
-        self.qualified_call_operator(function, &stated).unwrap_or(stated)
+        self.qualified_method(function, &stated).unwrap_or(stated)
     }
 
-    /// GCC gives the body of most lambdas neither a symbol nor a line, so these come from the entries around it.
-    fn qualified_call_operator(&self, function: DeclarationId, stated: &Declaration) -> Option<Declaration> {
-        let own = stated.name.as_deref().filter(|name| stated.symbol.is_none() && name.starts_with("operator()"))?;
-        let (mut names, mut position, mut inner) = (vec![own.to_string()], stated.position, function);
+    /// GCC gives no symbol to a method that is private to its unit, and to a lambda no line either. The entries around
+    /// it stand in.
+    fn qualified_method(&self, function: DeclarationId, stated: &Declaration) -> Option<Declaration> {
+        let is_call_operator = |name: &String| name.starts_with("operator()");
+        let has_this = || self.chain(function).any(|(_, entry)| entry.attr(gimli::DW_AT_object_pointer).is_some());
+        let own =
+            stated.name.as_ref().filter(|name| stated.symbol.is_none() && (is_call_operator(name) || has_this()))?;
+        let (mut names, mut position, mut inner) = (vec![own.clone()], stated.position, function);
         for _ in 0..DEEPEST_SCOPE {
             let (unit, declared) = self.chain(inner).last()?;
             let Some((tag, outer)) = self.scope_around(unit, declared.offset()) else { break };
             let scope = self.stated_declaration(outer);
-            let unnamed = if tag == gimli::DW_TAG_namespace { "(anonymous namespace)" } else { "{lambda}" };
+            let unnamed = match tag {
+                gimli::DW_TAG_namespace => "(anonymous namespace)",
+                _ if names.last().is_some_and(is_call_operator) => "{lambda}",
+                _ => "{unnamed type}",
+            };
             names.push(scope.name.unwrap_or_else(|| unnamed.into()));
             (position, inner) = (position.or(scope.position), outer);
             // A name that comes from a symbol has its scopes already.

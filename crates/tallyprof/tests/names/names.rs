@@ -32,14 +32,15 @@ fn overloads_lambdas_and_a_very_long_name() {
 }
 
 #[test]
-fn inlined_lambdas_are_named_after_what_holds_them() {
+fn inlined_lambdas_and_private_methods_are_named_after_what_holds_them() {
     let source = "volatile int sink;
         namespace app { __attribute__((noinline)) void work(int n) {
             auto first = [n](int i) { sink = sink + n * i; };
             auto second = [](int i) { [i] { sink = sink ^ i; }(); };
             for (int i = 0; i < n; i++) { first(i); second(i); }
         } }
-        int main(int count, char **) { app::work(count * 10); }";
+        namespace { struct Hidden { void run(int n) { sink = sink - n; } }; }
+        int main(int count, char **) { app::work(count * 10); Hidden().run(count); }";
     let scratch = Scratch::new();
     let program = scratch.compile_text("g++", "app.cpp", source, &["-g", "-O2"]);
     let binary = tallyprof_binary::Binary::open(&program).unwrap();
@@ -49,7 +50,12 @@ fn inlined_lambdas_are_named_after_what_holds_them() {
     let found: BTreeSet<_> =
         inlined.map(|id| info.declaration(id)).map(|it| (it.position.unwrap().line, it.name.unwrap())).collect();
     let outer = "app::work(int)::{lambda}::operator()";
-    let expected = [(3, outer.into()), (4, outer.into()), (4, format!("{outer}::{{lambda}}::operator()"))];
+    let expected = [
+        (3, outer.into()),
+        (4, outer.into()),
+        (4, format!("{outer}::{{lambda}}::operator()")),
+        (7, "(anonymous namespace)::Hidden::run".into()),
+    ];
     assert_eq!(found, expected.into());
 }
 
