@@ -1,17 +1,14 @@
-//! Opening ELF files, each only once.
+//! An ELF file: its bytes, its segments and its build.
 
 use crate::dwarf::DebugInfo;
 use crate::symbols::Symbols;
 use memmap2::Mmap;
 use object::{Object, ObjectKind, ObjectSection, ObjectSegment};
-use rustc_hash::FxHashMap;
 use std::fs::File;
-use std::io::Read;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
 /// Path prefixes, so that `/usr/lib` also stands for `/usr/lib64`. `[` starts the names of the kernel's own modules.
 const SYSTEM_FOLDERS: [&str; 6] = ["/lib", "/usr/lib", "/nix/store/", "/gnu/store/", "/snap/", "["];
@@ -81,7 +78,7 @@ impl Binary {
         Self::new(path, Bytes::Owned(bytes))
     }
 
-    fn from_file(file: &File, path: &Path) -> Result<Self, Error> {
+    pub(crate) fn from_file(file: &File, path: &Path) -> Result<Self, Error> {
         // SAFETY: the map is read-only and parsed as untrusted. Linkers replace their output rather than shorten it,
         // which is the one change that would fault.
         let data = unsafe { Mmap::map(file) }.map_err(|cause| Error::Io { path: path.into(), cause })?;
@@ -215,7 +212,7 @@ impl Binary {
 }
 
 /// Opening a FIFO would block for ever.
-fn open_regular(path: &Path) -> std::io::Result<File> {
+pub(crate) fn open_regular(path: &Path) -> std::io::Result<File> {
     if !std::fs::metadata(path)?.is_file() {
         return Err(std::io::Error::other("it is not a regular file"));
     }
@@ -254,46 +251,4 @@ fn is_executable(elf: &object::File<'_>, path: &Path) -> bool {
         |tag| dynamic.chunks_exact(2 * width).find(|entry| word(&entry[..width]) == tag).map(|e| word(&e[width..]));
     value(DT_FLAGS_1).is_some_and(|flags| flags & DF_1_PIE != 0)
         || (value(DT_DEBUG).is_some() && value(DT_SONAME).is_none())
-}
-
-/// Copying a larger file would show in the time that a recording takes to start.
-const LARGEST_COPY: u64 = 4 << 20;
-
-/// Device, inode and time of modification.
-type FileIdentity = (u64, u64, i64, i64);
-
-/// The binaries of a recording. One file always gives the same `Arc`, so its pointer identifies the module.
-#[derive(Default)]
-pub struct Catalog {
-    by_inode: Mutex<FxHashMap<FileIdentity, Arc<Binary>>>,
-    vdso: OnceLock<Option<Arc<Binary>>>,
-}
-
-impl Catalog {
-    /// The kernel's own library, which is the same in every process; `read` is called once at most.
-    pub fn vdso(&self, read: impl FnOnce() -> Option<Binary>) -> Option<Arc<Binary>> {
-        self.vdso.get_or_init(|| read().map(Arc::new)).clone()
-    }
-
-    /// Opens `via`, such as `/proc/PID/exe`, as the file that users know as `path`.
-    pub fn open(&self, via: &Path, path: &Path) -> Result<Arc<Binary>, Error> {
-        let io_error = |cause| Error::Io { path: path.into(), cause };
-        let file = open_regular(via).map_err(io_error)?;
-        let meta = file.metadata().map_err(io_error)?;
-        let key = (meta.dev(), meta.ino(), meta.mtime(), meta.mtime_nsec());
-        let mut by_inode = self.by_inode.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(binary) = by_inode.get(&key) {
-            return Ok(binary.clone());
-        }
-        // A script may copy another program over one that has ended, before the recording has named it.
-        let binary = Arc::new(if meta.len() <= LARGEST_COPY && !path.starts_with("/usr") {
-            let mut bytes = Vec::new();
-            (&file).read_to_end(&mut bytes).map_err(io_error)?;
-            Binary::from_bytes(path, bytes)?
-        } else {
-            Binary::from_file(&file, path)?
-        });
-        by_inode.insert(key, binary.clone());
-        Ok(binary)
-    }
 }

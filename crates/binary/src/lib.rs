@@ -2,6 +2,7 @@
 //!
 //! Internal to tallyprof: this API may change in any release.
 
+mod catalog;
 mod code;
 mod debug_files;
 mod demangle;
@@ -9,9 +10,11 @@ mod dwarf;
 mod features;
 mod file;
 mod outline;
+mod place;
 mod symbols;
 mod term;
 
+pub use catalog::Catalog;
 pub use code::{CodeFacts, CodeRange, Import, Segment};
 pub use demangle::{demangle, demangle_as_binutils};
 pub use dwarf::variables;
@@ -19,7 +22,8 @@ pub use dwarf::{
     DebugInfo, Declaration, DeclarationId, InlineFrame, InlinedCall, LineRange, Scopes, SourceFileId, SourcePosition,
 };
 pub use features::Features;
-pub use file::{Binary, Catalog, Error, FileAddress};
+pub use file::{Binary, Error, FileAddress};
 pub use outline::FunctionOutline;
+pub use place::Place;
 pub use symbols::{FunctionSymbol, Symbols, unnamed};
-pub use term::{Domain, Operator, Place, Relation, Term, Unary};
+pub use term::{Domain, Operator, Relation, Term, Unary};

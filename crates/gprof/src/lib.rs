@@ -9,9 +9,7 @@ mod flat;
 mod from_profile;
 mod graph;
 mod lines;
-
 mod options;
-
 mod page;
 mod source;
 mod static_arcs;
