@@ -21,6 +21,15 @@ fn a_saved_profile_loads_the_same() {
 }
 
 #[test]
+fn common_values_that_are_out_of_order_make_no_longer_bar() {
+    let common = vec![(ProbeValue::Integer(1), 30), (ProbeValue::Integer(2), 1 << 50)];
+    let expressions = vec![ValueSummary { common, ..ValueSummary::default() }];
+    let probes = vec![Probe { hits: 1 << 51, matches: 1 << 51, expressions, ..Probe::default() }];
+    let text = made::saved(&Profile { probes, ..made::profile("main 1") }).tallyprof(&["probes"]).success().stdout;
+    assert_eq!(text.matches('█').count(), 2 * 24);
+}
+
+#[test]
 fn each_kind_of_bad_file_gets_its_own_message() {
     let dir = Scratch::new();
     let good = made::profile("main;work 10").to_bytes().unwrap();

@@ -12,7 +12,7 @@ use tallyprof_analysis::measure::Measure;
 use tallyprof_analysis::select::Selection;
 use tallyprof_analysis::tree::{Tree, TreeOptions};
 use tallyprof_analysis::{coverage, heap, locality};
-use tallyprof_formats::{callgrind, cobertura, firefox, folded, lcov, pprof, text};
+use tallyprof_formats::{callgrind, cobertura, firefox, folded, lcov, perfetto, pprof, text, trace_log};
 use tallyprof_profile::*;
 use tallyprof_report::annotate::{Annotation, Focus, asm::Disassembly, sources::Sources};
 use tallyprof_report::groups::{Grouping, Groups};
@@ -78,6 +78,10 @@ fn show_everything(rng: &mut SmallRng, profile: Profile) {
     pages.push(Disassembly::new(profile, flat, &chosen, |_, _| None).text(&sources, None, width));
     callgrind::write(profile, &mut sink()).unwrap();
     report::dot::write(profile, &mut sink()).unwrap();
+    perfetto::write(profile, &mut sink()).unwrap();
+    trace_log::write(profile, flat, &mut sink()).unwrap();
+    tallyprof_gprof::list_profile(profile, None, &tallyprof_gprof::Options::parse(Vec::new()).unwrap(), &mut drop)
+        .unwrap();
     let profile = &mut profile.clone();
     add_estimated_stacks(profile);
     if let Some(measure) = &Measure::of_samples(profile) {

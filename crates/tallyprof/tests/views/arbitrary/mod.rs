@@ -60,6 +60,16 @@ fn weight(rng: &mut SmallRng) -> f64 {
     pick(rng, &WEIGHTS)
 }
 
+fn durations(rng: &mut SmallRng) -> Durations {
+    let mut durations = Durations::default();
+    several(rng, |rng| durations.add(address(rng), count(rng)));
+    durations
+}
+
+fn timed_call(rng: &mut SmallRng) -> TimedCall {
+    TimedCall { thread: ThreadId(0), function: id(rng), start_nanoseconds: count(rng), nanoseconds: count(rng) }
+}
+
 /// A valid profile that need make no sense.
 pub fn arbitrary(rng: &mut SmallRng) -> Profile {
     let mut profile = crate::made::profile("main 1");
@@ -111,7 +121,7 @@ pub fn arbitrary(rng: &mut SmallRng) -> Profile {
                 function: id(rng),
                 self_time: time(rng),
                 total_time: time(rng),
-                durations: None,
+                durations: maybe(rng, durations),
             }),
             arcs: several(rng, |rng| ArcTime { caller: id(rng), callee: id(rng), time: time(rng) }),
             places: several(rng, |rng| PlaceTime {
@@ -120,6 +130,7 @@ pub fn arbitrary(rng: &mut SmallRng) -> Profile {
                 source: maybe(rng, line),
                 time: time(rng),
             }),
+            timeline: maybe(rng, |rng| Timeline { calls: several(rng, timed_call), left_out: count(rng) }),
             ..Times::default()
         });
     }
