@@ -4,7 +4,7 @@ use crate::walk;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use tallyprof_profile::{
-    Blocks, Heap, HeapStack, Profile, Sample, SourceLine, StackId, Thread, ThreadId, Unit, is_of_few_samples,
+    Blocks, Heap, HeapStack, Profile, Sample, SourceLine, StackId, Thread, ThreadId, Unit, is_of_time,
 };
 
 /// A figure that each allocating stack has.
@@ -200,7 +200,7 @@ pub fn weigh_by(profile: &mut Profile, metric: Metric) -> Result<(), Unmeasured>
         if matches!(metric, Metric::Allocations | Metric::ShortLived) { Unit::Allocations } else { Unit::Bytes };
     profile.times.clear();
     profile.runs.iter_mut().for_each(|run| (run.clock, run.sampler, run.frequency) = (None, None, None));
-    profile.warnings.retain(|warning| !is_of_few_samples(warning));
+    profile.warnings.retain(|warning| !is_of_time(warning));
     profile.warnings.extend(notes);
     Ok(())
 }

@@ -16,7 +16,7 @@ const LIBC_NAMES: &str = "accept accept4 access brk calloc clock_gettime clock_n
     sbrk sccp sched_yield select sem_wait send sendfile sendmsg sendto sleep socket splice start_thread stat stat64 \
     statx syscall sysmalloc unlink usleep vfprintf wait wait4 waitpid write writev";
 
-const RUNTIME_SCOPES: [&str; 3] = ["std::", "core::", "alloc::"];
+const RUNTIME_SCOPES: [&str; 4] = ["std::", "core::", "alloc::", "__rustc::"];
 
 /// For each function, whether it belongs to the system's libraries or a language's, rather than to the user.
 pub fn system_functions(profile: &Profile) -> Vec<bool> {

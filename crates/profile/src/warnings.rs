@@ -1,8 +1,13 @@
-//! Adding up the warnings of many runs, which often differ only in a figure.
+//! Telling kinds of warnings apart, and adding up those of many runs.
 
 use rustc_hash::FxHashMap;
 
-/// Whether a warning says only that a run's samples were few. That does not hold for a sum, or for what was not sampled.
+/// Whether a warning concerns only the samples of time, which a view of something else has no use for.
+pub fn is_of_time(warning: &str) -> bool {
+    is_of_few_samples(warning) || warning.contains("% of the time") || warning.contains("samples were lost")
+}
+
+/// Whether a warning says only that a run's samples were few, which need not hold for a sum.
 pub fn is_of_few_samples(warning: &str) -> bool {
     warning.contains("too few samples")
 }

@@ -22,7 +22,8 @@ pub fn graph(profile: &Profile, flat: &Flat, chosen: &[FunctionId], rows: &Rows,
     let only_notable = chosen.is_empty() && rows.filters.is_empty() && rows.limit < usize::MAX;
     let is_dull = |row: &FunctionRow| {
         let own_share = flat.measure.map_or(0.0, |measure| measure.share(row.self_time.weight));
-        system[row.function.index()] && row.calls_seen == 0 && own_share < NOTABLE_SHARE
+        let is_uncalled = row.calls_seen == 0 || profile[row.function].name == "__libc_start_main";
+        system[row.function.index()] && is_uncalled && own_share < NOTABLE_SHARE
     };
     let admitted = |row: &&FunctionRow| {
         (chosen.is_empty() || chosen.contains(&row.function)) && rows.admits_function(&profile[row.function])

@@ -38,24 +38,35 @@ pub fn cut_start(text: &str, room: usize) -> Cow<'_, str> {
     format!("…{}", &text[text.len() - kept..]).into()
 }
 
+/// What C++ programmers write for the standard library's longest spellings.
+const USUAL_SPELLINGS: [(&str, &str); 4] = [
+    ("[abi:cxx11]", ""),
+    ("std::__cxx11::", "std::"),
+    ("std::basic_string<char, std::char_traits<char>, std::allocator<char> >", "std::string"),
+    ("std::basic_string_view<char, std::char_traits<char> >", "std::string_view"),
+];
+
 /// A function's name in at most `room` columns. Nested arguments go first, then the outer scopes.
 pub fn cut_name(name: &str, room: usize) -> Cow<'_, str> {
-    let mut short = Cow::from(name);
+    if width(name) <= room {
+        return name.into();
+    }
+    let usual = USUAL_SPELLINGS.iter().fold(name.to_owned(), |name, (long, short)| name.replace(long, short));
+    let mut short = usual.clone();
     for depth in [3, 2, 1] {
-        if width(&short) <= room {
-            return short;
+        if width(&short) > room {
+            short = without_arguments(&usual, depth);
         }
-        short = without_arguments(name, depth).into();
     }
     if width(&short) > room {
-        short = without_trait(&short).map_or(short.clone(), Cow::from);
+        short = without_trait(&short).unwrap_or(short);
     }
     if width(&short) <= room || !short.contains("::") {
         return cut_end(&short, room).into_owned().into();
     }
     let end = cut_start(&short, room);
     // Half the name of a scope reads worse than none of it.
-    end.find("::").map_or(end.to_string(), |scope_end| format!("…{}", &end[scope_end..])).into()
+    end.find("::").map_or(end.replacen("…:", "…", 1), |scope_end| format!("…{}", &end[scope_end..])).into()
 }
 
 /// Rust's `<Type as Trait>::method` as `Type::method`.

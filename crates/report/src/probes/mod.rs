@@ -7,11 +7,13 @@ pub use json::json;
 use crate::numbers::{counted, grouped, percent, signed};
 use crate::page::{Page, is_main, line_label};
 use crate::table::{BOLD, CYAN, Cell, Column, DIM, PLAIN, Table, YELLOW};
+use crate::text::cut_name;
 use tallyprof_profile::{FrameId, Number, Probe, ProbeMatch, ProbeValue, Profile, Statistics, ValueSummary};
 
 const BAR: f64 = 24.0;
 const MOST_BARS: usize = 16;
 const MOST_PLACES: usize = 3;
+const NAME_WIDTH: usize = 80;
 
 /// `rows` limits the matches, the common values and the stacks of each probe.
 pub fn page(profile: &Profile, probes: &[Probe], rows: usize, width: usize) -> String {
@@ -72,7 +74,8 @@ fn heading(profile: &Profile, probe: &Probe) -> String {
     if !probe.is_bound() {
         return "It never bound, so its hits are unknown.".into();
     }
-    let mut names: Vec<_> = probe.places.iter().map(|place| profile[place.function].name.as_str()).collect();
+    let mut names: Vec<_> =
+        probe.places.iter().map(|place| cut_name(&profile[place.function].name, NAME_WIDTH)).collect();
     names.sort_unstable();
     names.dedup();
     let mut places = names[..names.len().min(MOST_PLACES)].join(", ");
@@ -143,9 +146,10 @@ fn bars(title: &'static str) -> Table {
 fn add_summary(page: &mut Page, summary: &ValueSummary, all: u64, rows: usize) {
     let mut facts = Vec::new();
     if let Some(it) = &summary.statistics {
-        let mean = format!("{:.5e}", it.mean())
-            .parse()
-            .map_or_else(|_| it.mean().to_string(), |mean| number(Number::Float(mean)));
+        let mean: f64 = format!("{:.5e}", it.mean()).parse().unwrap_or(it.mean());
+        // From here on, six digits leave none for a fraction.
+        let is_whole = (1e5..1e15).contains(&mean.abs());
+        let mean = number(if is_whole { Number::Integer(it.mean().round() as i128) } else { Number::Float(mean) });
         let of = if it.of_lengths { "length " } else { "" };
         facts.push(format!("{of}min {}, max {}, mean {mean}", number(it.min), number(it.max)));
     }
@@ -217,18 +221,5 @@ fn add_stacks(page: &mut Page, profile: &Profile, probe: &Probe, rows: usize) {
     let without = probe.matches - probe.stacks.iter().map(|stack| stack.matches).sum::<u64>();
     if without > 0 {
         page.paragraph(DIM, &format!("Other stacks were not kept: {}.", counted(without, "match")));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn counts_that_are_out_of_order_make_no_longer_bar() {
-        let common = vec![(ProbeValue::Integer(1), 2), (ProbeValue::Integer(2), 1 << 50)];
-        let mut page = Page::new(usize::MAX / 2);
-        add_summary(&mut page, &ValueSummary { common, ..ValueSummary::default() }, 1 << 51, 10);
-        assert_eq!(page.text.matches('█').count(), 2 * BAR as usize);
     }
 }

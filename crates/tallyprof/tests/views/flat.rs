@@ -121,6 +121,21 @@ fn the_function_that_waits_in_read_comes_first() {
     linked_statically.modules.pop();
     linked_statically.samples.as_mut().unwrap()[0].in_kernel = true;
     assert_eq!(report(&linked_statically, &[])["functions"][0]["name"], "load");
+
+    let mut rust = made::profile("main;load;__rustc::__rust_dealloc;libc_munmap 600\nmain;sum 400");
+    rust.samples.as_mut().unwrap()[0].in_kernel = true;
+    assert_eq!(report(&rust, &[])["functions"][0]["name"], "load");
+}
+
+#[test]
+fn the_heap_leaves_out_the_warnings_about_time() {
+    let mut profile = made::profile("main 100");
+    profile.heaps = vec![Heap { allocators: vec!["malloc".into()], ..Heap::default() }];
+    profile.warnings = vec!["No sample located 61% of the time.".into(), "The heap of app is unknown.".into()];
+    let dir = made::saved(&profile);
+    for view in [&["heap", "--json"][..], &["report", "--json", "--metric=bytes"]] {
+        assert_eq!(dir.tallyprof(view).json()["warnings"], serde_json::json!(["The heap of app is unknown."]));
+    }
 }
 
 #[test]
@@ -178,6 +193,10 @@ fn long_names_keep_their_point() {
     assert_eq!(cut("sort<std::vector<int, std::allocator<int> > >(int, int)", 20), "sort<…>(…)");
     assert_eq!(cut("std::operator<< <std::char_traits<char> >(std::ostream&)", 24), "std::operator<< <…>(…)");
     assert_eq!(cut("<regex::meta::Core<S> as regex::meta::Strategy>::search", 20), "…::Core<…>::search");
+    let string = "std::__cxx11::basic_string<char, std::char_traits<char>, std::allocator<char> >";
+    let method = format!("Edge::get[abi:cxx11]({string} const&) const");
+    assert_eq!([cut(&method, 200), cut(&method, 60)], [&*method, "Edge::get(std::string const&) const"]);
+    assert_eq!(cut("std::_Rb_tree_rebalance()", 22), "…_Rb_tree_rebalance()");
 }
 
 #[test]
