@@ -62,6 +62,16 @@ pub struct Run {
     pub child_peak: u64,
 }
 
+impl Run {
+    pub fn wall(&self) -> f64 {
+        self.outcome.wall.as_secs_f64()
+    }
+
+    pub fn cpu(&self) -> f64 {
+        self.outcome.cpu.as_secs_f64()
+    }
+}
+
 /// The runs of one variant.
 pub struct Series {
     pub name: String,
@@ -74,11 +84,11 @@ impl Series {
     }
 
     pub fn wall(&self) -> Figure {
-        self.figure(|run| run.outcome.wall.as_secs_f64())
+        self.figure(Run::wall)
     }
 
     pub fn cpu(&self) -> Figure {
-        self.figure(|run| run.outcome.cpu.as_secs_f64())
+        self.figure(Run::cpu)
     }
 
     pub fn own_megabytes(&self) -> f64 {
@@ -95,7 +105,18 @@ impl Series {
 
     /// A table cell: a figure of this series, such as [`Series::wall`], over that of `base`.
     pub fn ratio(&self, base: &Series, of: fn(&Series) -> Figure) -> String {
-        let ratio = of(self).scaled(1.0 / of(base).median);
+        self.cell(of(self).scaled(1.0 / of(base).median))
+    }
+
+    /// Each run over that of `base` in the same round, since a shared machine's speed drifts.
+    pub fn paired(&self, base: &Series, of: fn(&Run) -> f64) -> Figure {
+        if self.runs.len() != base.runs.len() {
+            return self.figure(of).scaled(1.0 / base.figure(of).median);
+        }
+        Figure::of(self.runs.iter().zip(&base.runs).map(|(run, base)| of(run) / of(base)).collect())
+    }
+
+    pub fn cell(&self, ratio: Figure) -> String {
         match self.ending() {
             Ending::Finished => format!("{ratio:.2}"),
             Ending::Stopped => format!("over {:.1}", ratio.median),

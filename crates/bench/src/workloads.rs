@@ -55,7 +55,14 @@ impl Bench {
         find(name).command(&self.workloads, "")
     }
 
-    /// The same, built with `-pg`.
+    /// Reads the workload's files, so that its first run need not wait for the disk.
+    pub fn warm_up(&self, name: &str) {
+        for mut file in self.job(name).iter().filter_map(|word| std::fs::File::open(word).ok()) {
+            std::io::copy(&mut file, &mut std::io::sink()).expect("read the workload's files");
+        }
+    }
+
+    /// The command line of a workload built with `-pg`.
     pub fn gprof_job(&self, name: &str) -> Vec<OsString> {
         find(name).command(&self.workloads.join("pg"), "-pg")
     }

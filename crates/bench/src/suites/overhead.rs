@@ -1,7 +1,7 @@
 //! What the whole of `tallyprof record` costs on each workload, beside other profilers.
 
 use crate::Bench;
-use crate::measure::{Ending, Figure, Series, Variant, geometric_mean};
+use crate::measure::{Ending, Run, Series, Variant, geometric_mean};
 use crate::table::{print_table, verdict};
 use crate::workloads::Workload;
 
@@ -32,25 +32,25 @@ impl Measured {
         self.series.iter().find(|series| series.name == name)
     }
 
-    fn slowdown(&self, name: &str, time: fn(&Series) -> Figure) -> Option<f64> {
+    fn slowdown(&self, name: &str, time: fn(&Run) -> f64) -> Option<f64> {
         let series = self.find(name).filter(|series| series.ending() != Ending::Failed)?;
-        Some(time(series).median / time(&self.series[0]).median)
+        Some(series.paired(&self.series[0], time).median)
     }
 }
 
 pub fn run(bench: &Bench) {
     // Everything is built before anything is timed.
     let jobs: Vec<_> = bench.chosen().map(|workload| (workload, variants(bench, workload))).collect();
-    let measure = |(workload, variants): (&'static Workload, Vec<_>)| Measured {
-        workload,
-        series: bench.compare(workload.name, &variants),
+    let measure = |(workload, variants): (&'static Workload, Vec<Variant>)| {
+        bench.warm_up(workload.name);
+        Measured { workload, series: bench.compare(workload.name, &variants) }
     };
     let all: Vec<Measured> = jobs.into_iter().map(measure).collect();
     let peers = PEERS.iter().map(|peer| peer.0).filter(|name| bench.wants_peer(name));
     let tools: Vec<&str> = OURS.iter().map(|ours| ours.0).chain(peers).collect();
 
-    print_times("Wall time against a plain run", &all, &tools, Series::wall);
-    print_times("CPU time against a plain run", &all, &tools, Series::cpu);
+    print_times("Wall time against a plain run", &all, &tools, Run::wall);
+    print_times("CPU time against a plain run", &all, &tools, Run::cpu);
     print_memory(&all, &tools);
     print_ceilings(&all);
 }
@@ -69,9 +69,13 @@ fn variants(bench: &Bench, workload: &Workload) -> Vec<Variant> {
     variants
 }
 
-fn print_times(title: &str, all: &[Measured], tools: &[&str], time: fn(&Series) -> Figure) {
-    let mut rows =
-        rows_by_tool(all, tools, |plain| format!("{:.2}", time(plain)), |series, plain| series.ratio(plain, time));
+fn print_times(title: &str, all: &[Measured], tools: &[&str], time: fn(&Run) -> f64) {
+    let mut rows = rows_by_tool(
+        all,
+        tools,
+        |plain| format!("{:.2}", plain.figure(time)),
+        |series, plain| series.cell(series.paired(plain, time)),
+    );
     let mean = |tool: &&str| {
         let slowdowns: Vec<f64> = all.iter().filter_map(|each| each.slowdown(tool, time)).collect();
         let stopped = all.iter().filter_map(|each| each.find(tool)).any(|series| series.ending() == Ending::Stopped);
@@ -113,7 +117,7 @@ fn print_ceilings(all: &[Measured]) {
         let (counted, sampled) = (format!("{counting:.2}"), format!("{sampling:.2}"));
         vec![name.to_owned(), counted, verdict(counting, ceiling), sampled, verdict(sampling, SAMPLING_CEILING)]
     };
-    let slowdowns = |tool| all.iter().filter_map(|each| each.slowdown(tool, Series::wall)).collect::<Vec<_>>();
+    let slowdowns = |tool| all.iter().filter_map(|each| each.slowdown(tool, Run::wall)).collect::<Vec<_>>();
     let (counting, sampling) = (slowdowns("tallyprof"), slowdowns("--count none"));
     let mut rows: Vec<_> = (all.iter().zip(&counting).zip(&sampling))
         .map(|((each, &counting), &sampling)| row(each.workload.name, counting, each.workload.ceiling, sampling))
