@@ -100,7 +100,10 @@ impl Tracer<'_, '_> {
             }
         }
         // This stop swallows an interrupt that is pending, so any call that ends here may have been disturbed.
-        self.repair_system_call(tracee, registers, None)
+        let was_eintr = registers.rax as i64 == -i64::from(libc::EINTR);
+        self.repair_system_call(tracee, registers, None)?;
+        // The kernel acts on that code only on its way to a signal or an interrupt, of which none may be pending now.
+        if was_eintr && registers.rax as i64 == RESTART_UNLESS_HANDLED { tracee.interrupt() } else { Ok(()) }
     }
 }
 
