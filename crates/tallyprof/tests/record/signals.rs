@@ -66,6 +66,21 @@ fn a_killed_recorder_leaves_no_process_stopped_and_the_earlier_profile_whole() {
 }
 
 #[test]
+fn a_program_that_waits_for_the_recorder_goes_on_when_that_is_killed() {
+    let fixture = Fixture::new();
+    let mut server = fixture.start(&[]);
+    server.command.signal(libc::SIGSTOP);
+    eventually("the recorder stops", || state_of(server.command.pid()) == Some('T'));
+    server.send("library");
+    eventually("the program asks about its new library", || state_of(server.pid) == Some('t'));
+    server.command.signal(libc::SIGKILL);
+    eventually("the program answers", || server.command.stdout().contains("done 1\n"));
+    let pid = server.pid;
+    server.finish().exits_with(128 + libc::SIGKILL);
+    eventually("the program ends, as its input has", || state_of(pid).is_none());
+}
+
+#[test]
 fn the_recorder_says_which_daemon_it_waits_for_and_ctrl_c_writes_the_profile() {
     let fixture = Fixture::new();
     let mut server =

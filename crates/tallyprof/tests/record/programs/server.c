@@ -1,5 +1,6 @@
 // Obeys its arguments, and after `serve` the lines of its input. The tests of `record` as a command drive it.
 #include "case.h"
+#include <dlfcn.h>
 #include <sys/prctl.h>
 
 KEEP void f(void) {}
@@ -35,6 +36,7 @@ static void obey(const char *request) {
     else if (IS("warmed_up")) warmed_up();
     else if (IS("touch")) fclose(fopen("ran", "w"));
     else if (IS("user")) printf("user %d\n", geteuid());
+    else if (IS("library")) CHECK(dlopen("libm.so.6", RTLD_NOW));
     else if (IS("daemon")) CHECK(daemon(1, 1) == 0);
     else if (IS("forever")) for (;;) late();
     else if (IS("serve")) {
