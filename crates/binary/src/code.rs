@@ -194,8 +194,6 @@ fn module_hazard(elf: &Elf) -> Option<&'static str> {
         Some("it is Go code, whose runtime inspects its own addresses and has tiny stacks")
     } else if has_section("__rseq_cs") {
         Some("it has restartable sequences, which the kernel knows by address")
-    } else if has_section(".text.warm") && has_section(".note.bolt_info") {
-        Some("BOLT has split its functions into warm parts, and the jumps into those cannot all be found")
     } else if relocates_text {
         Some("the dynamic linker rewrites its code (text relocations)")
     } else if exports(b"_ZN2v87Isolate") {

@@ -2,6 +2,7 @@
 //!
 //! Internal to tallyprof: this API may change in any release.
 
+mod ahead;
 mod arena;
 pub mod extension;
 pub mod heap;

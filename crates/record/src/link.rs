@@ -110,14 +110,16 @@ impl Link {
         let size = layout.code + layout.table;
         let mut mapped = Mapped { shadow, bias, base: 0, counters_offset };
         let no_room = || io::Error::other("there is no free address range near it for its copy");
-        let base = room_near(&mappings(injector.tracee().0)?, &mapped.home(), size, PAGE).ok_or_else(no_room)?;
+        let is_executable = mapped.shadow.binary().is_executable();
+        let base =
+            room_near(&mappings(injector.tracee().0)?, &mapped.home(), is_executable, size).ok_or_else(no_room)?;
         let flags = (MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE) as u64;
         mapped.base = injector.call(libc::SYS_mmap, &[base, size, PROT_NONE as u64, flags, u64::MAX, 0])?;
 
         let offset = self.arena.borrow_mut().allocate(size)?;
         let mut bytes = self.arena.borrow().fresh_part(offset, size)?;
         let (code, table) = bytes.split_at_mut(layout.code as usize);
-        mapped.write_code(code).map_err(io::Error::other)?;
+        mapped.write_code(code)?;
         mapped.write_table(table);
 
         let view = self.map(injector, offset, size)?;

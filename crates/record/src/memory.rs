@@ -82,18 +82,20 @@ fn parse_mapping(line: &[u8]) -> Option<Mapping> {
 
 /// A free place for `size` bytes from which all of `module` is within a 32-bit displacement.
 ///
-/// It lies well away, so that the program's own mappings land where they would have, and its heap can grow.
-pub fn room_near(mappings: &[Mapping], module: &Range<u64>, size: u64, alignment: u64) -> Option<u64> {
+/// It lies well away, so that the program's own mappings land where they would have, and its heap can grow. But nothing
+/// lands just below an executable, and near jumps are predicted a little better.
+pub fn room_near(mappings: &[Mapping], module: &Range<u64>, is_executable: bool, size: u64) -> Option<u64> {
     const REACH: u64 = (1 << 31) - (1 << 21);
     const LOWEST: u64 = 1 << 24;
     let allowed = module.end.saturating_sub(REACH).max(LOWEST)..module.start.saturating_add(REACH);
-    let wanted = if module.start > REACH { module.start.saturating_sub((1 << 30) + size) } else { allowed.end };
+    let gap = if is_executable { 1 << 16 } else { 1 << 30 };
+    let wanted = if module.start > REACH { module.start.saturating_sub(gap + size) } else { allowed.end };
     let ends = std::iter::once(0).chain(mappings.iter().map(|mapping| mapping.range.end));
     let gaps = ends.zip(mappings).filter(|(_, above)| above.path != OsStr::new("[stack]") || module.start < REACH);
     let places = gaps.filter_map(|(start, above)| {
-        let first = start.max(allowed.start).checked_next_multiple_of(alignment)?;
-        let last = above.range.start.min(allowed.end).checked_sub(size)? / alignment * alignment;
-        (first <= last).then(|| (wanted / alignment * alignment).clamp(first, last))
+        let first = start.max(allowed.start).checked_next_multiple_of(PAGE)?;
+        let last = above.range.start.min(allowed.end).checked_sub(size)? / PAGE * PAGE;
+        (first <= last).then(|| (wanted / PAGE * PAGE).clamp(first, last))
     });
     places.min_by_key(|place| place.abs_diff(wanted))
 }

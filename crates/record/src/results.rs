@@ -113,7 +113,7 @@ impl Findings<'_> {
             let run = |(callee, calls)| naming::ArcRun { site: FileAddress(arc.site), callee, calls, tail: arc.tail };
             arcs.extend(callees.into_iter().filter(is_call).map(run));
         }
-        namer.arcs(process, binary, arcs);
+        namer.arcs(process, binary, &arcs);
         for entry in solution.inconsistent {
             let id = namer.function(binary, FileAddress(entry));
             let function = &mut namer.profile_mut()[id];

@@ -39,10 +39,13 @@ pub fn record(
     extensions.push(Box::<NamedCounters>::default());
     let subject = options.subject.clone();
     let mut session = Session::new(options, extensions, observer, inbox);
-    match subject {
+    let profile = match subject {
         Subject::Command(command) => session.launch(&command),
         Subject::Process(pid) => session.attach(pid),
-    }
+    };
+    // Freeing them takes time that the end of the process makes needless.
+    std::mem::forget((std::mem::take(&mut session.shadows), session.catalog.clone()));
+    profile
 }
 
 /// A signal that is sent to a whole process group reaches the program by itself, and must not reach it twice.
@@ -134,6 +137,7 @@ impl<'a> Session<'a> {
         let mut child = Child::fork(&program, command, &self.inbox)?;
         self.root = child.tracee.0;
         raise_own_limits();
+        avoid_huge_pages();
         if self.options.frequency > 0.0 && self.options.sampler != Some(tallyprof_profile::Sampler::Ptrace) {
             tallyprof_sample::warm_up();
         }
@@ -337,4 +341,10 @@ fn raise_own_limits() {
         // With the limit as it was, the recorder copes or says what it lacks.
         _ = getrlimit(resource).and_then(|(_, most)| setrlimit(resource, most, most));
     }
+}
+
+/// The allocator asks for them, but each is cleared whole, and a virtual machine's host may have taken the free ones
+/// back. After the fork, since children inherit this.
+fn avoid_huge_pages() {
+    _ = nix::sys::prctl::set_thp_disable(true);
 }

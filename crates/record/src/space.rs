@@ -3,7 +3,6 @@
 use crate::inject::Injector;
 use crate::link::Link;
 use crate::memory::{Mapping, Memory, PAGE};
-use rayon::prelude::*;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
@@ -119,8 +118,8 @@ impl Space {
                 mapped
             }
         };
-        let (patches, memory) = (mapped.home_patches().map_err(io::Error::other)?, &self.memory);
-        let written = patches.par_iter().try_for_each(|(address, bytes)| memory.write(*address, bytes));
+        let memory = &self.memory;
+        let written = mapped.patch_home(|address, bytes| memory.write(address, bytes));
         written.inspect_err(|_| self.restore(&mapped)).map(|()| mapped)
     }
 

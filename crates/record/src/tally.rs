@@ -167,6 +167,19 @@ impl Tally {
     }
 }
 
+/// Gives `found` each module's counters that are not zero in the slab.
+pub fn used_counters(space: &Space, slab: Slab, mut found: impl FnMut(Arc<Shadow>, Vec<u32>)) {
+    let Some(link) = &space.link else { return };
+    for mapped in distinct(space) {
+        let mut used = Vec::new();
+        link.arena.borrow().touched_words(slab, counters_of(mapped), |offset, words| {
+            let counters = ((offset - mapped.counters_offset) / 8..).zip(words);
+            used.extend(counters.filter(|(_, word)| **word != [0; 8]).map(|(counter, _)| counter));
+        });
+        found(mapped.shadow.clone(), used);
+    }
+}
+
 /// A module that was loaded at several addresses has one set of counters.
 fn distinct(space: &Space) -> impl Iterator<Item = &Mapped> {
     let is_first = |&(index, mapped): &(usize, &Mapped)| {

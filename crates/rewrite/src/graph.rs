@@ -3,8 +3,10 @@
 //! For counting, a block is two nodes joined by its `Body` edge, and everything beyond the unit is one more node. Calls
 //! and system calls lead there too, since they need not return.
 
-use crate::instruction::{ALL_FLAGS, Body, Flags, Flow, Instruction};
+use crate::body::Body;
+use crate::instruction::{ALL_FLAGS, Flags, Flow, Instruction};
 use crate::module::Module;
+use crate::tight_loops::TightLoop;
 use std::ops::Range;
 
 pub type Node = u32;
@@ -39,29 +41,62 @@ pub enum Edge {
 
 pub const EDGES: [Edge; 4] = [Edge::Arrival, Edge::Body, Edge::Taken, Edge::Next];
 
+/// Stands for no counter and no block. Graphs are kept for all code that ran, so they do without `Option`.
+const NONE: u32 = u32::MAX;
+
 pub struct Block {
-    pub instructions: Range<usize>,
+    first: u32,
+    end: u32,
     pub taken: Way,
     pub next: Way,
     pub has_arrival: bool,
-    /// The block that a call or system call at its end comes back to.
-    pub returns_to: Option<u32>,
+    returns_to: u32,
     pub is_indirect_target: bool,
     is_jump_target: bool,
     /// A return site or a side door.
     pub has_door: bool,
+    /// The flags that it reads before it sets them, and those that it sets.
+    needs: Flags,
+    overwrites: Flags,
     pub live_in: Flags,
     pub live_out: Flags,
-    /// The instruction before which its `Body` counter would stand, and whether flags are live there.
-    pub counter_place: (usize, bool),
-    pub counters: [Option<u32>; 4],
-    /// The first counter of the pairs of an indirect call or jump. A call's `Taken` counter has what they miss.
-    pub site_counter: Option<u32>,
+    /// How many copies of it there are, each with `Body` and `Next` counters of its own.
+    pub laps: u8,
+    counters: [u32; 4],
+    site_counter: u32,
 }
 
 impl Block {
+    pub fn instructions(&self) -> Range<usize> {
+        self.first as usize..self.end as usize
+    }
+
+    /// The block that a call or system call at its end comes back to.
+    pub fn returns_to(&self) -> Option<u32> {
+        Some(self.returns_to).filter(|&block| block != NONE)
+    }
+
+    /// The first of [`Block::counters_on`].
     pub fn counter(&self, edge: Edge) -> Option<u32> {
-        self.counters[edge as usize]
+        Some(self.counters[edge as usize]).filter(|&counter| counter != NONE)
+    }
+
+    /// How many counters add up to the count of an edge that has any.
+    pub fn counters_on(&self, edge: Edge) -> u32 {
+        if matches!(edge, Edge::Body | Edge::Next) { self.laps.into() } else { 1 }
+    }
+
+    pub fn set_counter(&mut self, edge: Edge, counter: u32) {
+        self.counters[edge as usize] = counter;
+    }
+
+    /// The first counter of the pairs of an indirect call or jump. A call's `Taken` counter has what they miss.
+    pub fn site_counter(&self) -> Option<u32> {
+        Some(self.site_counter).filter(|&counter| counter != NONE)
+    }
+
+    pub fn set_site_counter(&mut self, counter: u32) {
+        self.site_counter = counter;
     }
 }
 
@@ -70,30 +105,31 @@ pub struct Graph {
     /// The first is the entry. Padding that nothing reaches is in none.
     pub blocks: Vec<Block>,
     pub counters: u32,
+    pub tight_loops: Vec<TightLoop>,
     passes_flags: bool,
 }
 
 impl Graph {
     pub fn build(body: Body, module: &Module, unit: usize) -> Self {
-        let decision = &module.decisions[unit];
-        let mut graph = Self { body, blocks: Vec::new(), counters: 0, passes_flags: decision.passes_flags };
-        let (roles, jump_targets) = graph.roles(module, unit);
-        let block_at = graph.split(&roles);
+        let passes_flags = module.decisions[unit].passes_flags;
+        let mut graph = Self { body, blocks: Vec::new(), counters: 0, tight_loops: Vec::new(), passes_flags };
+        let block_at = graph.split(&graph.roles(module, unit));
         for index in 0..graph.blocks.len() {
-            let last = graph.blocks[index].instructions.end - 1;
+            let last = graph.blocks[index].end as usize - 1;
             let instruction = graph.body.instructions[last];
             let way = |to: Option<usize>| to.map_or(Way::Away, |to| Way::Block(block_at[to]));
             let after = if instruction.flow.continues() { graph.body.after(last) } else { None };
-            let in_copy = module.is_called_in_copy(instruction.flow, instruction.target);
             let block = &mut graph.blocks[index];
             (block.taken, block.next) = match instruction.flow {
-                Flow::Jump => (way(jump_targets[last].map(|to| to as usize)), Way::None),
-                flow if flow.is_branch() => (way(jump_targets[last].map(|to| to as usize)), way(after)),
-                flow if in_copy || !flow.ends_block() => (Way::None, way(after)),
+                Flow::Jump => (way(graph.body.index_of(instruction.target)), Way::None),
+                flow if flow.is_branch() => (way(graph.body.index_of(instruction.target)), way(after)),
+                flow if !flow.ends_block() || module.is_called_in_copy(flow, instruction.target) => {
+                    (Way::None, way(after))
+                }
                 _ => (Way::Away, Way::None),
             };
             if let Some(after) = after.filter(|_| instruction.flow.is_call() || instruction.flow == Flow::SystemCall) {
-                block.returns_to = Some(block_at[after]);
+                block.returns_to = block_at[after];
                 let resumed = &mut graph.blocks[block_at[after] as usize];
                 resumed.has_arrival = true;
                 resumed.has_door |= instruction.flow.is_call();
@@ -103,61 +139,70 @@ impl Graph {
         graph
     }
 
-    /// What leads to each instruction, and for each direct jump the instruction that it leads to.
-    fn roles(&self, module: &Module, unit: usize) -> (Vec<u8>, Vec<Option<u32>>) {
+    /// What leads to each instruction. There is one more, for the end.
+    fn roles(&self, module: &Module, unit: usize) -> Vec<u8> {
         let (body, decision) = (&self.body, &module.decisions[unit]);
-        let mut roles = vec![0; body.instructions.len()];
-        let mut jump_targets = vec![None; body.instructions.len()];
-        for (index, instruction) in body.instructions.iter().enumerate() {
+        let mut roles = vec![0; body.instructions.len() + 1];
+        for (index, instruction) in body.instructions.iter().enumerate().filter(|(_, it)| it.flow.ends_block()) {
+            roles[index + 1] |= if instruction.flow.continues() { FALLEN_INTO } else { AFTER_END };
             if instruction.flow.is_direct_jump()
                 && let Some(target) = body.index_of(instruction.target)
             {
                 roles[target] |= REACHED;
-                jump_targets[index] = Some(target as u32);
             }
         }
         body.parts.iter().for_each(|part| roles[part.start] |= REACHED);
+        roles[body.instructions.len()] |= REACHED;
         let doors = decision.side_doors.iter().map(|&address| (address, DOOR));
         for (address, role) in doors.chain(decision.targets.iter().map(|&(address, _)| (address, INDIRECT_TARGET))) {
             if let Some(index) = body.index_of(address) {
                 roles[index] |= role;
             }
         }
-        (roles, jump_targets)
+        roles
     }
 
     /// Returns the block that each instruction starts.
     fn split(&mut self, roles: &[u8]) -> Vec<u32> {
-        let mut block_at = vec![u32::MAX; roles.len()];
-        let mut previous = Flow::Halt;
-        self.blocks.reserve(roles.len() / 3);
-        for (index, instruction) in self.body.instructions.iter().enumerate() {
-            let role = roles[index];
-            if role == 0 && !previous.continues() && instruction.flow.is_padding() {
+        let instructions = &self.body.instructions;
+        let mut block_at = vec![NONE; instructions.len()];
+        self.blocks.reserve_exact(roles.iter().filter(|&&role| role != 0).count());
+        let (mut index, mut is_unreached) = (0, false);
+        while index < instructions.len() {
+            let (first, role) = (index, roles[index]);
+            is_unreached = (role == AFTER_END || (role == 0 && is_unreached)) && instructions[index].flow.is_padding();
+            if is_unreached {
+                index += 1;
                 continue;
             }
-            match self.blocks.last_mut() {
-                Some(block) if role == 0 && !previous.ends_block() => block.instructions.end = index + 1,
-                _ => {
-                    block_at[index] = self.blocks.len() as u32;
-                    self.blocks.push(Block {
-                        instructions: index..index + 1,
-                        taken: Way::None,
-                        next: Way::None,
-                        has_arrival: index == 0 || role & !REACHED != 0,
-                        returns_to: None,
-                        is_indirect_target: role & INDIRECT_TARGET != 0,
-                        is_jump_target: role & REACHED != 0,
-                        has_door: role & DOOR != 0,
-                        live_in: 0,
-                        live_out: 0,
-                        counter_place: (index, true),
-                        counters: [None; 4],
-                        site_counter: None,
-                    });
+            let (mut needs, mut overwrites) = (0, 0);
+            loop {
+                needs |= instructions[index].reads & !overwrites;
+                overwrites |= instructions[index].overwrites;
+                index += 1;
+                if roles[index] != 0 {
+                    break;
                 }
             }
-            previous = instruction.flow;
+            block_at[first] = self.blocks.len() as u32;
+            self.blocks.push(Block {
+                first: first as u32,
+                end: index as u32,
+                taken: Way::None,
+                next: Way::None,
+                has_arrival: first == 0 || role & (DOOR | INDIRECT_TARGET) != 0,
+                returns_to: NONE,
+                is_indirect_target: role & INDIRECT_TARGET != 0,
+                is_jump_target: role & REACHED != 0,
+                has_door: role & DOOR != 0,
+                needs,
+                overwrites,
+                live_in: needs,
+                live_out: 0,
+                laps: 1,
+                counters: [NONE; 4],
+                site_counter: NONE,
+            });
         }
         block_at
     }
@@ -168,28 +213,40 @@ impl Graph {
         while std::mem::take(&mut changed) {
             for index in (0..self.blocks.len()).rev() {
                 let block = &self.blocks[index];
-                let live_out = match self.last(block).flow {
-                    Flow::IndirectJump => at_indirect_targets | self.live_across_calls(),
-                    Flow::SystemCall => block.returns_to.map_or(ALL_FLAGS, |next| self.blocks[next as usize].live_in),
-                    flow if flow.is_call() => self.live_across_calls(),
+                let live_out = match (block.taken, self.last(block).flow) {
+                    (Way::Away, Flow::IndirectJump) => at_indirect_targets | self.live_across_calls(),
+                    (Way::Away, Flow::SystemCall) => {
+                        block.returns_to().map_or(ALL_FLAGS, |next| self.blocks[next as usize].live_in)
+                    }
+                    (_, flow) if flow.is_call() => self.live_across_calls(),
                     _ => self.live_on(module, block, Edge::Taken) | self.live_on(module, block, Edge::Next),
                 };
-                let (mut live, mut counter_place) = (live_out, (block.instructions.start, true));
-                for index in block.instructions.clone().rev() {
-                    live = live_before(&self.body.instructions[index], live);
-                    if !counter_would_clobber(live) {
-                        counter_place = (index, false);
-                    }
-                }
                 let block = &mut self.blocks[index];
+                let live = live_out & !block.overwrites | block.needs;
                 // Only an earlier block has yet to see it, unless a jump leads back here.
-                changed |= block.live_in != live && (block.is_indirect_target || block.is_jump_target);
-                (block.live_in, block.live_out, block.counter_place) = (live, live_out, counter_place);
+                changed |= block.live_in != live && block.is_jump_target;
+                (block.live_in, block.live_out) = (live, live_out);
                 if block.is_indirect_target {
+                    changed |= live & !at_indirect_targets != 0;
                     at_indirect_targets |= live;
                 }
             }
         }
+    }
+
+    /// The instruction before which a block's `Body` counter would stand, and whether flags are live there.
+    pub fn counter_place(&self, block: &Block) -> (usize, bool) {
+        let mut place = (block.first as usize, counter_would_clobber(block.live_in));
+        if place.1 {
+            let mut live = block.live_out;
+            for index in block.instructions().rev() {
+                live = live_before(&self.body.instructions[index], live);
+                if !counter_would_clobber(live) {
+                    place = (index, false);
+                }
+            }
+        }
+        place
     }
 
     fn live_across_calls(&self) -> Flags {
@@ -210,11 +267,11 @@ impl Graph {
     }
 
     pub fn first(&self, block: &Block) -> &Instruction {
-        &self.body.instructions[block.instructions.start]
+        &self.body.instructions[block.first as usize]
     }
 
     pub fn last(&self, block: &Block) -> &Instruction {
-        &self.body.instructions[block.instructions.end - 1]
+        &self.body.instructions[block.end as usize - 1]
     }
 
     /// The nodes that an edge joins, if the block has that edge.
@@ -242,6 +299,9 @@ impl Graph {
 const REACHED: u8 = 1;
 const DOOR: u8 = 2;
 const INDIRECT_TARGET: u8 = 4;
+/// It follows the last instruction of a block, which may go on to it or not.
+const FALLEN_INTO: u8 = 8;
+const AFTER_END: u8 = 16;
 
 pub fn live_before(instruction: &Instruction, live_after: Flags) -> Flags {
     live_after & !instruction.overwrites | instruction.reads

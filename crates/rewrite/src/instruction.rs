@@ -1,5 +1,6 @@
 //! What the analyses need to know of an instruction.
 
+use iced_x86::ConditionCode;
 use std::ops::Range;
 
 /// A set of arithmetic flags.
@@ -14,8 +15,7 @@ pub enum Flow {
     /// A breakpoint, which linkers also use as padding.
     Breakpoint,
     Jump,
-    /// With its condition code.
-    Branch(u8),
+    Branch(ConditionCode),
     /// A conditional jump that has only a short form.
     ShortBranch,
     Call,
@@ -108,59 +108,4 @@ pub enum ReferenceKind {
     Access,
     /// A constant that may or may not be an address.
     Constant,
-}
-
-/// A unit's instructions, range after range.
-#[derive(Default)]
-pub struct Body {
-    pub instructions: Vec<Instruction>,
-    /// The instructions of each range.
-    pub parts: Vec<Range<usize>>,
-    pub references: Vec<Reference>,
-    /// Why the unit cannot be moved.
-    pub hazard: Option<&'static str>,
-    pub uses_thread_base: bool,
-    /// Whether it keeps data just below the stack pointer.
-    pub may_use_red_zone: bool,
-    /// The first instruction of every [`SIGNPOST_SPACING`] bytes, and each range with the first of its signposts.
-    signposts: Vec<u32>,
-    extents: Vec<(Range<u64>, usize)>,
-}
-
-/// Longer than any instruction, so that one starts in every such stretch.
-const SIGNPOST_SPACING: u64 = 16;
-
-impl Body {
-    /// Ends the range whose instructions were just added.
-    pub fn end_part(&mut self, range: &Range<u64>) {
-        let first = self.parts.last().map_or(0, |part| part.end);
-        let first_signpost = self.signposts.len();
-        for (index, instruction) in self.instructions.iter().enumerate().skip(first) {
-            if ((instruction.address - range.start) / SIGNPOST_SPACING) as usize
-                == self.signposts.len() - first_signpost
-            {
-                self.signposts.push(index as u32);
-            }
-        }
-        self.extents.push((range.clone(), first_signpost));
-        self.parts.push(first..self.instructions.len());
-    }
-
-    pub fn index_of(&self, address: u64) -> Option<usize> {
-        let (range, first) = self.extents.iter().find(|(range, _)| range.contains(&address))?;
-        let from = *self.signposts.get(first + ((address - range.start) / SIGNPOST_SPACING) as usize)? as usize;
-        let near = self.instructions[from..].iter().take(SIGNPOST_SPACING as usize);
-        near.take_while(|near| near.address <= address)
-            .position(|near| near.address == address)
-            .map(|skipped| from + skipped)
-    }
-
-    /// The instruction that lies straight after this one.
-    pub fn after(&self, index: usize) -> Option<usize> {
-        let end = self.instructions[index].end();
-        match self.instructions.get(index + 1) {
-            Some(next) if next.address == end => Some(index + 1),
-            _ => self.index_of(end),
-        }
-    }
 }

@@ -9,7 +9,9 @@
 
 #![forbid(unsafe_code)]
 
+mod body;
 mod counts;
+mod flows;
 mod graph;
 mod instruction;
 mod link;
@@ -21,6 +23,7 @@ mod shadow;
 pub mod slab;
 mod solve;
 mod survey;
+mod tight_loops;
 mod tree;
 pub mod x86_64;
 

@@ -3,7 +3,7 @@
 use crate::Mapped;
 use crate::instruction::Flow;
 use crate::shadow::Shadow;
-use crate::x86_64::patches::{BREAKPOINT, CallForm, HomeCall, LONG_JUMP, SHORT_JUMP};
+use crate::x86_64::patches::{BREAKPOINT, CallForm, HomeCall, LONG_JUMP, Region, SHORT_JUMP};
 use crate::x86_64::{Assembled, Fixup, Target};
 use rayon::prelude::*;
 use std::ops::Range;
@@ -15,7 +15,14 @@ const PAGE: u64 = 4096;
 #[error("its code refers to addresses that its copy cannot reach")]
 pub struct OutOfReach;
 
-/// A shadow is its code, then its dispatch table, which is mostly holes. Both are whole pages.
+impl From<OutOfReach> for std::io::Error {
+    fn from(error: OutOfReach) -> Self {
+        Self::other(error)
+    }
+}
+
+/// A shadow is its code, then its table: the map of patched bytes, and the planes of indirect jumps, which are mostly
+/// holes. Each is whole pages.
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
     pub code: u64,
@@ -32,7 +39,11 @@ impl Shadow {
     pub fn layout(&self) -> Layout {
         let planes = if self.module.planes == 0 { 0 } else { u64::from(self.module.planes) + 1 };
         let code = u64::from(self.offsets[self.copies.len()]).next_multiple_of(PAGE);
-        Layout { code, table: planes * self.plane_size() }
+        Layout { code, table: self.patch_map_size() + planes * self.plane_size() }
+    }
+
+    fn patch_map_size(&self) -> u64 {
+        (self.plane_size() / 8).next_multiple_of(PAGE)
     }
 
     fn plane_size(&self) -> u64 {
@@ -64,6 +75,12 @@ impl Mapped {
                 *field = (u32::from_le_bytes(*field) + counters).to_le_bytes();
             }
         }
+        for &at in &code.home_uses {
+            if let Some(field) = bytes[at as usize..].first_chunk_mut::<4>() {
+                *field =
+                    distance(address, self.bias.wrapping_add_signed(i32::from_le_bytes(*field).into()))?.to_le_bytes();
+            }
+        }
         for &(at, fixup) in &code.fixups {
             let field = &mut bytes[at as usize..];
             let value = match fixup {
@@ -87,6 +104,8 @@ impl Mapped {
     pub fn write_table(&self, table: &mut [u8]) {
         let shadow = &*self.shadow;
         let (text, plane_size) = (text_span(&shadow.facts).start, shadow.plane_size() as usize);
+        let (patch_map, table) = table.split_at_mut(shadow.patch_map_size() as usize);
+        shadow.module.patches.regions.iter().for_each(|region| mark_patched(patch_map, text, region));
         for (unit, decision) in shadow.module.decisions.iter().enumerate() {
             for &(target, plane) in &decision.targets {
                 if let Some(copy) = self.arrival(unit, target) {
@@ -98,44 +117,31 @@ impl Mapped {
         }
     }
 
-    /// The new bytes of the module's own code, as pieces with their addresses in the process.
-    pub fn home_patches(&self) -> Result<Vec<(u64, Vec<u8>)>, OutOfReach> {
-        const PIECE: u64 = 1 << 20;
-        let source = self.shadow.source();
-        let sections = source.facts.text.iter().map(|text| text.start..source.section_padding_end(text.end));
-        let pieces = sections
-            .flat_map(|text| text.clone().step_by(PIECE as usize).map(move |start| start..text.end.min(start + PIECE)));
-        let patch = |piece: Range<u64>| Ok((self.in_process(piece.start), self.patched_piece(&piece)?));
-        pieces.collect::<Vec<_>>().into_par_iter().map(patch).collect()
+    /// Gives `write` the new bytes of the module's own code, piece by piece, with their addresses in the process.
+    pub fn patch_home<E: From<OutOfReach> + Send>(
+        &self,
+        write: impl Fn(u64, &[u8]) -> Result<(), E> + Sync,
+    ) -> Result<(), E> {
+        let patch = |region: &Region| write(self.in_process(region.span().start), &self.patched(region)?);
+        self.shadow.module.patches.regions.par_iter().try_for_each(patch)
     }
 
-    fn patched_piece(&self, piece: &Range<u64>) -> Result<Vec<u8>, OutOfReach> {
-        /// No part of a patch lies further than this from its door.
-        const SPREAD: u64 = 512;
-        let patches = &self.shadow.module.patches;
-        let mut bytes = self.shadow.source().bytes(piece).to_vec();
-        let clip = |range: Range<u64>| {
-            let offset = |address: u64| (address.clamp(piece.start, piece.end) - piece.start) as usize;
-            offset(range.start)..offset(range.end)
-        };
-        patches.dead.iter().for_each(|run| bytes[clip(run.clone())].fill(BREAKPOINT));
-        let mut put = |address: u64, new: &[u8]| {
-            let within = clip(address..address + new.len() as u64);
-            let skipped = (piece.start.saturating_sub(address) as usize).min(new.len());
-            bytes[within.clone()].copy_from_slice(&new[skipped..][..within.len()]);
-        };
-        let near = piece.start.saturating_sub(SPREAD)..piece.end + SPREAD;
-        let doors = &patches.doors[patches.doors.partition_point(|door| door.address < near.start)..];
-        for door in doors.iter().take_while(|door| door.address < near.end).filter(|door| door.long_jump != 0) {
+    fn patched(&self, region: &Region) -> Result<Vec<u8>, OutOfReach> {
+        let (source, span) = (self.shadow.source(), region.span());
+        let mut bytes = source.bytes(&span).to_vec();
+        if bytes.is_empty() {
+            return Err(OutOfReach);
+        }
+        let offset = |address: u64| (address - span.start) as usize;
+        region.dead.iter().for_each(|run| bytes[offset(run.start)..offset(run.end)].fill(BREAKPOINT));
+        let mut put = |address: u64, new: &[u8]| bytes[offset(address)..][..new.len()].copy_from_slice(new);
+        for door in region.doors.iter().filter(|door| door.long_jump != 0) {
             if let Some(arrival) = self.arrival(door.unit as usize, door.address) {
                 door.write(distance(self.in_process(door.long_jump + LONG_JUMP), arrival)?, &mut put);
             }
         }
-        patches.kept_jumps.iter().for_each(|&kept| put(kept, self.shadow.source().bytes(&(kept..kept + SHORT_JUMP))));
-        let calls = &patches.calls[patches.calls.partition_point(|call| call.end() < near.start)..];
-        for call in calls.iter().take_while(|call| call.end() < near.end) {
-            self.write_call(call, &mut put)?;
-        }
+        region.kept_jumps.iter().for_each(|&kept| put(kept, source.bytes(&(kept..kept + SHORT_JUMP))));
+        region.calls.iter().try_for_each(|call| self.write_call(call, &mut put))?;
         Ok(bytes)
     }
 
@@ -157,13 +163,14 @@ impl Mapped {
     }
 
     fn arrival(&self, unit: usize, home: u64) -> Option<u64> {
-        let arrivals = &self.shadow.copies[unit].arrivals;
-        let found = arrivals.binary_search_by_key(&home, |&(address, _)| address).ok()?;
-        Some(self.unit_address(unit) + u64::from(arrivals[found].1))
+        Some(self.unit_address(unit) + u64::from(self.shadow.copies[unit].arrival(home)?))
     }
 
     fn plane_address(&self, plane: u8) -> u64 {
-        self.base + self.shadow.layout().code + u64::from(plane) * self.shadow.plane_size()
+        self.base
+            + self.shadow.layout().code
+            + self.shadow.patch_map_size()
+            + u64::from(plane) * self.shadow.plane_size()
     }
 
     fn address_of(&self, target: Target) -> Result<u64, OutOfReach> {
@@ -178,8 +185,24 @@ impl Mapped {
                 let found = shadow.routines.routines.iter().find(|&&(name, _)| name == routine);
                 found.map(|&(_, offset)| self.base + u64::from(offset)).ok_or(OutOfReach)
             }
+            Target::PatchMap => Ok(self.base + shadow.layout().code),
             Target::Label(_) => Err(OutOfReach),
         }
+    }
+}
+
+/// Sets the bit of each byte, counted from `text`, at which control cannot go on as it would have.
+fn mark_patched(map: &mut [u8], text: u64, region: &Region) {
+    let limit = 8 * map.len() as u64;
+    for run in &region.dead {
+        let (start, end) = (run.start - text, (run.end - text).min(limit));
+        let whole = start.next_multiple_of(8).min(end)..(end / 8 * 8).max(start.next_multiple_of(8).min(end));
+        map[(whole.start / 8) as usize..(whole.end / 8) as usize].fill(u8::MAX);
+        (start..whole.start).chain(whole.end..end).for_each(|at| map[(at / 8) as usize] |= 1 << (at % 8));
+    }
+    let doors = region.doors.iter().filter(|door| door.long_jump != 0).map(|door| door.address);
+    for at in doors.chain(region.kept_jumps.iter().copied()).map(|address| address - text).filter(|&at| at < limit) {
+        map[(at / 8) as usize] &= !(1 << (at % 8));
     }
 }
 

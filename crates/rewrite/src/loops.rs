@@ -107,7 +107,7 @@ fn successors(graph: &Graph) -> Vec<Vec<u32>> {
     let inside = |way| if let Way::Block(to) = way { Some(to) } else { None };
     let ways = graph.blocks.iter().map(|block| {
         let to_hub = (graph.last(block).flow == Flow::IndirectJump).then_some(hub);
-        [inside(block.next), block.returns_to, inside(block.taken), to_hub].into_iter().flatten().collect()
+        [inside(block.next), block.returns_to(), inside(block.taken), to_hub].into_iter().flatten().collect()
     });
     let mut successors: Vec<Vec<u32>> = ways.collect();
     let mut is_reached = vec![false; successors.len() + 1];

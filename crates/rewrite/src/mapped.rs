@@ -101,7 +101,7 @@ impl Mapped {
     /// In the function's copy that holds `address`: the rising offsets at which a timer finds a thread that has just
     /// spent its time on an instruction of ours.
     pub fn after_probes(&self, address: u64) -> Vec<u32> {
-        let offsets = |unit: usize| skid::after_probes(&self.shadow.copies[unit].code.bytes, self.shadow.marks(unit));
+        let offsets = |unit: usize| skid::after_probes(&self.shadow.copies[unit].code, self.shadow.marks(unit));
         self.unit_holding(address).map(offsets).unwrap_or_default()
     }
 

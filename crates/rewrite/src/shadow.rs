@@ -1,7 +1,7 @@
 //! A rewritten module, ready to be linked at any address.
 
+use crate::body::{Body, PackedBody};
 use crate::graph::{Edge, Graph};
-use crate::instruction::Body;
 use crate::module::{Coverage, Module};
 use crate::plan::Plan;
 use crate::tree::place_counters;
@@ -55,9 +55,12 @@ impl Shadow {
         if module.uses_thread_base {
             return Err(Self::USES_GS);
         }
-        let copy = |asm: &mut Asm, (unit, body): (usize, Option<Body>)| match module.is_moved(unit) {
-            true => emit(asm, source, &module, &plan, &counted_graph(source, &module, &plan, unit, body), unit),
-            false => Emitted::default(),
+        let copy = |asm: &mut Asm, (unit, body): (usize, Option<PackedBody>)| match body {
+            Some(body) if module.is_moved(unit) => {
+                let graph = counted_graph(&module, &plan, unit, body.unpack(&module.units[unit]));
+                emit(asm, source, &module, &plan, &graph, unit)
+            }
+            _ => Emitted::default(),
         };
         let copies: Vec<Emitted> = bodies.into_par_iter().enumerate().map_init(|| Asm::new(false), copy).collect();
         let mut asm = Asm::new(false);
@@ -158,9 +161,16 @@ impl Shadow {
     }
 
     pub(crate) fn graph(&self, unit: usize) -> &Graph {
-        self.details[unit]
-            .graph
-            .get_or_init(|| Box::new(counted_graph(self.source(), &self.module, &self.plan, unit, None)))
+        self.details[unit].graph.get_or_init(|| {
+            let mut body = self.source().body(&self.module.units[unit]);
+            body.instructions.shrink_to_fit();
+            body.references = Vec::new();
+            Box::new(counted_graph(&self.module, &self.plan, unit, body))
+        })
+    }
+
+    pub(crate) fn has_graph(&self, unit: usize) -> bool {
+        self.details[unit].graph.get().is_some()
     }
 
     pub(crate) fn marks(&self, unit: usize) -> &[Mark] {
@@ -198,8 +208,8 @@ fn checked_facts(binary: &Binary) -> Result<CodeFacts, &'static str> {
     }
 }
 
-fn counted_graph(source: Source, module: &Module, plan: &Plan, unit: usize, body: Option<Body>) -> Graph {
-    let mut graph = Graph::build(body.unwrap_or_else(|| source.body(&module.units[unit])), module, unit);
-    place_counters(&mut graph, plan.detail);
+fn counted_graph(module: &Module, plan: &Plan, unit: usize, body: Body) -> Graph {
+    let mut graph = Graph::build(body, module, unit);
+    place_counters(&mut graph, plan);
     graph
 }

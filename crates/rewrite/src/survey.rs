@@ -1,6 +1,8 @@
 //! A first look at one unit: whether it can move, and what it needs from the others.
 
-use crate::instruction::{ALL_FLAGS, Body, Flow, ReferenceKind, Unit};
+use crate::body::{Body, PackedBody, Starts};
+use crate::instruction::{ALL_FLAGS, Flow, ReferenceKind, Unit};
+use crate::module::Entries;
 use crate::x86_64::decode::Source;
 use crate::x86_64::tables;
 
@@ -21,13 +23,16 @@ pub struct CallSite {
 pub struct Survey {
     pub hazard: Option<&'static str>,
     pub uses_thread_base: bool,
-    /// A bit for each byte of the unit's ranges, set where an instruction starts.
-    starts: Vec<u64>,
+    starts: Starts,
     pub calls: Vec<CallSite>,
     /// Where it jumps, or falls, into other code.
     pub jumps_out: Vec<u64>,
-    /// Addresses in other code that it reads or computes, and whether it reads them.
-    pub mentions: Vec<(u64, bool)>,
+    /// The units to whose entries it passes control by name.
+    pub callees: Vec<u32>,
+    /// The other places outside it that it passes control to by name.
+    pub other_destinations: Vec<u64>,
+    /// Addresses in other code that it reads, or that it computes and that are no entries.
+    pub mentions: Vec<u64>,
     pub has_indirect_jump: bool,
     /// Where its indirect jumps may land.
     pub targets: Vec<u64>,
@@ -38,112 +43,120 @@ pub struct Survey {
     pub only_direct: bool,
     pub reads_flags_at_entry: bool,
     pub reads_flags_after_call: bool,
-    /// Kept to save decoding it again, where memory allows.
-    pub body: Option<Body>,
+    /// Kept to save decoding it again.
+    pub body: Option<PackedBody>,
 }
 
 impl Survey {
-    pub fn of(source: Source, unit: &Unit, keep_body: bool) -> Self {
+    pub fn of(source: Source, unit: &Unit, entries: &Entries) -> Self {
         let body = source.body(unit);
         let mut survey =
             Self { hazard: body.hazard, uses_thread_base: body.uses_thread_base, only_direct: true, ..Self::default() };
-        let size: u64 = unit.ranges.iter().map(|range| range.end - range.start).sum();
-        survey.starts = vec![0; size.div_ceil(64) as usize];
-        let mut jumped_to = survey.starts.clone();
-        for (index, instruction) in body.instructions.iter().enumerate() {
-            set_bit(&mut survey.starts, unit, instruction.address);
-            let flow = instruction.flow;
-            if flow.is_direct_jump() && !set_bit(&mut jumped_to, unit, instruction.target) {
-                survey.jumps_out.push(instruction.target);
-            } else if flow.is_call() {
-                let (address, length, target) = (instruction.address, instruction.length, instruction.target);
-                survey.calls.push(CallSite { address, length, flow, target, last: only_padding_follows(&body, index) });
-            }
-            survey.has_indirect_jump |= flow == Flow::IndirectJump;
-            survey.only_direct &= !matches!(
-                flow,
-                Flow::SlotCall | Flow::SlotJump | Flow::IndirectCall | Flow::IndirectJump | Flow::SystemCall
-            );
-        }
-        if jumped_to.iter().zip(&survey.starts).any(|(jumped_to, starts)| jumped_to & !starts != 0) {
-            survey.hazard = survey.hazard.or(Some(SPLIT_INSTRUCTION));
-        }
-        for (part, range) in body.parts.iter().zip(&unit.ranges) {
-            let last = body.instructions[part.clone()].iter().rfind(|instruction| !instruction.flow.is_padding());
-            if last.is_none_or(|last| last.flow.continues() && !last.flow.is_call()) && !unit.contains(range.end) {
-                survey.jumps_out.push(range.end);
-            }
-        }
-        let is_jumped_to = |address| has_bit(&jumped_to, unit, address);
+        let jumped_to = survey.note_transfers(unit, &body);
+        let is_jumped_to = |address| body.index_of(address).is_some_and(|index| jumped_to[index]);
         survey.unreached_parts =
             unit.ranges[1..].iter().map(|range| range.start).filter(|&start| !is_jumped_to(start)).collect();
         survey.reads_flags_at_entry = reads_incoming_flags(&body, 0);
-        survey.reads_flags_after_call = body.instructions.iter().enumerate().any(|(index, call)| {
-            // Code that a jump also reaches may merely lie behind a call that never returns.
-            let code = || body.instructions[index + 1..].iter().find(|next| !next.flow.is_padding());
-            call.flow.is_call()
-                && reads_incoming_flags(&body, index + 1)
-                && code().is_some_and(|next| !is_jumped_to(next.address) && !is_jumped_to(call.end()))
-        });
-        survey.note_references(source, unit, &body);
+        survey.reads_flags_after_call =
+            survey.calls.iter().filter_map(|call| body.index_of(call.address)).any(|call| {
+                // Code that a jump also reaches may merely lie behind a call that never returns.
+                let code = || body.instructions[call + 1..].iter().find(|next| !next.flow.is_padding());
+                reads_incoming_flags(&body, call + 1)
+                    && code()
+                        .is_some_and(|next| !is_jumped_to(next.address) && !is_jumped_to(body.instructions[call].end()))
+            });
+        survey.note_destinations(entries);
+        survey.note_references(source, unit, &body, entries);
         if survey.has_indirect_jump && survey.hazard.is_none() {
             let tables::Targets { own, foreign } = tables::find(source, unit, &body);
             (survey.targets, survey.foreign_targets) = (own, foreign);
             // Code that nothing jumps or falls to must be reached some other way.
             let mut flows_here = true;
-            for instruction in body.instructions.iter().filter(|instruction| !instruction.flow.is_padding()) {
-                if !flows_here && !is_jumped_to(instruction.address) {
+            for (instruction, jumped_to) in
+                body.instructions.iter().zip(jumped_to).filter(|(it, _)| !it.flow.is_padding())
+            {
+                if !flows_here && !jumped_to {
                     survey.targets.push(instruction.address);
                 }
                 flows_here = instruction.flow.continues();
             }
+            survey.targets.sort_unstable();
+            survey.targets.dedup();
         }
-        survey.body = keep_body.then_some(body);
+        survey.body = survey.hazard.is_none().then(|| body.pack());
+        survey.starts = body.starts;
         survey
     }
 
-    fn note_references(&mut self, source: Source, unit: &Unit, body: &Body) {
+    /// Returns which instructions its own jumps lead to.
+    fn note_transfers(&mut self, unit: &Unit, body: &Body) -> Vec<bool> {
+        let mut jumped_to = vec![false; body.instructions.len()];
+        self.calls.reserve_exact(body.instructions.iter().filter(|instruction| instruction.flow.is_call()).count());
+        for (index, instruction) in body.instructions.iter().enumerate().filter(|(_, it)| it.flow != Flow::Next) {
+            let (flow, target) = (instruction.flow, instruction.target);
+            if flow.is_direct_jump() {
+                match body.index_of(target) {
+                    Some(target) => jumped_to[target] = true,
+                    None if unit.contains(target) => _ = self.hazard.get_or_insert(SPLIT_INSTRUCTION),
+                    None => self.jumps_out.push(target),
+                }
+            } else if flow.is_call() {
+                let (address, length) = (instruction.address, instruction.length);
+                self.calls.push(CallSite { address, length, flow, target, last: only_padding_follows(body, index) });
+            }
+            self.has_indirect_jump |= flow == Flow::IndirectJump;
+            self.only_direct &= !matches!(
+                flow,
+                Flow::SlotCall | Flow::SlotJump | Flow::IndirectCall | Flow::IndirectJump | Flow::SystemCall
+            );
+        }
+        for (part, range) in body.parts.iter().zip(&unit.ranges) {
+            let last = body.instructions[part.clone()].iter().rfind(|instruction| !instruction.flow.is_padding());
+            if last.is_none_or(|last| last.flow.continues() && !last.flow.is_call()) && !unit.contains(range.end) {
+                self.jumps_out.push(range.end);
+            }
+        }
+        jumped_to
+    }
+
+    fn note_destinations(&mut self, entries: &Entries) {
+        let called = self.calls.iter().filter(|call| call.flow == Flow::Call).map(|call| call.target);
+        for destination in called.chain(self.jumps_out.iter().copied()) {
+            match entries.get(&destination) {
+                Some(&callee) => self.callees.push(callee),
+                None => self.other_destinations.push(destination),
+            }
+        }
+    }
+
+    fn note_references(&mut self, source: Source, unit: &Unit, body: &Body, entries: &Entries) {
         for reference in body.references.iter().filter(|reference| source.in_text(reference.address)) {
             let (address, reads) = (reference.address, reference.kind == ReferenceKind::Access);
             if !unit.contains(address) {
-                if reference.kind != ReferenceKind::Constant {
-                    self.mentions.push((address, reads));
+                if reads || (reference.kind == ReferenceKind::Address && !entries.contains_key(&address)) {
+                    self.mentions.push(address);
                 }
-            } else if reads || (address != unit.entry() && !self.is_label(unit, address)) {
+            } else if reads
+                || (address != unit.entry() && !(self.has_indirect_jump && body.index_of(address).is_some()))
+            {
                 self.hazard = self.hazard.or(Some(ADDRESS_TAKEN));
             }
         }
     }
 
-    pub fn starts_instruction(&self, unit: &Unit, address: u64) -> bool {
-        has_bit(&self.starts, unit, address)
+    pub fn starts_instruction(&self, address: u64) -> bool {
+        self.starts.index_of(address).is_some()
     }
 
     /// Whether an address that the program holds can be explained as the target of a computed `goto`.
-    pub fn is_label(&self, unit: &Unit, address: u64) -> bool {
-        self.has_indirect_jump && self.starts_instruction(unit, address)
+    pub fn is_label(&self, address: u64) -> bool {
+        self.has_indirect_jump && self.starts_instruction(address)
     }
-}
 
-fn bit_of(unit: &Unit, address: u64) -> Option<(usize, u64)> {
-    let mut before = 0;
-    for range in &unit.ranges {
-        if range.contains(&address) {
-            let position = before + (address - range.start);
-            return Some(((position / 64) as usize, 1 << (position % 64)));
-        }
-        before += range.end - range.start;
+    /// Whether its bytes are believed to be code, even if it cannot move.
+    pub fn is_sound(&self) -> bool {
+        self.hazard.is_none_or(|hazard| hazard == ADDRESS_TAKEN)
     }
-    None
-}
-
-/// False where the address is outside the unit.
-fn set_bit(bits: &mut [u64], unit: &Unit, address: u64) -> bool {
-    bit_of(unit, address).map(|(word, bit)| bits[word] |= bit).is_some()
-}
-
-fn has_bit(bits: &[u64], unit: &Unit, address: u64) -> bool {
-    bit_of(unit, address).is_some_and(|(word, bit)| bits[word] & bit != 0)
 }
 
 fn only_padding_follows(body: &Body, index: usize) -> bool {

@@ -17,12 +17,12 @@ pub(super) struct FrameEntry {
     pub hazard: Option<&'static str>,
 }
 
-/// The entries in file order. Their landing pads go into `facts`.
-pub(super) fn read(elf: &Elf, facts: &mut CodeFacts) -> Vec<FrameEntry> {
-    let Some(section) = elf.section_by_name(".eh_frame") else { return Vec::new() };
+/// The entries in file order, and their landing pads.
+pub(super) fn read(elf: &Elf, facts: &CodeFacts) -> (Vec<FrameEntry>, Vec<u64>) {
+    let Some(section) = elf.section_by_name(".eh_frame") else { return Default::default() };
     let eh_frame = EhFrame::new(section.data().unwrap_or_default(), LittleEndian);
     let bases = BaseAddresses::default().set_eh_frame(section.address());
-    let mut found = Vec::new();
+    let (mut found, mut all_pads) = (Vec::new(), Vec::new());
     let mut entries = eh_frame.entries(&bases);
     while let Ok(Some(entry)) = entries.next() {
         let CieOrFde::Fde(partial) = entry else { continue };
@@ -35,7 +35,7 @@ pub(super) fn read(elf: &Elf, facts: &mut CodeFacts) -> Vec<FrameEntry> {
             Some(Pointer::Indirect(_)) => None,
         };
         match pads {
-            Some(pads) => facts.landing_pads.extend(pads),
+            Some(pads) => all_pads.extend(pads),
             None => hazard = Some("its exception table is in an unknown format"),
         }
         let starts_inside_frame = matches!(
@@ -44,7 +44,7 @@ pub(super) fn read(elf: &Elf, facts: &mut CodeFacts) -> Vec<FrameEntry> {
         );
         found.push(FrameEntry { range, starts_inside_frame, hazard });
     }
-    found
+    (found, all_pads)
 }
 
 /// Reads the call-site table that the C++, Rust, D and Ada personality routines share.

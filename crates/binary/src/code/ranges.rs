@@ -2,12 +2,12 @@
 
 use super::{CodeFacts, CodeRange, Elf, frames};
 use object::{Object, ObjectSymbol, SymbolKind};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
 pub(super) fn read(elf: &Elf, facts: &mut CodeFacts) {
-    let frames = frames::read(elf, facts);
-    let symbols = Symbols::read(elf, facts);
+    let ((frames, landing_pads), symbols) = rayon::join(|| frames::read(elf, facts), || Symbols::read(elf, facts));
+    facts.landing_pads = landing_pads;
     let mut spans: Vec<_> = frames.iter().map(|frame| frame.range.clone()).chain(symbols.spans).collect();
     spans.retain(|span| {
         !span.is_empty() && facts.text.iter().any(|text| text.start <= span.start && span.end <= text.end)
@@ -64,7 +64,7 @@ impl Symbols {
     fn read(elf: &Elf, facts: &CodeFacts) -> Self {
         let mut found = Self::default();
         // Static functions share names, so each is known by its source file's place in the table; globals by 0.
-        let mut functions = FxHashMap::default();
+        let mut functions = Vec::new();
         let mut cold_parts = Vec::new();
         let mut file = 0;
         for symbol in elf.symbols().chain(elf.dynamic_symbols()) {
@@ -79,8 +79,7 @@ impl Symbols {
                     if let Some(at) = name.windows(5).position(|window| window == b".cold") {
                         cold_parts.push((start, file, &name[..at]));
                     } else {
-                        functions.insert((file, name), start);
-                        functions.insert((0, name), start);
+                        functions.push((file, name, start));
                     }
                 }
                 SymbolKind::Data if !span.is_empty() => found.data.push(span),
@@ -88,8 +87,12 @@ impl Symbols {
                 _ => {}
             }
         }
+        let wanted: FxHashSet<&[u8]> = cold_parts.iter().map(|&(.., name)| name).collect();
+        let parents = functions.into_iter().filter(|(_, name, _)| !wanted.is_empty() && wanted.contains(name));
+        let parents: FxHashMap<_, _> =
+            parents.flat_map(|(file, name, start)| [((file, name), start), ((0, name), start)]).collect();
         for (start, file, name) in cold_parts {
-            let parent = functions.get(&(file, name)).or_else(|| functions.get(&(0, name)));
+            let parent = parents.get(&(file, name)).or_else(|| parents.get(&(0, name)));
             found.cold_parts.extend(parent.map(|&parent| (start, parent)));
         }
         found.starts.sort_unstable();
@@ -99,7 +102,8 @@ impl Symbols {
 }
 
 fn join_overlaps(mut spans: Vec<Range<u64>>) -> Vec<Range<u64>> {
-    spans.sort_unstable_by_key(|span| span.start);
+    // Most come in sorted runs, which this sort merges.
+    spans.sort_by_key(|span| span.start);
     spans.dedup_by(|next, kept| {
         let overlaps = next.start < kept.end;
         if overlaps {

@@ -1,7 +1,7 @@
 //! Adds what the counters found.
 
 use super::lines::{LineRun, count_lines};
-use super::{Namer, describe, map_in_parallel};
+use super::{Namer, describe, entry_of, map_in_parallel};
 use std::sync::Arc;
 use tallyprof_binary::{Binary, DebugInfo, FileAddress, SourcePosition};
 use tallyprof_profile::{
@@ -43,8 +43,11 @@ impl Namer {
         let info = runs.first().and_then(|_| binary.debug_info());
         let prepared = map_in_parallel(runs, |run| prepare(binary, info, run));
         let mut rows = std::mem::take(&mut self.profile.counts[counts]);
+        rows.blocks.reserve(runs.iter().map(|run| run.blocks.len()).sum());
+        rows.branches.reserve(runs.iter().map(|run| run.branches.len()).sum());
+        rows.lines.reserve(prepared.iter().map(|prepared| prepared.lines.len()).sum());
         for (run, Prepared { function, lines, branch_positions }) in runs.iter().zip(prepared) {
-            let function = self.function_in(index, FileAddress(run.entry), || function);
+            let function = self.function_in(index, entry_of(binary, FileAddress(run.entry)), || function);
             let instructions = self.add_blocks(&mut rows, binary, function, run);
             self.binaries[index].weight.0 += instructions.unwrap_or(0);
             let calls = if is_cold(binary, FileAddress(run.entry)) { 0 } else { run.calls };
@@ -68,19 +71,31 @@ impl Namer {
     }
 
     /// Adds the calls that `process` made from `binary`. A jump into a cold part is no call, and is left out.
-    pub fn arcs(&mut self, process: ProcessId, binary: &Arc<Binary>, arcs: impl IntoIterator<Item = ArcRun>) {
-        let counts = self.counts_of(process);
-        for ArcRun { site, callee, calls, tail } in arcs {
+    pub fn arcs(&mut self, process: ProcessId, binary: &Arc<Binary>, arcs: &[ArcRun]) {
+        let (index, counts) = (self.index_of(binary), self.counts_of(process));
+        let info = arcs.first().and_then(|_| self.debug_info(index, binary));
+        let located = map_in_parallel(arcs, |arc| {
+            let callee = arc.callee.as_ref().map(|(module, address)| (entry_of(module, *address), module, *address));
+            let is_call = !callee.is_some_and(|(_, module, address)| arc.tail && is_cold(module, address));
+            let position = info.and_then(|info| info.position_at(arc.site));
+            is_call.then(|| (entry_of(binary, arc.site), callee.map_or(0, |(entry, ..)| entry), position))
+        });
+        self.profile.counts[counts].arcs.reserve(arcs.len());
+        for (&ArcRun { site, ref callee, calls, tail }, located) in arcs.iter().zip(located) {
+            let Some((caller_entry, callee_entry, position)) = located else { continue };
             let callee = match callee {
-                Some((module, address)) if tail && is_cold(&module, address) => continue,
-                Some((module, address)) => self.function(&module, address),
+                Some((module, address)) => {
+                    let index = self.index_of(module);
+                    self.function_in(index, callee_entry, || describe(module, *address))
+                }
                 None => {
                     let frame = self.frames(&[super::Spot::Jit(None)])[0][0];
                     self.profile[frame].function
                 }
             };
-            let (caller, source) = (self.function(binary, site), self.source_line(binary, site));
-            let arc = ArcCount { caller, callee, address: Some(site.0), source, calls, tail };
+            let caller = self.function_in(index, caller_entry, || describe(binary, site));
+            let arc =
+                ArcCount { caller, callee, address: Some(site.0), source: self.line_in(index, position), calls, tail };
             self.profile.counts[counts].arcs.push(arc);
         }
     }
@@ -102,8 +117,9 @@ impl Namer {
     ) -> Option<u64> {
         let mut executed = 0_u64;
         let mut end = run.entry;
+        let own = binary.symbols().at(FileAddress(run.entry)).map_or(0..0, |symbol| symbol.range());
         for block in &run.blocks {
-            if block.address != end {
+            if block.address != end && !own.contains(&block.address) {
                 self.attach_cold_part(binary, FileAddress(block.address), FileAddress(run.entry));
             }
             let size: u32 = block.lengths.iter().copied().map(u32::from).sum();

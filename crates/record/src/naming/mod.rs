@@ -21,8 +21,6 @@ use tallyprof_profile::{
     StackInterner, Thread, ThreadId,
 };
 
-/// Beyond this, reading all units ahead costs more memory than it is likely to save time.
-const LARGEST_PREFETCH: usize = 64 << 20;
 /// Fewer items than this are not worth waking other threads for.
 const LEAST_PARALLEL: usize = 32;
 
@@ -32,19 +30,11 @@ pub struct Options {
     pub embed_sources: bool,
 }
 
-/// Reads what naming will need of `binary`. Call it on another thread while the program runs; nobody need wait for it.
-pub fn prefetch(binary: &Binary) {
-    prefetch_while(binary, || true);
-}
-
-/// As [`prefetch`], but gives up soon after `go_on` turns false, so as not to compete with the naming itself.
-pub fn prefetch_while(binary: &Binary, go_on: impl Fn() -> bool) {
-    binary.symbols();
-    if !binary.is_system()
-        && go_on()
-        && let Some(info) = binary.debug_info().filter(|info| info.size() <= LARGEST_PREFETCH)
-    {
-        info.index_units(go_on);
+/// Reads what naming will need for the counts of the function at `entry`.
+pub fn prefetch(binary: &Binary, entry: FileAddress) {
+    if let Some(info) = binary.debug_info() {
+        info.position_at(entry);
+        info.scopes_at(entry);
     }
 }
 
@@ -110,7 +100,7 @@ impl Namer {
     /// The function whose machine code holds `address`, never an inlined one.
     pub fn function(&mut self, binary: &Arc<Binary>, address: FileAddress) -> FunctionId {
         let index = self.index_of(binary);
-        self.function_in(index, address, || describe(binary, address))
+        self.function_in(index, entry_of(binary, address), || describe(binary, address))
     }
 
     /// The line of the instruction at `address`; within inlined code, that of the innermost function.
@@ -163,9 +153,8 @@ impl Namer {
         (named.wants_lines || self.profile[named.id].counting > Counting::None).then(|| binary.debug_info())?
     }
 
-    fn function_in(&mut self, index: usize, address: FileAddress, describe: impl FnOnce() -> Function) -> FunctionId {
+    fn function_in(&mut self, index: usize, entry: u64, describe: impl FnOnce() -> Function) -> FunctionId {
         let named = &mut self.binaries[index];
-        let entry = named.binary.symbols().at(address).map_or(address.0, |symbol| symbol.address);
         *named.functions.entry(entry).or_insert_with(|| {
             self.profile.functions.push(Function { module: Some(named.id), ..describe() });
             FunctionId::from_index(self.profile.functions.len() - 1)
@@ -211,6 +200,11 @@ impl Namer {
             }
         }
     }
+}
+
+/// Of the function that holds `address`; code in none stands for itself.
+fn entry_of(binary: &Binary, address: FileAddress) -> u64 {
+    binary.symbols().at(address).map_or(address.0, |symbol| symbol.address)
 }
 
 fn describe(binary: &Binary, address: FileAddress) -> Function {

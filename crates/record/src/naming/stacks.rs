@@ -82,7 +82,7 @@ impl Namer {
             return Vec::new();
         }
         let index = self.index_of(binary);
-        let holder = self.function_in(index, address, || describe(binary, address));
+        let holder = self.function_in(index, super::entry_of(binary, address), || describe(binary, address));
         let frames = levels.iter().map(|level| {
             let function: FunctionId = level.inlined.map_or(holder, |id| self.binaries[index].inlined[&id]);
             let frame = Frame { function, address: Some(address.0), source: self.line_in(index, level.position) };

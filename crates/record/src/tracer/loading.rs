@@ -7,13 +7,12 @@ use crate::memory::mappings;
 use crate::shadows::{OwnCode, SamplerView};
 use crate::space::{Loaded, Space};
 use crate::tracee::{Registers, Resume, Tracee};
-use crate::{Error, launch, naming};
+use crate::{Error, launch};
 use std::cell::RefCell;
 use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use tallyprof_profile::Counting;
 use tallyprof_rewrite::Shadow;
 use tallyprof_rewrite::x86_64::{Request, RequestFrame};
@@ -153,11 +152,8 @@ impl Tracer<'_, '_> {
                 return Ok(());
             }
         };
-        if is_new {
-            let (binary, finishing) = (module.binary.clone(), self.finishing.clone());
-            // Without the thread, naming reads the same later.
-            _ = std::thread::Builder::new()
-                .spawn(move || naming::prefetch_while(&binary, || !finishing.load(Ordering::Relaxed)));
+        if let Some(ahead) = self.read_ahead.as_ref().filter(|_| is_new) {
+            ahead.loaded(module.binary.clone(), choice.shadow.is_some());
         }
         if choice.obstacle.as_deref() == Some(Shadow::USES_GS) && instruction.is_some() {
             let name = module.binary.path().display();

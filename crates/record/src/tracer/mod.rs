@@ -8,6 +8,7 @@ mod signals;
 mod storm;
 
 use crate::Error;
+use crate::ahead::ReadAhead;
 use crate::arena::Slab;
 use crate::extension::{Extension, Stopped};
 use crate::inject::Backlog;
@@ -16,7 +17,7 @@ use crate::results::Measured;
 use crate::reviver::Reviver;
 use crate::session::{Duty, Session};
 use crate::space::Space;
-use crate::tally::Tally;
+use crate::tally::{self, Tally};
 use crate::tracee::{self, Resume, Status, Tracee};
 use memmap2::MmapRaw;
 use rustc_hash::FxHashMap;
@@ -24,7 +25,6 @@ use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use tallyprof_profile::Profile;
 use tallyprof_rewrite::slab;
@@ -87,8 +87,8 @@ struct Tracer<'a, 'b> {
     respites: Vec<(Tracee, Instant)>,
     /// An error that ends the recording.
     failure: Option<Error>,
-    /// Tells the threads that read debug info ahead to give up.
-    finishing: Arc<AtomicBool>,
+    /// Until the program ends.
+    read_ahead: Option<ReadAhead>,
 }
 
 pub fn run_child(session: &mut Session, mut child: Child) -> Result<Profile, Error> {
@@ -142,7 +142,7 @@ impl<'a, 'b> Tracer<'a, 'b> {
             root_is_stopped: false,
             respites: Vec::new(),
             failure: None,
-            finishing: Arc::default(),
+            read_ahead: Some(ReadAhead::start()),
         }
     }
 
@@ -168,7 +168,7 @@ impl<'a, 'b> Tracer<'a, 'b> {
             if tick.is_some_and(|tick| tick <= now) {
                 self.tick();
             }
-            let deadlines = [tick, patience_ends, self.end_respites(now), (!idle).then_some(now)];
+            let deadlines = [tick, self.look_ahead(now), patience_ends, self.end_respites(now), (!idle).then_some(now)];
             match self.session.wait(deadlines.into_iter().flatten().min()) {
                 Some(Duty::Snapshot) => self.snapshot(),
                 Some(Duty::Reset) => self.reset(None),
@@ -176,7 +176,7 @@ impl<'a, 'b> Tracer<'a, 'b> {
                 None => {}
             }
         }
-        self.finishing.store(true, Ordering::Relaxed);
+        self.read_ahead = None;
         self.leave();
         match self.failure {
             Some(error) => Err(error),
@@ -239,6 +239,20 @@ impl<'a, 'b> Tracer<'a, 'b> {
                 thread.wants_sample = tracee.interrupt().is_ok();
             }
         }
+    }
+
+    /// Returns when to do so again.
+    fn look_ahead(&mut self, now: Instant) -> Option<Instant> {
+        /// Any more would mostly show the same code.
+        const MOST_SLABS: usize = 8;
+        let ahead = self.read_ahead.as_mut()?;
+        if ahead.wants_look(now) {
+            let slabs = self.images.values().flat_map(|image| image.slabs.iter().map(move |&slab| (image, slab)));
+            for (image, slab) in slabs.take(MOST_SLABS) {
+                tally::used_counters(&image.space.borrow(), slab, |shadow, counters| ahead.running(shadow, counters));
+            }
+        }
+        Some(ahead.next_look)
     }
 
     fn explain_waiting(&mut self) {

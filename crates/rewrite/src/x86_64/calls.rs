@@ -4,7 +4,7 @@ use super::emit::Emitter;
 use super::patches::CallForm;
 use super::runtime::{ARC_HASH, COUNT_ARC, WAY_MASK};
 use super::{Asm, MarkKind, Target, slab_slot};
-use crate::graph::{Block, Edge, OUTSIDE};
+use crate::graph::{Block, Edge, OUTSIDE, Way};
 use crate::instruction::Flow;
 use crate::{instruction, op, slab};
 use iced_x86::Register::{self, RAX, RDX, RSI, RSP};
@@ -13,7 +13,7 @@ use iced_x86::{Code, ConditionCode, MemoryOperand, OpKind};
 /// Scratch slots.
 pub const SAVED_TARGET_REGISTER: i64 = 0;
 const SAVED_FLAGS: i64 = 2;
-const SAVED_INDEX_REGISTER: i64 = 4;
+pub const SAVED_INDEX_REGISTER: i64 = 4;
 
 /// The register that holds an indirect call's or jump's target while probes look at it.
 #[derive(Clone, Copy)]
@@ -35,19 +35,26 @@ impl HeldTarget {
     }
 }
 
+/// A register to borrow while `target` is held.
+pub fn index_register(target: Register) -> Register {
+    if target == RDX { RSI } else { RDX }
+}
+
 impl Emitter<'_> {
     pub(super) fn call(&mut self, block: &Block) {
         let last = self.graph.last(block);
-        let Some(call) = self.calls.next() else { return };
-        if block.site_counter.is_some() {
+        let in_copy = block.taken == Way::None;
+        let Some(call) = (!in_copy).then(|| self.calls.next()).flatten() else {
+            return self.asm.call(self.module.way_to(last.target, Some(self.unit)));
+        };
+        if block.site_counter().is_some() {
             let target = self.hold_target(block);
             self.count_arc(block, target.register);
             self.release_target(target);
         }
         let kept = self.scratch.slot(SAVED_TARGET_REGISTER);
         match call.form {
-            CallForm::InCopy => self.asm.call(self.module.way_to(last.target, Some(self.unit))),
-            CallForm::Home => self.asm.transfer(None, Target::Home(call.bytes().start)),
+            CallForm::Home | CallForm::InCopy => self.asm.transfer(None, Target::Home(call.bytes().start)),
             CallForm::Short => {
                 let called = self.asm.label();
                 op!(self.asm, Mov_rm64_r64, kept, RAX);
@@ -117,9 +124,9 @@ impl Emitter<'_> {
     /// Looks at the site's own pairs, then at one entry of the hash table, and only then searches it. Choosing the pair
     /// without a branch keeps a site with a few targets from being mispredicted twice.
     pub(super) fn count_arc(&mut self, block: &Block, target: Register) {
-        let Some(site) = block.site_counter.map(|counter| counter * 8) else { return };
+        let Some(site) = block.site_counter().map(|counter| counter * 8) else { return };
         let (counted, saved) = (self.asm.label(), self.scratch.slot(SAVED_INDEX_REGISTER));
-        let index = if target == RDX { RSI } else { RDX };
+        let index = index_register(target);
         let index32 = index.full_register32();
         // Together with the pairs, it counts the edge that a call leaves by.
         let misses = block.counter(Edge::Taken).filter(|_| self.graph.last(block).flow == Flow::IndirectCall);

@@ -1,6 +1,7 @@
 //! Decodes a unit, and notices what would make moving it unsafe.
 
-use crate::instruction::{ALL_FLAGS, Body, Flow, Instruction, Reference, ReferenceKind, Unit};
+use crate::body::Body;
+use crate::instruction::{ALL_FLAGS, Flow, Instruction, Reference, ReferenceKind, Unit};
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -240,7 +241,7 @@ impl<'a> Source<'a> {
                 if instruction.target == instruction.end() + 1 && self.decode_at(instruction.end()).has_lock_prefix() {
                     instruction.target = instruction.end();
                 }
-                Flow::Branch(decoded.condition_code() as u8 - 1)
+                Flow::Branch(decoded.condition_code())
             }
             _ if decoded.is_jcx_short() || decoded.is_loop() || decoded.is_loopcc() => Flow::ShortBranch,
             _ if control == FlowControl::Exception => Flow::Halt,

@@ -3,9 +3,9 @@
 //! The dispatch table lies at a fixed distance from the code, so a target indexes it as it is. Plane 0 has a byte for
 //! each address, naming the plane that holds its copy's address, or 0.
 
-use super::calls::{HeldTarget, SAVED_TARGET_REGISTER};
+use super::calls::{HeldTarget, SAVED_INDEX_REGISTER, SAVED_TARGET_REGISTER, index_register};
 use super::emit::Emitter;
-use super::{Asm, Label, Request};
+use super::{Asm, Label, Request, Target};
 use crate::graph::Block;
 use crate::plan::Event;
 use crate::{instruction, op};
@@ -38,7 +38,7 @@ impl<'a> Emitter<'a> {
 
     /// `movsxd r, [table + index*4]; add r, table; jmp r` is a `switch`, which stays within the code.
     fn adds_table_offset(&self, block: &Block, target: Register) -> bool {
-        let [.., load, add, _] = &self.graph.body.instructions[block.instructions.clone()] else { return false };
+        let [.., load, add, _] = &self.graph.body.instructions[block.instructions()] else { return false };
         let (load, add) = (self.source.decode_at(load.address), self.source.decode_at(add.address));
         load.code() == Code::Movsxd_r64_rm32
             && load.memory_index_scale() == 4
@@ -76,7 +76,7 @@ impl<'a> Emitter<'a> {
     }
 
     fn jump_elsewhere(&mut self, block: &'a Block, target: HeldTarget) {
-        // Home may hold a patch at an unforeseen target inside the function, so the recorder finds its copy.
+        // Home may hold a patch at an unforeseen target inside this function or another, so the recorder finds its copy.
         let unforeseen = self.defer(move |emitter| {
             let destination = emitter.scratch.slot(DESTINATION);
             op!(emitter.asm, Mov_rm64_r64, destination, target.register);
@@ -96,10 +96,27 @@ impl<'a> Emitter<'a> {
             );
             self.asm.bind(beyond);
         }
+        self.jump_if_patched(target.register, unforeseen);
         self.count_arc(block, target.register);
         self.release_target(target);
         let last = self.graph.last(block);
         self.probes(Event::Exit { tail: true }, last, false, block.live_out);
         self.asm.copy(self.source.bytes(&(last.address..last.end())), last.displacement_at, last.target);
+    }
+
+    fn jump_if_patched(&mut self, target: Register, to: Label) {
+        let (text, offset) = (crate::link::text_span(self.source.facts), index_register(target));
+        let (saved, tested) = (self.scratch.slot(SAVED_INDEX_REGISTER), self.asm.label());
+        op!(self.asm, Mov_rm64_r64, saved, offset);
+        self.asm.add_at_home(instruction!(Lea_r64_m, offset, Asm::relative()), text.start);
+        op!(self.asm, Neg_rm64, offset);
+        op!(self.asm, Add_r64_rm64, offset, target);
+        op!(self.asm, Cmp_rm64_imm32, offset, (text.end - text.start) as i32);
+        // Either way the carry flag has the answer.
+        self.asm.jump_if(ConditionCode::ae, tested);
+        self.asm.add_relative(instruction!(Bt_rm64_r64, Asm::relative(), offset), Target::PatchMap);
+        self.asm.bind(tested);
+        op!(self.asm, Mov_r64_rm64, offset, saved);
+        self.asm.jump_if(ConditionCode::b, to);
     }
 }

@@ -1,7 +1,8 @@
 //! Writes a unit's copy: its blocks in their order, then the code that rarely runs.
 
 use super::decode::Source;
-use super::patches::HomeCall;
+use super::laps::Lap;
+use super::patches::{CallForm, HomeCall};
 use super::{Asm, Assembled, Label, MarkKind, Request, Scratch, Target, slab_slot};
 use crate::graph::{
     Block, Edge, Graph, Node, OUTSIDE, Way, counter_would_clobber, live_before, node_after, node_before,
@@ -17,19 +18,24 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 const EXEC_CALLS: [u64; 2] = [59, 322];
-/// Longer loops gain nothing from alignment.
-const LONGEST_ALIGNED_LOOP: u64 = 192;
 
 #[derive(Default)]
 pub struct Emitted {
     pub code: Assembled,
     /// Where a call that needs no entry counter goes.
     pub uncounted_entry: u32,
-    /// Where doors and indirect jumps lead, sorted by their address at home.
-    pub arrivals: Vec<(u64, u32)>,
+    /// Where doors and indirect jumps lead, sorted by the low half of their address at home.
+    arrivals: Vec<(u32, u32)>,
     pub counters: u32,
     /// The first counter of each indirect call and jump.
     pub sites: Vec<u32>,
+}
+
+impl Emitted {
+    pub fn arrival(&self, home: u64) -> Option<u32> {
+        let found = self.arrivals.binary_search_by_key(&(home as u32), |&(address, _)| address).ok()?;
+        Some(self.arrivals[found].1)
+    }
 }
 
 type Deferred<'a> = Box<dyn FnOnce(&mut Emitter<'a>) + 'a>;
@@ -41,10 +47,12 @@ pub struct Emitter<'a> {
     pub graph: &'a Graph,
     pub unit: usize,
     pub scratch: Scratch,
-    /// The calls of the unit that are yet to be written, in the order of its blocks.
+    /// The calls from home that are yet to be written, in the order of the blocks.
     pub calls: std::vec::IntoIter<HomeCall>,
     plan: &'a Plan,
-    labels: Vec<Label>,
+    /// Of each block, in the lap that is being written.
+    pub labels: Vec<Label>,
+    pub lap: Option<Lap>,
     arrivals: Vec<(u64, Label)>,
     deferred: Vec<Deferred<'a>>,
     constants: Vec<(u64, Label)>,
@@ -61,9 +69,10 @@ pub fn emit<'a>(
 ) -> Emitted {
     let labels = graph.blocks.iter().map(|_| asm.label()).collect();
     let scratch = Scratch { below_red_zone: graph.body.may_use_red_zone };
-    let (arrivals, deferred, constants, loops) = Default::default();
+    let (deferred, constants, loops) = Default::default();
+    let arrivals = Vec::with_capacity(graph.blocks.len());
     let calls = module.units[unit].ranges.iter().flat_map(|range| module.patches.calls_in(range));
-    let calls = calls.copied().collect::<Vec<_>>().into_iter();
+    let calls = calls.filter(|call| call.form != CallForm::InCopy).copied().collect::<Vec<_>>().into_iter();
     let mut emitter = Emitter {
         asm,
         source,
@@ -74,24 +83,20 @@ pub fn emit<'a>(
         calls,
         plan,
         labels,
+        lap: None,
         arrivals,
         deferred,
         constants,
         loops,
     };
     let uncounted_entry = emitter.entry();
-    let loop_ends = tight_loops(graph);
-    let mut open_loop = None;
-    for (index, &loop_end) in loop_ends.iter().enumerate() {
-        emitter.arrival(index);
-        if let Some(end) = loop_end {
-            let label = emitter.asm.label();
-            emitter.stand_before(index, MarkKind::Probe);
-            emitter.asm.align_loop(label);
-            open_loop = Some((end, label));
-        }
-        emitter.block(index, open_loop.filter(|&(end, _)| end == index).map(|(_, label)| label));
+    let mut written = 0;
+    for tight in &graph.tight_loops {
+        (written..*tight.blocks.start()).for_each(|index| emitter.block_with_arrival(index));
+        emitter.tight_loop(tight);
+        written = tight.blocks.end() + 1;
     }
+    (written..graph.blocks.len()).for_each(|index| emitter.block_with_arrival(index));
     while !emitter.deferred.is_empty() {
         std::mem::take(&mut emitter.deferred).into_iter().for_each(|write| write(&mut emitter));
     }
@@ -101,7 +106,7 @@ pub fn emit<'a>(
     }
     let mut code = emitter.asm.finish();
     let mut arrivals: Vec<_> =
-        emitter.arrivals.iter().map(|&(address, label)| (address, code.offset_of(label))).collect();
+        emitter.arrivals.iter().map(|&(address, label)| (address as u32, code.offset_of(label))).collect();
     arrivals.sort_unstable();
     let uncounted_entry = code.offset_of(uncounted_entry);
     code.forget_labels();
@@ -110,28 +115,8 @@ pub fn emit<'a>(
         uncounted_entry,
         arrivals,
         counters: graph.counters,
-        sites: graph.blocks.iter().filter_map(|block| block.site_counter).collect(),
+        sites: graph.blocks.iter().filter_map(|block| block.site_counter()).collect(),
     }
-}
-
-/// For the head of each short innermost loop, its last block.
-fn tight_loops(graph: &Graph) -> Vec<Option<usize>> {
-    let mut ends = vec![None; graph.blocks.len()];
-    let mut free_from = 0;
-    for (index, block) in graph.blocks.iter().enumerate() {
-        let last = graph.last(block);
-        match block.taken {
-            Way::Away => free_from = index + 1,
-            Way::Block(head) if last.flow.is_branch() && (free_from..=index).contains(&(head as usize)) => {
-                if last.end().wrapping_sub(last.target) <= LONGEST_ALIGNED_LOOP {
-                    ends[head as usize] = Some(index);
-                }
-                free_from = index + 1;
-            }
-            _ => {}
-        }
-    }
-    ends
 }
 
 impl<'a> Emitter<'a> {
@@ -162,7 +147,7 @@ impl<'a> Emitter<'a> {
         (place.home, place.node, place.past_block) = (home, node, past_block);
     }
 
-    fn stand_before(&mut self, index: usize, kind: MarkKind) {
+    pub(super) fn stand_before(&mut self, index: usize, kind: MarkKind) {
         self.stand(self.graph.first(&self.graph.blocks[index]).address, node_before(index), false);
         self.asm.mark(kind);
     }
@@ -178,7 +163,12 @@ impl<'a> Emitter<'a> {
         uncounted
     }
 
-    fn arrival(&mut self, index: usize) {
+    pub(super) fn block_with_arrival(&mut self, index: usize) {
+        self.arrival(index);
+        self.block(index);
+    }
+
+    pub(super) fn arrival(&mut self, index: usize) {
         let block = &self.graph.blocks[index];
         if index == 0 || !block.has_arrival {
             return;
@@ -253,9 +243,10 @@ impl<'a> Emitter<'a> {
         self.plan.probes.iter().for_each(|probes| probes.emit(&site, self.asm));
     }
 
-    fn block(&mut self, index: usize, loop_end: Option<Label>) {
+    pub(super) fn block(&mut self, index: usize) {
         let block = &self.graph.blocks[index];
-        let instructions = &self.graph.body.instructions[block.instructions.clone()];
+        let instructions = &self.graph.body.instructions[block.instructions()];
+        let (counter_place, keep_flags) = self.graph.counter_place(block);
         let mut live = Vec::new();
         if !self.plan.probes.is_empty() {
             let backwards = instructions.iter().rev().scan(block.live_out, |live, instruction| {
@@ -267,14 +258,14 @@ impl<'a> Emitter<'a> {
         self.asm.bind(self.labels[index]);
         self.stand(0, node_before(index), false);
         let mut bytes = self.source.bytes_from(instructions[0].address);
-        for (position, instruction) in block.instructions.clone().zip(instructions) {
+        for (position, instruction) in block.instructions().zip(instructions) {
             (self.asm.place.home, self.asm.place.resumes) = (instruction.address, true);
-            if position == block.counter_place.0 {
+            if position == counter_place {
                 self.asm.mark(MarkKind::Probe);
-                self.count(block.counter(Edge::Body), block.counter_place.1, node_after(index));
+                self.count(self.own_counter(block, Edge::Body), keep_flags, node_after(index));
             }
             if let Some(live) = live.pop() {
-                self.probes(Event::Instruction, instruction, position == block.instructions.start, live);
+                self.probes(Event::Instruction, instruction, position == block.instructions().start, live);
             }
             let (own, onwards) = (&bytes[..instruction.length.into()], bytes);
             bytes = &bytes[own.len()..];
@@ -288,10 +279,7 @@ impl<'a> Emitter<'a> {
                 _ => self.last_instruction(index, instruction, own),
             }
         }
-        if let Some(label) = loop_end {
-            self.asm.bind(label);
-        }
-        if block.next != Way::None {
+        if self.end_block(index) && block.next != Way::None {
             self.follow(index, Edge::Next);
         }
     }
@@ -305,7 +293,8 @@ impl<'a> Emitter<'a> {
                 self.asm.transfer(None, self.destination(block, Edge::Taken));
             }
             Flow::Branch(condition) => {
-                let target = self.branch_target(index);
+                let (condition, target) =
+                    self.end_of_lap(index, condition).unwrap_or_else(|| (condition, self.branch_target(index)));
                 self.asm.transfer(Some(condition), target);
             }
             Flow::ShortBranch => {
@@ -330,7 +319,7 @@ impl<'a> Emitter<'a> {
     }
 
     fn system_call(&mut self, block: &Block, instruction: &Instruction, bytes: &[u8]) {
-        let mut earlier = self.graph.body.instructions[block.instructions.clone()].iter().rev();
+        let mut earlier = self.graph.body.instructions[block.instructions()].iter().rev();
         if earlier
             .find_map(|load| self.source.system_call_number(load))
             .is_some_and(|number| EXEC_CALLS.contains(&number))
@@ -340,7 +329,7 @@ impl<'a> Emitter<'a> {
             self.asm.mark(MarkKind::Program);
         }
         self.asm.raw(bytes);
-        if block.returns_to.is_none() {
+        if block.returns_to().is_none() {
             self.stand(instruction.end(), OUTSIDE, false);
             self.asm.mark(MarkKind::Probe);
             self.asm.transfer(None, Target::Home(instruction.end()));
@@ -362,7 +351,7 @@ impl<'a> Emitter<'a> {
         let Some((from, to)) = self.graph.ends(index, edge) else { return };
         self.stand(if edge == Edge::Taken { last.target } else { last.end() }, from, true);
         self.asm.mark(MarkKind::Probe);
-        let counter = block.counter(edge);
+        let counter = self.own_counter(block, edge);
         self.count(
             counter,
             counter.is_some() && counter_would_clobber(self.graph.live_on(self.module, block, edge)),

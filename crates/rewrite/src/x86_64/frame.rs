@@ -1,7 +1,8 @@
 //! Proves that a function never looks at its return address, and finds where that address is at each instruction.
 
 use super::decode::Source;
-use crate::instruction::{Body, Flow};
+use crate::body::Body;
+use crate::instruction::Flow;
 use iced_x86::{Code, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -8,6 +8,7 @@ mod dispatch;
 pub(crate) mod emit;
 pub(crate) mod frame;
 mod heap;
+mod laps;
 pub mod locality;
 pub(crate) mod patches;
 pub(crate) mod runtime;

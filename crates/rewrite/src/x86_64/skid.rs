@@ -1,25 +1,31 @@
 //! A timer interrupts the instruction after the one that took the time. This finds the places where that one is ours.
 
-use super::{Mark, MarkKind};
+use super::{Assembled, Mark, MarkKind};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic};
-use rustc_hash::FxHashSet;
 
 /// The rising offsets in a function's copy that can only be reached by running on from an instruction of ours.
-pub(crate) fn after_probes(code: &[u8], marks: &[Mark]) -> Vec<u32> {
-    let is_ours = |offset: u64| {
-        let mark = marks[..marks.partition_point(|mark| u64::from(mark.at) <= offset)].last();
-        mark.is_some_and(|mark| mark.kind != MarkKind::Program)
-    };
-    let (mut offsets, mut targets) = (Vec::new(), FxHashSet::default());
-    for instruction in Decoder::new(64, code, DecoderOptions::NONE) {
-        targets.insert(instruction.near_branch_target());
-        let runs_on = matches!(instruction.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch);
+pub(crate) fn after_probes(code: &Assembled, marks: &[Mark]) -> Vec<u32> {
+    let (mut marks, mut is_ours) = (marks.iter().peekable(), false);
+    let (mut offsets, mut is_target) = (Vec::new(), vec![false; code.bytes.len() + 1]);
+    for instruction in Decoder::new(64, &code.bytes, DecoderOptions::NONE) {
+        while let Some(mark) = marks.next_if(|mark| u64::from(mark.at) <= instruction.ip()) {
+            is_ours = mark.kind != MarkKind::Program;
+        }
+        let leads_home = || code.home_uses.binary_search(&(instruction.next_ip() as u32).wrapping_sub(4)).is_ok();
+        if let Some(is_target) = is_target.get_mut(instruction.near_branch_target() as usize) {
+            *is_target = *is_target || !leads_home();
+        }
         // Direct calls may enter past the first instruction.
-        if runs_on && instruction.mnemonic() != Mnemonic::Nop && instruction.ip() > 0 && is_ours(instruction.ip()) {
-            offsets.push(instruction.next_ip());
+        if is_ours
+            && instruction.ip() > 0
+            && instruction.mnemonic() != Mnemonic::Nop
+            && matches!(instruction.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch)
+        {
+            offsets.push(instruction.next_ip() as u32);
         }
     }
-    offsets.into_iter().filter(|offset| !targets.contains(offset)).map(|offset| offset as u32).collect()
+    offsets.retain(|&offset| !is_target[offset as usize]);
+    offsets
 }
 
 #[cfg(test)]
@@ -38,6 +44,7 @@ mod tests {
             marks.push(Mark { at: code.len() as u32, kind, home: 0, node: OUTSIDE, past_block: false, resumes: true });
             code.extend_from_slice(bytes);
         }
-        assert_eq!(after_probes(&code, &marks), [code.len() as u32 - 1]);
+        let last = code.len() as u32 - 1;
+        assert_eq!(after_probes(&Assembled { bytes: code, ..Assembled::default() }, &marks), [last]);
     }
 }

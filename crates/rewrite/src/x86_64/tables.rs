@@ -3,7 +3,8 @@
 //! Only speed depends on the guess. A target too many costs a counter, and one that is missed goes through the recorder.
 
 use super::decode::Source;
-use crate::instruction::{Body, ReferenceKind, Unit};
+use crate::body::Body;
+use crate::instruction::{ReferenceKind, Unit};
 
 /// A table has ended after this many entries in a row that point into other functions.
 const FOREIGN_RUN: usize = 4;

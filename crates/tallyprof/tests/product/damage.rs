@@ -1,10 +1,10 @@
 //! Altered ELF files, and rubbish in the memory that a program shares with the recorder.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use tallyprof_binary::Binary;
 use tallyprof_profile::Profile;
-use tallyprof_rewrite::{Detail, Mapped, Plan, Shadow};
+use tallyprof_rewrite::{Detail, Mapped, OutOfReach, Plan, Shadow};
 use tallyprof_testkit::{Rng, Scratch, SmallRng, fuzz, fuzz_bytes, mutate};
 
 const SHAPES: &str = include_str!("programs/shapes.cpp");
@@ -36,13 +36,20 @@ fn link_and_solve(rng: &mut SmallRng, shadow: Shadow) -> bool {
     let base = (bias + extent.end).next_multiple_of(4096);
     let mapped = Mapped { shadow: Arc::new(shadow), bias, base, counters_offset: tallyprof_rewrite::slab::COUNTERS };
     let mut code = vec![0; layout.code as usize];
-    let (Ok(()), Ok(patches)) = (mapped.write_code(&mut code), mapped.home_patches()) else { return false };
+    let patches = Mutex::new(BTreeMap::new());
+    let note = |start, bytes: &[u8]| {
+        patches.lock().unwrap().insert(start, bytes.len() as u64);
+        Ok(())
+    };
+    let (Ok(()), Ok::<_, OutOfReach>(())) = (mapped.write_code(&mut code), mapped.patch_home(note)) else {
+        return false;
+    };
     mapped.write_table(&mut vec![0; layout.table as usize]);
     let mut departures = BTreeMap::new();
-    for (start, bytes) in patches.iter().filter(|(_, bytes)| !bytes.is_empty()) {
+    for (start, size) in patches.into_inner().unwrap() {
         for _ in 0..20 {
-            let home = start + rng.random_range(0..bytes.len() as u64);
-            let copy = base + rng.random_range(0..layout.code.min(2 * bytes.len() as u64));
+            let home = start + rng.random_range(0..size);
+            let copy = base + rng.random_range(0..layout.code.min(2 * size));
             let places = [mapped.place(home), mapped.copy_of(home), mapped.place(copy), mapped.after_call(copy)];
             let points = places.into_iter().flatten().filter_map(|place| place.flow);
             departures.extend(points.filter_map(|point| Some((point, *[-1, 1].get(rng.random_range(0..20))?))));

@@ -1,6 +1,7 @@
 //! A function's instructions and the ways between them, for choosing where probes go.
 
-use crate::instruction::{Body, Flow, Instruction, Unit};
+use crate::body::Body;
+use crate::instruction::{Flow, Instruction, Unit};
 use crate::x86_64::decode::Source;
 use iced_x86::{Code, Mnemonic, Register};
 use rustc_hash::FxHashMap;

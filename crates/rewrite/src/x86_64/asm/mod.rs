@@ -1,7 +1,14 @@
 //! An assembler with labels, jumps as short as they can be, and references that are filled in at link time.
 
+mod finish;
+mod scratch;
+
+pub(crate) use finish::{Assembled, CACHE_LINE};
+pub use scratch::Scratch;
+
 use crate::graph::{Node, OUTSIDE};
-use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register};
+use finish::{Flexible, Position};
+use iced_x86::{ConditionCode, Encoder, IcedError, Instruction, MemoryOperand, Register};
 
 /// Adds an instruction to an [`Asm`]: `op!(asm, Mov_r64_rm64, RAX, operand)`.
 #[macro_export]
@@ -51,27 +58,6 @@ impl Routine {
     }
 }
 
-/// Words below the stack pointer that the program does not use.
-#[derive(Clone, Copy, Debug)]
-pub struct Scratch {
-    pub(crate) below_red_zone: bool,
-}
-
-impl Scratch {
-    pub const SLOTS: i64 = 14;
-    /// How far to lower the stack pointer before pushing, to clear the red zone and the slots.
-    pub const CLEARANCE: i64 = 256;
-
-    /// The first word below the stack pointer is left for a call's return address.
-    pub fn offset(self, slot: i64) -> i64 {
-        (if self.below_red_zone { -136 } else { -16 }) - 8 * slot
-    }
-
-    pub fn slot(self, slot: i64) -> MemoryOperand {
-        MemoryOperand::with_base_displ(Register::RSP, self.offset(slot))
-    }
-}
-
 /// A place in the thread's slab; `base` may be `Register::None`.
 pub fn slab_slot(base: Register, offset: u32) -> MemoryOperand {
     MemoryOperand::new(base, Register::None, 1, offset.into(), 8, false, Register::GS)
@@ -85,6 +71,8 @@ pub(crate) enum Target {
     /// A unit's entry, after its counter.
     Uncounted(u32),
     Routine(Routine),
+    /// The bitmap of the bytes of home that no jump may land on.
+    PatchMap,
     Label(Label),
 }
 
@@ -122,47 +110,6 @@ pub(crate) struct Mark {
     /// A thread that is to continue at `home` can start here.
     pub resumes: bool,
 }
-
-/// Bytes whose number is not known until the end: a jump with its condition, or alignment.
-#[derive(Clone, Copy)]
-enum Flexible {
-    Jump(Option<u8>, Label),
-    /// Padding, if the code from here to the label would otherwise touch more cache lines than it must.
-    AlignLoop(Label),
-}
-
-#[derive(Clone, Copy, Default)]
-struct Position {
-    offset: u32,
-    flexibles_before: u32,
-}
-
-#[derive(Default)]
-pub(crate) struct Assembled {
-    pub bytes: Vec<u8>,
-    pub fixups: Vec<(u32, Fixup)>,
-    /// Of four-byte offsets among the unit's counters, to which their place in the slab must be added.
-    pub counter_uses: Vec<u32>,
-    pub marks: Vec<Mark>,
-    labels: Vec<u32>,
-    pub routines: Vec<(Routine, u32)>,
-    /// It must start on a cache line.
-    pub aligned: bool,
-    /// An instruction could not be encoded.
-    pub failed: bool,
-}
-
-impl Assembled {
-    pub fn offset_of(&self, label: Label) -> u32 {
-        self.labels[label.0 as usize]
-    }
-
-    pub fn forget_labels(&mut self) {
-        self.labels = Vec::new();
-    }
-}
-
-pub const CACHE_LINE: u32 = 64;
 
 type Rare = Box<dyn FnOnce(&mut Asm) + Send>;
 
@@ -240,7 +187,7 @@ impl Asm {
         self.add_relative(instruction, Target::Label(label));
     }
 
-    fn add_relative(&mut self, instruction: Built, target: Target) {
+    pub(crate) fn add_relative(&mut self, instruction: Built, target: Target) {
         let (displacement, _) = self.add_with_fields(instruction);
         self.relative_at(displacement, target);
     }
@@ -329,12 +276,12 @@ impl Asm {
         self.transfer(None, Target::Label(to));
     }
 
-    pub fn jump_if(&mut self, condition: iced_x86::ConditionCode, to: Label) {
-        self.transfer((condition as u8).checked_sub(1), Target::Label(to));
+    pub fn jump_if(&mut self, condition: ConditionCode, to: Label) {
+        self.transfer(Some(condition), Target::Label(to));
     }
 
     /// Runs what `write` adds if the condition holds, and goes on here. That code is put out of the way, at the end.
-    pub fn rarely_if(&mut self, condition: iced_x86::ConditionCode, write: impl FnOnce(&mut Self) + Send + 'static) {
+    pub fn rarely_if(&mut self, condition: ConditionCode, write: impl FnOnce(&mut Self) + Send + 'static) {
         let (start, place) = (self.label(), self.place);
         self.jump_if(condition, start);
         let back = self.here();
@@ -347,9 +294,9 @@ impl Asm {
         }));
     }
 
-    pub(crate) fn transfer(&mut self, condition: Option<u8>, target: Target) {
-        match (target, condition) {
-            (Target::Label(label), _) => {
+    pub(crate) fn transfer(&mut self, condition: Option<ConditionCode>, target: Target) {
+        match (target, condition.and_then(|condition| (condition as u8).checked_sub(1))) {
+            (Target::Label(label), condition) => {
                 self.flexibles.push((self.bytes.len() as u32, Flexible::Jump(condition, label)))
             }
             (_, None) => self.branch_to(&[0xe9], target),
@@ -377,179 +324,17 @@ impl Asm {
         self.call(Target::Routine(routine));
     }
 
-    pub fn lower_stack(&mut self) {
-        self.move_stack(-Scratch::CLEARANCE);
-    }
-
-    /// Undoes [`Asm::lower_stack`] and this many pushes.
-    pub fn raise_stack(&mut self, pushes: i64) {
-        self.move_stack(Scratch::CLEARANCE + 8 * pushes);
-    }
-
-    pub(crate) fn move_stack(&mut self, bytes: i64) {
-        op!(self, Lea_r64_m, Register::RSP, MemoryOperand::with_base_displ(Register::RSP, bytes));
-    }
-
-    /// Keeps the arithmetic flags in `slot`, using the next one on the way.
-    pub fn save_flags(&mut self, scratch: Scratch, slot: i64) {
-        op!(self, Mov_rm64_r64, scratch.slot(slot + 1), Register::RAX);
-        self.flags_to_ax();
-        op!(self, Mov_rm64_r64, scratch.slot(slot), Register::RAX);
-        op!(self, Mov_r64_rm64, Register::RAX, scratch.slot(slot + 1));
-    }
-
-    pub fn restore_flags(&mut self, scratch: Scratch, slot: i64) {
-        op!(self, Mov_rm64_r64, scratch.slot(slot + 1), Register::RAX);
-        op!(self, Mov_r64_rm64, Register::RAX, scratch.slot(slot));
-        self.flags_from_ax();
-        op!(self, Mov_r64_rm64, Register::RAX, scratch.slot(slot + 1));
-    }
-
-    pub fn flags_to_ax(&mut self) {
-        self.add(Ok(Instruction::with(Code::Lahf)));
-        op!(self, Seto_rm8, Register::AL);
-    }
-
-    pub fn flags_from_ax(&mut self) {
-        // Overflows exactly if al is 1.
-        op!(self, Add_AL_imm8, Register::AL, 0x7f);
-        self.add(Ok(Instruction::with(Code::Sahf)));
-    }
-
     pub(crate) fn align_loop(&mut self, end: Label) {
         self.flexibles.push((self.bytes.len() as u32, Flexible::AlignLoop(end)));
     }
 
     pub(crate) fn mark(&mut self, kind: MarkKind) {
-        let position = self.position(self.bytes.len());
         if let Some(marks) = &mut self.marks {
+            let position = Position { offset: self.bytes.len() as u32, flexibles_before: self.flexibles.len() as u32 };
+            // A mark with no code of its own is needed only as a place to resume.
+            marks.pop_if(|(last, mark)| *last == position && !mark.resumes && mark.kind != MarkKind::Program);
             marks.push((position, Mark { kind, ..self.place }));
         }
         self.place.resumes = false;
-    }
-
-    /// Returns the code, and leaves the assembler empty.
-    pub(crate) fn finish(&mut self) -> Assembled {
-        while !self.rare.is_empty() {
-            std::mem::take(&mut self.rare).into_iter().for_each(|write| write(self));
-        }
-        let growth = self.relax();
-        let at = |position: Position| position.offset + growth[position.flexibles_before as usize];
-        let labels: Vec<u32> = self.labels.drain(..).map(at).collect();
-        let mut bytes = Vec::with_capacity(self.bytes.len() + growth[self.flexibles.len()] as usize);
-        let (mut copied, mut aligned) = (0, false);
-        for (index, (offset, flexible)) in self.flexibles.drain(..).enumerate() {
-            bytes.extend_from_slice(&self.bytes[copied..offset as usize]);
-            copied = offset as usize;
-            let size = growth[index + 1] - growth[index];
-            match flexible {
-                Flexible::AlignLoop(_) => {
-                    aligned = true;
-                    pad(&mut bytes, size as usize);
-                }
-                Flexible::Jump(condition, label) => {
-                    let displacement = labels[label.0 as usize].wrapping_sub(bytes.len() as u32 + size).to_le_bytes();
-                    match (condition, size) {
-                        (None, 2) => bytes.push(0xeb),
-                        (Some(condition), 2) => bytes.push(0x70 + condition),
-                        (None, _) => bytes.push(0xe9),
-                        (Some(condition), _) => bytes.extend([0x0f, 0x80 + condition]),
-                    }
-                    bytes.extend_from_slice(&displacement[..if size == 2 { 1 } else { 4 }]);
-                }
-            }
-        }
-        bytes.extend_from_slice(&self.bytes[copied..]);
-        self.bytes.clear();
-
-        let mut fixups = Vec::with_capacity(self.fixups.len());
-        for (position, fixup) in self.fixups.drain(..) {
-            let field = at(position);
-            if let Fixup::Relative { target: Target::Label(label), tail } = fixup {
-                let displacement = labels[label.0 as usize].wrapping_sub(field + 4 + u32::from(tail));
-                bytes[field as usize..][..4].copy_from_slice(&displacement.to_le_bytes());
-            } else {
-                fixups.push((field, fixup));
-            }
-        }
-        Assembled {
-            bytes,
-            fixups,
-            counter_uses: self.counter_uses.drain(..).map(at).collect(),
-            marks: self
-                .marks
-                .iter_mut()
-                .flat_map(|marks| marks.drain(..))
-                .map(|(position, mark)| Mark { at: at(position), ..mark })
-                .collect(),
-            routines: self.routines.drain(..).map(|(routine, label)| (routine, labels[label.0 as usize])).collect(),
-            labels,
-            aligned,
-            failed: std::mem::take(&mut self.failed),
-        }
-    }
-
-    /// Sizes the flexible parts. Returns, for each, the bytes that those before it add.
-    fn relax(&self) -> Vec<u32> {
-        // Jumps only grow, so this ends.
-        let mut long = vec![false; self.flexibles.len()];
-        let mut growth = vec![0u32; self.flexibles.len() + 1];
-        let jump_size = |condition: Option<u8>, long| if long { 5 + u32::from(condition.is_some()) } else { 2 };
-        loop {
-            for (index, &(offset, flexible)) in self.flexibles.iter().enumerate() {
-                let size = match flexible {
-                    Flexible::Jump(condition, _) => jump_size(condition, long[index]),
-                    Flexible::AlignLoop(end) => {
-                        let end = self.labels[end.0 as usize];
-                        let jumps =
-                            (index + 1..end.flexibles_before as usize).map(|inner| match self.flexibles[inner].1 {
-                                Flexible::Jump(condition, _) => jump_size(condition, long[inner]),
-                                Flexible::AlignLoop(_) => 0,
-                            });
-                        let (start, size) =
-                            ((offset + growth[index]) % CACHE_LINE, end.offset - offset + jumps.sum::<u32>());
-                        if (start + size).div_ceil(CACHE_LINE) > size.div_ceil(CACHE_LINE) {
-                            CACHE_LINE - start
-                        } else {
-                            0
-                        }
-                    }
-                };
-                growth[index + 1] = growth[index] + size;
-            }
-            let mut grew = false;
-            for (index, &(offset, flexible)) in self.flexibles.iter().enumerate() {
-                if let (Flexible::Jump(_, label), false) = (flexible, long[index]) {
-                    let label = self.labels[label.0 as usize];
-                    let distance = i64::from(label.offset + growth[label.flexibles_before as usize])
-                        - i64::from(offset + growth[index + 1]);
-                    long[index] = i8::try_from(distance).is_err();
-                    grew |= long[index];
-                }
-            }
-            if !grew {
-                return growth;
-            }
-        }
-    }
-}
-
-fn pad(bytes: &mut Vec<u8>, mut size: usize) {
-    const NOPS: [&[u8]; 10] = [
-        &[0x90],
-        &[0x66, 0x90],
-        &[0x0f, 0x1f, 0],
-        &[0x0f, 0x1f, 0x40, 0],
-        &[0x0f, 0x1f, 0x44, 0, 0],
-        &[0x66, 0x0f, 0x1f, 0x44, 0, 0],
-        &[0x0f, 0x1f, 0x80, 0, 0, 0, 0],
-        &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
-        &[0x66, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
-        &[0x66, 0x2e, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
-    ];
-    while size > 0 {
-        let nop = NOPS[size.min(NOPS.len()) - 1];
-        bytes.extend_from_slice(nop);
-        size -= nop.len();
     }
 }

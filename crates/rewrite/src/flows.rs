@@ -1,0 +1,171 @@
+//! Recovers every count in a unit from its few counters, since what flows into a node flows out of it.
+
+use crate::counts::{BlockRun, BranchRun, EdgeRun, FunctionRun};
+use crate::graph::{Block, EDGES, Edge, Graph, OUTSIDE, Way, node_after, node_before};
+use crate::instruction::Flow;
+use crate::mapped::FlowPoint;
+use crate::plan::Detail;
+use crate::slab::SITE_WAYS;
+
+/// No real count comes near this, and sums of those below it cannot overflow.
+pub const IMPLAUSIBLE: i64 = 1 << 56;
+
+/// How often each edge of a unit was crossed. A block's `Body` edge is crossed where its counter would stand.
+pub struct Flows<'a> {
+    pub graph: &'a Graph,
+    flows: Vec<[i64; 4]>,
+    /// Sorted.
+    departures: Vec<(FlowPoint, i64)>,
+    pub inconsistent: bool,
+}
+
+impl<'a> Flows<'a> {
+    pub fn read(graph: &'a Graph, counters: &[u64], departures: Vec<(FlowPoint, i64)>, uncounted_entries: i64) -> Self {
+        let sum = |first: u32, count: u32, step: usize| {
+            let counters = counters[first as usize..].iter().step_by(step).take(count as usize);
+            counters.fold(0i64, |sum, &counter| sum.wrapping_add(counter as i64))
+        };
+        let read = |block: &Block| {
+            let mut flows =
+                EDGES.map(|edge| block.counter(edge).map_or(0, |first| sum(first, block.counters_on(edge), 1)));
+            if let Some(site) = block.site_counter().filter(|_| graph.last(block).flow == Flow::IndirectCall) {
+                flows[Edge::Taken as usize] = flows[Edge::Taken as usize].wrapping_add(sum(site + 1, SITE_WAYS, 2));
+            }
+            flows
+        };
+        let mut flows: Vec<[i64; 4]> = graph.blocks.iter().map(read).collect();
+        let entries = &mut flows[0][Edge::Arrival as usize];
+        *entries = entries.saturating_add(uncounted_entries);
+        Self { graph, flows, departures, inconsistent: false }
+    }
+
+    /// Works inwards from the leaves of the spanning tree.
+    pub fn complete(&mut self) {
+        let nodes = node_after(self.graph.blocks.len() - 1) as usize + 1;
+        // What has flowed into each node and not yet out, and its unknown edges: their number, and their ids xor-ed.
+        let (mut surplus, mut unknown) = (vec![0i64; nodes], vec![(0u32, 0usize); nodes]);
+        let cross = |surplus: &mut [i64], (from, to): (u32, u32), flow: i64| {
+            surplus[from as usize] = surplus[from as usize].wrapping_sub(flow);
+            surplus[to as usize] = surplus[to as usize].wrapping_add(flow);
+        };
+        self.departures.iter().for_each(|&(point, count)| cross(&mut surplus, (point.node, OUTSIDE), count));
+        for (index, block) in self.graph.blocks.iter().enumerate() {
+            for edge in EDGES {
+                let Some((from, to)) = self.graph.ends(index, edge) else { continue };
+                if block.counter(edge).is_some() {
+                    cross(&mut surplus, (from, to), self.flows[index][edge as usize]);
+                } else {
+                    for node in [from, to] {
+                        let (count, ids) = &mut unknown[node as usize];
+                        (*count, *ids) = (*count + 1, *ids ^ (index * 4 + edge as usize));
+                    }
+                }
+            }
+        }
+        for mut node in 1..nodes {
+            while let ((1, id), 1..) = (unknown[node], node) {
+                let Some((from, to)) = self.graph.ends(id / 4, EDGES[id % 4]) else { break };
+                let flow = if from as usize == node { surplus[node] } else { surplus[node].wrapping_neg() };
+                self.flows[id / 4][id % 4] = flow;
+                cross(&mut surplus, (from, to), flow);
+                for end in [from, to] {
+                    let (count, ids) = &mut unknown[end as usize];
+                    (*count, *ids) = (*count - 1, *ids ^ id);
+                }
+                node ^= (from ^ to) as usize;
+            }
+        }
+    }
+
+    fn checked(&mut self, count: i64) -> u64 {
+        let plausible = (0..IMPLAUSIBLE).contains(&count);
+        self.inconsistent |= !plausible;
+        if plausible { count as u64 } else { 0 }
+    }
+
+    pub fn on(&mut self, block: usize, edge: Edge) -> u64 {
+        self.checked(self.flows[block][edge as usize])
+    }
+
+    fn departures_in(&self, block: usize) -> &[(FlowPoint, i64)] {
+        let from = |node| self.departures.partition_point(|(point, _)| point.node < node);
+        &self.departures[from(node_before(block))..from(node_before(block + 1))]
+    }
+
+    /// How often the block's instruction at `address` ran.
+    pub fn executed(&mut self, block: usize, address: u64) -> u64 {
+        self.checked(self.raw_executed(block, address))
+    }
+
+    pub fn raw_executed(&self, block: usize, address: u64) -> i64 {
+        let correction =
+            |&(point, count): &(FlowPoint, i64)| match (point.node == node_after(block), address < point.next) {
+                (true, false) => -count,
+                (false, true) => count,
+                _ => 0,
+            };
+        let correction: i64 = self.departures_in(block).iter().map(correction).sum();
+        self.flows[block][Edge::Body as usize].wrapping_add(correction)
+    }
+
+    pub fn run(&mut self, entry: u64, detail: Detail) -> FunctionRun {
+        let mut run = FunctionRun { entry, calls: self.on(0, Edge::Arrival), ..FunctionRun::default() };
+        if detail != Detail::Blocks {
+            return run;
+        }
+        let graph = self.graph;
+        let mut order: Vec<usize> = (0..graph.blocks.len()).collect();
+        order.sort_by_key(|&index| graph.first(&graph.blocks[index]).address);
+        // A block in which a thread stopped for good falls into pieces.
+        let mut pieces = vec![(0, 0); order.len()];
+        run.blocks.reserve_exact(order.len());
+        for &index in &order {
+            let first = run.blocks.len() as u32;
+            self.add_pieces(index, &mut run);
+            pieces[index] = (first, run.blocks.len() as u32 - 1);
+        }
+        for index in order {
+            let (block, from) = (&graph.blocks[index], pieces[index].1);
+            let (taken, mut next) = (self.on(index, Edge::Taken), self.on(index, Edge::Next));
+            let mut ways = [(block.taken, taken), (block.next, next)];
+            if let Some(to) = block.returns_to() {
+                next = (next + self.on(to as usize, Edge::Arrival)).min(run.blocks[from as usize].count);
+                ways[1] = (Way::Block(to), next);
+            }
+            for (way, count) in ways {
+                if let (Way::Block(to), 1..) = (way, count) {
+                    run.edges.push(EdgeRun { from, to: pieces[to as usize].0, count });
+                }
+            }
+            let last = graph.last(block);
+            if last.flow.is_branch() {
+                run.branches.push(BranchRun { address: last.address, taken, not_taken: next });
+            }
+        }
+        run
+    }
+
+    fn add_pieces(&mut self, index: usize, run: &mut FunctionRun) {
+        let instructions = &self.graph.body.instructions[self.graph.blocks[index].instructions()];
+        if self.departures_in(index).is_empty() {
+            let lengths = instructions.iter().map(|instruction| instruction.length).collect();
+            return run.blocks.push(BlockRun {
+                address: instructions[0].address,
+                lengths,
+                count: self.on(index, Edge::Body),
+            });
+        }
+        let first = run.blocks.len();
+        for instruction in instructions {
+            let previous = run.blocks[first..].last().map(|piece| piece.count);
+            let count = self.executed(index, instruction.address);
+            if previous != Some(count) {
+                let to = run.blocks.len() as u32;
+                run.edges.extend(previous.map(|previous| EdgeRun { from: to - 1, to, count: previous.min(count) }));
+                run.blocks.push(BlockRun { address: instruction.address, lengths: Vec::new(), count });
+            }
+            let piece = run.blocks.len() - 1;
+            run.blocks[piece].lengths.push(instruction.length);
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! What the original code becomes: doors and calls, among dead bytes.
+
+mod fit;
+mod space;
+
+use super::decode::Source;
+use crate::instruction::Flow;
+use crate::module::Module;
+use crate::survey::{CallSite, Survey};
+use rayon::prelude::*;
+use std::ops::Range;
+
+pub const LONG_JUMP: u64 = 5;
+pub const SHORT_JUMP: u64 = 2;
+pub const BREAKPOINT: u8 = 0xcc;
+const LONG_OPCODE: u8 = 0xe9;
+pub const SHORT_OPCODE: u8 = 0xeb;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallForm {
+    /// To a closed function, with no detour.
+    InCopy,
+    /// By a call that ends where the original did.
+    Home,
+    /// By the two-byte `call rax`, which leaves room for the door before it.
+    Short,
+    /// By pushing the return address and jumping, which the processor mispredicts.
+    Emulated,
+}
+
+#[derive(Clone, Copy)]
+pub struct HomeCall {
+    pub site: CallSite,
+    pub form: CallForm,
+    pub unit: u32,
+}
+
+impl HomeCall {
+    pub fn end(&self) -> u64 {
+        self.site.address + u64::from(self.site.length)
+    }
+
+    /// The bytes of home that it needs.
+    pub fn bytes(&self) -> Range<u64> {
+        let length = match self.form {
+            CallForm::InCopy | CallForm::Emulated => 0,
+            CallForm::Short => 2,
+            CallForm::Home if self.site.flow == Flow::Call => 5,
+            CallForm::Home => self.site.length.into(),
+        };
+        self.end() - length..self.end()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Door {
+    pub address: u64,
+    pub unit: u32,
+    /// 1, 2 or 5 bytes. A one-byte jump borrows the next byte as its displacement.
+    size: u8,
+    /// Gives the one-byte door before it a displacement that suits.
+    prefix: Option<u8>,
+    /// Behind a call that never returns: it may stay a breakpoint.
+    optional: bool,
+    /// Where the long jump stands; 0 for an optional door that found no room.
+    pub long_jump: u64,
+    /// A second short jump on the way there, or 0.
+    relay: u64,
+}
+
+/// Neighbouring code within one section. No patch reaches beyond it, so each is planned and written on its own.
+#[derive(Default)]
+pub struct Region {
+    pub doors: Vec<Door>,
+    pub calls: Vec<HomeCall>,
+    /// What is overwritten: moved code and the padding around it. Never empty.
+    pub dead: Vec<Range<u64>>,
+    /// Short jumps that stay at home, in order; see [`Decision::kept_jumps`](crate::module::Decision::kept_jumps).
+    pub kept_jumps: Vec<u64>,
+}
+
+impl Region {
+    pub fn span(&self) -> Range<u64> {
+        self.dead.first().map_or(0, |run| run.start)..self.dead.last().map_or(0, |run| run.end)
+    }
+}
+
+/// A range of a moved unit.
+struct Part {
+    code: Range<u64>,
+    /// With the padding that belongs to it.
+    dead: Range<u64>,
+    unit: u32,
+}
+
+#[derive(Default)]
+pub struct Patches {
+    /// In address order.
+    pub regions: Vec<Region>,
+    ends: Vec<u64>,
+}
+
+impl Patches {
+    /// Fails with the doors that have no room.
+    pub fn plan(
+        source: Source,
+        module: &Module,
+        surveys: &[Survey],
+        padding: &[Range<u64>],
+    ) -> Result<Self, Vec<Door>> {
+        let parts = moved_parts(module, padding);
+        let fit = |parts: &[Part]| Region::fit(source, module, surveys, parts);
+        let (regions, crowded): (Vec<Region>, Vec<Vec<Door>>) = split(source, &parts).into_par_iter().map(fit).unzip();
+        let (ends, crowded) = (regions.iter().map(|region| region.span().end).collect(), crowded.concat());
+        if crowded.is_empty() { Ok(Self { regions, ends }) } else { Err(crowded) }
+    }
+
+    fn region_at(&self, address: u64) -> Option<&Region> {
+        self.regions.get(self.ends.partition_point(|&end| end <= address))
+    }
+
+    /// The calls that lie in `range`.
+    pub fn calls_in(&self, range: &Range<u64>) -> &[HomeCall] {
+        let calls = self.region_at(range.start).map_or(&[][..], |region| &region.calls);
+        let after = &calls[calls.partition_point(|call| call.end() <= range.start)..];
+        &after[..after.iter().take_while(|call| call.end() <= range.end).count()]
+    }
+
+    pub fn call_ending_after(&self, address: u64) -> Option<&HomeCall> {
+        let calls = &self.region_at(address)?.calls;
+        calls.get(calls.partition_point(|call| call.end() <= address))
+    }
+
+    /// The door that has one of its jumps here.
+    pub fn door_through(&self, address: u64) -> Option<&Door> {
+        let doors = &self.region_at(address)?.doors;
+        let near = &doors[doors.partition_point(|door| door.address + 512 < address)..];
+        let mut near = near.iter().take_while(|door| door.address <= address + 512).filter(|door| door.long_jump != 0);
+        near.find(|door| [door.address, door.first_jump(), door.relay, door.long_jump].contains(&address))
+    }
+}
+
+fn moved_parts(module: &Module, padding: &[Range<u64>]) -> Vec<Part> {
+    let mut gaps = padding.iter().peekable();
+    let mut parts = Vec::with_capacity(module.ranges.len());
+    let mut previous_end = 0;
+    for (code, unit) in &module.ranges {
+        while gaps.next_if(|gap| gap.end < code.start).is_some() {}
+        // Without the padding before it, a tiny function that follows the C runtime's has no room.
+        let before = gaps.next_if(|gap| gap.end == code.start).filter(|gap| gap.start != previous_end);
+        let after = gaps.peek().filter(|gap| gap.start == code.end);
+        let dead = before.map_or(code.start, |gap| gap.start)..after.map_or(code.end, |gap| gap.end);
+        parts.extend(module.is_moved(*unit as usize).then(|| Part { code: code.clone(), dead, unit: *unit }));
+        previous_end = code.end;
+    }
+    parts
+}
+
+/// Regions end where neither side is likely to want the other's bytes.
+fn split<'a>(source: Source, parts: &'a [Part]) -> Vec<&'a [Part]> {
+    const SIZE: u64 = 128 << 10;
+    const ROOMY: u64 = 256;
+    let is_roomy = |part: &Part| part.code.end - part.code.start >= ROOMY;
+    let mut start = None;
+    let belong_together = |before: &Part, after: &Part| {
+        let mut sections = source.facts.text.iter();
+        // Sections that only alignment divides are mapped as one.
+        let is_apart = before.dead.end < after.dead.start
+            && sections.any(|text| (before.code.end..=after.code.start).contains(&text.start));
+        let is_full = before.code.end - *start.get_or_insert(before.code.start) >= SIZE;
+        let is_border =
+            is_full && is_roomy(before) && is_roomy(after) && before.dead.end >= before.code.end + LONG_JUMP;
+        start.take_if(|_| is_apart || is_border).is_none()
+    };
+    parts.chunk_by(belong_together).collect()
+}
+
+impl Door {
+    fn first_jump(&self) -> u64 {
+        self.address + u64::from(self.prefix.is_some())
+    }
+
+    /// Writes its jumps; `displacement` is that of the long one.
+    pub fn write(&self, displacement: i32, mut put: impl FnMut(u64, &[u8])) {
+        if let Some(prefix) = self.prefix {
+            put(self.address, &[prefix]);
+        }
+        put(self.long_jump, &[LONG_OPCODE]);
+        put(self.long_jump + 1, &displacement.to_le_bytes());
+        let short = |from: u64, to: u64| [SHORT_OPCODE, to.wrapping_sub(from + SHORT_JUMP) as u8];
+        if self.relay != 0 {
+            put(self.relay, &short(self.relay, self.long_jump));
+        }
+        if u64::from(self.size) < LONG_JUMP {
+            let to = if self.relay != 0 { self.relay } else { self.long_jump };
+            put(self.first_jump(), &short(self.first_jump(), to)[..self.size.into()]);
+        }
+    }
+}
