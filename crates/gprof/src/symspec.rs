@@ -69,10 +69,10 @@ impl Selection {
 }
 
 /// Which symbols some symspec stands for. In GNU gprof, the first line of a function stands for all of it, and a run
-/// of matches is cut short where that of another symspec starts.
+/// of matches is cut short where that of another symspec starts. Of two that start together, the later symspec's stays.
 pub fn marks(specs: &[Symspec], table: &Table) -> Vec<bool> {
     let mut runs: Vec<Range<usize>> = Vec::new();
-    for spec in specs {
+    for spec in specs.iter().rev() {
         let mut previous = None;
         for (index, _) in table.symbols.iter().enumerate().filter(|(_, symbol)| spec.matches(symbol, table)) {
             let whole_function = table.quirks && !table.symbols[index].is_line;
@@ -85,7 +85,7 @@ pub fn marks(specs: &[Symspec], table: &Table) -> Vec<bool> {
         }
     }
     if table.quirks {
-        runs.sort_by_key(|run| (run.start, std::cmp::Reverse(run.end)));
+        runs.sort_by_key(|run| run.start);
         runs.dedup_by_key(|run| run.start);
         (1..runs.len()).for_each(|next| runs[next - 1].end = runs[next - 1].end.min(runs[next].start));
     }

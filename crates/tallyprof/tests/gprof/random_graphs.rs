@@ -73,6 +73,15 @@ fn fuzz_listings_against_gnu_gprof() {
 }
 
 #[test]
+fn symspecs_that_start_at_the_same_symbol() {
+    let dir = build();
+    let addresses = addresses(&dir, "a.out");
+    let arc = |from: &str, to: &str| CallArc { from: addresses[from] + 1, to: addresses[to], count: 3 };
+    write_gmon(&dir, "gmon.out", &Gmon { arcs: vec![arc("f0", "f1"), arc("f1", "f5")], ..Gmon::default() });
+    assert_ne!(same_as_gnu(&dir, "-ez.s -e_start"), same_as_gnu(&dir, "-e_start -ez.s"));
+}
+
+#[test]
 fn files_with_only_some_kinds_of_record() {
     let dir = build();
     let start = addresses(&dir, "a.out")["_start"];
