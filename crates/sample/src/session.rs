@@ -216,7 +216,7 @@ impl Session {
         let Some(process) = self.processes.get(&thread.image).filter(|_| is_current) else { return };
         let in_call = in_kernel && arch::entered_by_system_call(&registers);
         self.unwinder.unwind(&process.space, registers, in_call, &mut copy, &mut self.stack);
-        if in_kernel && self.stack.ending == Ending::Unmapped && self.stack.frames.len() == 1 {
+        if in_kernel && !self.stack.in_probe && self.stack.ending == Ending::Unmapped && self.stack.frames.len() == 1 {
             // During an exec, the registers are still those of the old program.
             return thread.charge(Some(Key::unknown(State::Kernel)), 0, self.period);
         }

@@ -99,3 +99,15 @@ fn probes_go_with_the_other_options() {
     };
     assert_eq!(counted(&["sink if value > 1 print value", "walk return", "drain"]), counted(&[]));
 }
+
+#[test]
+fn the_system_calls_of_a_probe_are_not_the_programs_time() {
+    let dir = Scratch::new();
+    let source = "void look(int *at) {}\nint main(void) { for (int i = 0; i < 300000; i++) look(&i); }";
+    let program = dir.compile_text("gcc", "reads.c", source, &["-g"]);
+    let run = dir.record(&["-q", "--probe", "look if *at < 0"], program, &[]).success();
+    let report = dir.tallyprof(&["report", "--json"]).json();
+    let kernel = report["functions"].as_array().unwrap().iter().find(|function| function["name"] == "[kernel]");
+    let seconds = kernel.and_then(|kernel| kernel["self_seconds"].as_f64()).unwrap_or(0.0);
+    assert!(seconds < run.cpu.as_secs_f64() / 4.0, "{seconds} s of {:?}", run.cpu);
+}
