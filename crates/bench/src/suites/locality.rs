@@ -1,12 +1,13 @@
 //! What `record --locality` costs beside cachegrind, how near its samples come, and what its advice gains.
 
 use crate::Bench;
-use crate::measure::{Ending, Series, Variant};
+use crate::measure::{Series, Variant};
 use crate::table::{print_table, verdict};
 use std::ffi::OsString;
 use tallyprof_testkit::{Scratch, Value};
 
-const WORKLOADS: [&str; 4] = ["shapes", "lua", "sqlite", "zstd"];
+/// How much of its usual input zstd gets.
+const ZSTD_BYTES: usize = 2 << 20;
 const KERNELS: [&str; 3] = ["columns", "transpose", "sweeps"];
 const KERNEL_SIZE: &str = "2048";
 const CACHEGRIND: [&str; 5] =
@@ -17,9 +18,12 @@ const EXACT_CEILING: f64 = 2.0;
 const CEILING_POINTS: f64 = 2.0;
 
 pub fn run(bench: &Bench) {
-    let workloads = bench.chosen().filter(|workload| !bench.only.is_empty() || WORKLOADS.contains(&workload.name));
-    let mut jobs: Vec<_> = workloads.map(|workload| (workload.name, bench.job(workload.name))).collect();
-    jobs.push(("transpose", kernel(bench, "transpose")));
+    let inputs = Scratch::new();
+    let jobs = if bench.only.is_empty() {
+        short_jobs(bench, &inputs)
+    } else {
+        bench.chosen().map(|workload| (workload.name, bench.job(workload.name))).collect()
+    };
     let (times, errors): (Vec<_>, Vec<_>) = jobs.iter().map(|(name, job)| measure(bench, name, job)).unzip();
     let header = ["workload", "plain, s", "sampled", "its CPU", "exact", "its CPU", "cachegrind"];
     let header = [&header[..], &["sampled ÷ cachegrind", "exact ÷ cachegrind"]].concat();
@@ -34,6 +38,19 @@ pub fn run(bench: &Bench) {
         &header,
         &KERNELS.map(|it| cure(bench, it)),
     );
+}
+
+/// Cachegrind and exact mode take minutes on most workloads, so those that read an input get a smaller one.
+fn short_jobs(bench: &Bench, inputs: &Scratch) -> Vec<(&'static str, Vec<OsString>)> {
+    let script = inputs.write("locality.lua", include_str!("../../workloads/locality.lua"));
+    let zstd = bench.job("zstd");
+    let text = std::fs::read(&zstd[1]).expect("the input of zstd");
+    vec![
+        ("shapes", bench.job("shapes")),
+        ("lua, a graph", vec![bench.program("lua").into(), script.into()]),
+        ("zstd, 2 MiB", vec![zstd[0].clone(), inputs.write("text", &text[..ZSTD_BYTES]).into()]),
+        ("transpose", kernel(bench, "transpose")),
+    ]
 }
 
 fn kernel(bench: &Bench, name: &str) -> Vec<OsString> {
@@ -57,7 +74,7 @@ fn measure(bench: &Bench, name: &str, job: &[OsString]) -> (Vec<String>, Vec<Str
     let series = bench.compare(name, &[Variant::new("plain", job), ours("sampled")]);
     let (plain, sampled, exact) = (&series[0], &series[1], &once(ours("exact")));
     let peer = Variant { peer: false, ..Variant::peer("cachegrind", &CACHEGRIND, job) };
-    let peer = bench.wants_peer("cachegrind").then(|| once(peer)).filter(|peer| peer.ending() == Ending::Finished);
+    let peer = bench.wants_peer("cachegrind").then(|| once(peer));
     let against_peer = |ours: &Series, ceiling| {
         let ratio = ours.wall().median / peer.as_ref()?.wall().median;
         Some(format!("{ratio:.2}, {}", verdict(ratio, ceiling)))
