@@ -198,6 +198,7 @@ impl<S: Sink> Drain<S> {
         self.with_state(|State { sink, rings, words }| {
             for ring in rings.iter_mut().filter(|ring| ring.writer == writer) {
                 ring.read_down_to(u64::from(ring.stream.capacity() / 2), words, sink);
+                // The program may have overwritten it, and would then ask again and again.
                 ring.set_tail(ring.tail);
             }
         });

@@ -2,6 +2,7 @@
 //!
 //! Internal to tallyprof: this API may change in any release.
 
+mod holes;
 mod records;
 mod sampling;
 mod scopes;

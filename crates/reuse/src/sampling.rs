@@ -6,10 +6,8 @@
 
 use crate::tally::{Histogram, OCTAVES};
 use tallyprof_profile::DistanceBucket;
-use tallyprof_rewrite::x86_64::locality::schedule::{BURST, LINES_PER_SAMPLE, THRESHOLD};
+use tallyprof_rewrite::x86_64::locality::schedule::{BURST, LINES_PER_SAMPLE, THRESHOLD, WINDOW};
 
-/// A prime, so that no common loop is as long.
-pub const WINDOW: u64 = 40_009;
 /// The sampled lines fall into this many groups, whose spread gives the error of their sum.
 const GROUPS: usize = 8;
 

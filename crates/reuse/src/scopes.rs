@@ -137,11 +137,11 @@ impl Scopes {
         }
     }
 
-    /// The thread has arrived at the header of its innermost loop.
+    /// The thread has arrived at the header of its innermost loop, so many times.
     #[inline(always)]
-    pub fn iterate(&mut self, next: u64) {
+    pub fn iterate(&mut self, times: u32, next: u64) {
         if let Some(top) = self.open.last_mut() {
-            (top.iteration_start, top.iterations) = (next, top.iterations.wrapping_add(1));
+            (top.iteration_start, top.iterations) = (next, top.iterations.wrapping_add(times));
             self.finished.truncate(top.first_finished as usize);
         }
     }

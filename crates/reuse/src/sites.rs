@@ -94,7 +94,7 @@ impl Sites {
         self.modules.iter().find(|module| module.numbers().contains(&instruction))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, tag: Tag) -> Option<SiteId> {
         let first = match *self.first_sites.get(tag.instruction() as usize)? {
             0 => self.add(tag.instruction())?,
@@ -104,6 +104,7 @@ impl Sites {
     }
 
     #[cold]
+    #[inline(never)]
     fn add(&mut self, instruction: u32) -> Option<u32> {
         let module = self.module_of(instruction)?.clone();
         let description = module.describe(instruction)?;
@@ -116,7 +117,7 @@ impl Sites {
         let around = around.map_or(Some(SiteId::NONE), |around| site_of(around.header))?;
         let as_loop = own_loop.map(|own| Kind::Loop {
             parent: around,
-            depth: self.depth(around) + 1,
+            depth: own.depth,
             is_seamless: own.is_seamless,
             branch: module.number_of(own.branch),
         });

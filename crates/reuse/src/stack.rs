@@ -1,11 +1,13 @@
 //! An LRU stack that gives exact distances in a few steps, whatever they are.
 //!
 //! Each access takes the next *slot*, and leaves a *hole* at the slot of the line's previous access. The distance is
-//! the number of slots since that one, less the holes among them, which a shallow tree of prefix sums counts. When the
-//! slots run out, the holes are squeezed out, so memory follows the distinct lines and not the length of the run.
+//! the number of slots since that one, less the holes among them. When the slots run out, the holes are squeezed
+//! out, so memory follows the distinct lines and not the length of the run.
 
-const FAN_OUT: usize = 16;
-const FEWEST_SLOTS: usize = 1 << 14;
+use crate::holes::{BLOCK, Holes};
+use std::ops::RangeInclusive;
+
+const FEWEST_SLOTS: usize = 1 << 15;
 /// It keeps slots within 32 bits, and takes 8 GiB.
 const MOST_ENTRIES: usize = 1 << 29;
 const NO_PAGE: u64 = u64::MAX;
@@ -27,22 +29,6 @@ pub struct Reuse {
     pub time: u64,
 }
 
-/// For each child, the holes in those before it.
-#[derive(Clone, Copy, Default)]
-#[repr(align(64))]
-struct Node([u32; FAN_OUT]);
-
-/// What a hole in each child adds to a node.
-static AFTER: [Node; FAN_OUT] = {
-    let mut table = [Node([0; FAN_OUT]); FAN_OUT];
-    let mut cell = 0;
-    while cell < FAN_OUT * FAN_OUT {
-        table[cell / FAN_OUT].0[cell % FAN_OUT] = (cell % FAN_OUT > cell / FAN_OUT) as u32;
-        cell += 1;
-    }
-    table
-};
-
 pub struct Stack {
     page_bits: u32,
     /// An open hash table, from pages of lines to their first entries.
@@ -50,11 +36,8 @@ pub struct Stack {
     page_count: usize,
     hash_shift: u32,
     entries: Vec<Entry>,
-    /// A bit for each slot.
-    holes: Vec<u64>,
-    hole_count: u32,
-    /// From the nodes over the words of `holes` up to the root.
-    levels: Vec<Vec<Node>>,
+    holes: Holes,
+    lines: u32,
     next_slot: u32,
     is_full: bool,
 }
@@ -62,24 +45,21 @@ pub struct Stack {
 impl Stack {
     /// Neighbouring lines are kept together in pages of `2^page_bits`.
     pub fn new(page_bits: u32) -> Self {
-        let mut stack = Self {
+        Self {
             page_bits,
             pages: vec![(NO_PAGE, 0); 64],
             page_count: 0,
             hash_shift: 64 - 6,
             entries: Vec::new(),
-            holes: Vec::new(),
-            hole_count: 0,
-            levels: Vec::new(),
+            holes: Holes::new(FEWEST_SLOTS),
+            lines: 0,
             next_slot: 1,
             is_full: false,
-        };
-        stack.squeeze();
-        stack
+        }
     }
 
     pub fn lines(&self) -> u64 {
-        u64::from(self.next_slot - 1 - self.hole_count)
+        self.lines.into()
     }
 
     /// Whether some lines found no room, so that every access to them seemed the first.
@@ -90,28 +70,26 @@ impl Stack {
     /// Moves a line, which is below 2^63, to the top. `None` at its first touch.
     #[inline(always)]
     pub fn touch(&mut self, line: u64, site: u32, time: u64) -> Option<Reuse> {
-        if self.next_slot as usize == self.holes.len() * 64 {
-            self.squeeze();
+        if self.next_slot.is_multiple_of(BLOCK) {
+            self.start_block();
         }
         let index = self.first_entry(line >> self.page_bits)? + (line as usize & ((1 << self.page_bits) - 1));
         let slot = self.next_slot;
         self.next_slot += 1;
         let previous = std::mem::replace(&mut self.entries[index], Entry { slot, site, time });
         if previous.slot == 0 {
+            self.lines += 1;
             return None;
         }
-        let (mut child, bit) = (previous.slot as usize / 64, 1 << (previous.slot % 64));
-        let mut holes_before = (self.holes[child] & (bit - 1)).count_ones();
-        self.holes[child] |= bit;
-        for level in &mut self.levels {
-            let (node, after) = (&mut level[child / FAN_OUT], &AFTER[child % FAN_OUT]);
-            holes_before += node.0[child % FAN_OUT];
-            *node = Node(std::array::from_fn(|index| node.0[index].wrapping_add(after.0[index])));
-            child /= FAN_OUT;
-        }
-        let distance = slot - previous.slot - 1 - (self.hole_count - holes_before);
-        self.hole_count += 1;
+        let distance = slot - previous.slot - 1 - self.holes.add(previous.slot, slot);
         Some(Reuse { distance: distance.into(), site: previous.site, time: previous.time })
+    }
+
+    /// For an access that spans these lines, and misses if any of them does: gives the furthest reuse.
+    #[inline(never)]
+    pub fn touch_all(&mut self, lines: RangeInclusive<u64>, site: u32, time: u64) -> Option<Reuse> {
+        let further = |known: Reuse, next: Reuse| if next.distance > known.distance { next } else { known };
+        lines.map(|line| self.touch(line, site, time)).reduce(|known, next| Some(further(known?, next?)))?
     }
 
     #[inline(always)]
@@ -155,25 +133,14 @@ impl Stack {
     }
 
     #[inline(always)]
-    fn squeeze(&mut self) {
-        let mut holes = 0;
-        let count = |word: &u64| {
-            holes += word.count_ones();
-            holes - word.count_ones()
-        };
-        let before_word: Vec<u32> = self.holes.iter().map(count).collect();
-        for entry in &mut self.entries {
-            let (word, below) = (entry.slot as usize / 64, (1 << (entry.slot % 64)) - 1);
-            entry.slot -= before_word[word] + (self.holes[word] & below).count_ones();
+    fn start_block(&mut self) {
+        if (self.next_slot as usize) < self.holes.slots() {
+            return self.holes.start_block(self.next_slot);
         }
-        self.next_slot -= std::mem::take(&mut self.hole_count);
-        let mut children = (4 * self.entries.len()).max(FEWEST_SLOTS).div_ceil(64);
-        self.holes = vec![0; children];
-        self.levels.clear();
-        while children > 1 {
-            children = children.div_ceil(FAN_OUT);
-            self.levels.push(vec![Node::default(); children]);
-        }
+        let holes_before = self.holes.ranks();
+        self.entries.iter_mut().for_each(|entry| entry.slot -= holes_before(entry.slot));
+        self.next_slot = self.lines + 1;
+        self.holes = Holes::new((4 * self.entries.len()).max(FEWEST_SLOTS));
     }
 }
 
@@ -189,7 +156,7 @@ mod tests {
             let mut naive: Vec<(u64, u32, u64)> = Vec::new();
             let (lines, stride) = (1u64 << rng.random_range(0..14), 1u64 << (rng.random_range(0..3) * 7));
             let mut line = 0;
-            for time in 0..60_000 {
+            for time in 0..70_000 {
                 line = match rng.random_range(0..8) {
                     0 => rng.random_range(0..lines),
                     1 => rng.random_range(0..lines.min(16)),
@@ -213,6 +180,6 @@ mod tests {
     fn memory_does_not_follow_the_length_of_the_run() {
         let mut stack = Stack::new(6);
         (0..3_000_000).for_each(|time| _ = stack.touch(time % 1000, 0, time));
-        assert!(stack.entries.len() < 1100 && stack.holes.len() * 64 == FEWEST_SLOTS);
+        assert!(stack.entries.len() < 1100 && stack.holes.slots() == FEWEST_SLOTS);
     }
 }

@@ -24,11 +24,26 @@ pub const OCTAVES: usize = 65;
 
 pub type Histogram = [f64; DistanceBucket::COUNT];
 
+/// Reuses of one weight, by both distances. Whole numbers are much faster to add to.
+pub struct Counts([[u64; 2]; DistanceBucket::COUNT]);
+
+impl Counts {
+    pub fn new() -> Self {
+        Self([[0; 2]; DistanceBucket::COUNT])
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, distance: u64, references: u64) {
+        self.0[usize::from(DistanceBucket::of(distance).0)][0] += 1;
+        self.0[usize::from(DistanceBucket::of(references).0)][1] += 1;
+    }
+}
+
 /// The numbers of one thread, from one way of measuring.
 pub struct Tally {
     pub reuse_distances: Histogram,
-    pub reference_distances: Histogram,
-    pub first_touches: Vec<f64>,
+    reference_distances: Histogram,
+    first_touches: Vec<f64>,
     /// Each with its reuses, and the sum of their reference distances.
     pairs: Vec<(Pair, [f64; 2])>,
     indexes: FxHashMap<Pair, u32>,
@@ -43,9 +58,20 @@ impl Tally {
         Self { reuse_distances: empty, reference_distances: empty, first_touches, pairs, indexes, recent }
     }
 
+    /// Leaves the counts empty.
+    pub fn take(&mut self, counts: &mut Counts, weight: f64) {
+        for (bucket, counts) in counts.0.iter_mut().enumerate().filter(|(_, counts)| **counts != [0; 2]) {
+            let [distances, references] = std::mem::take(counts);
+            self.reuse_distances[bucket] += distances as f64 * weight;
+            self.reference_distances[bucket] += references as f64 * weight;
+        }
+    }
+
+    /// A reuse with its reference distance, or `None` for a first touch.
     #[inline(always)]
-    pub fn add_pair(&mut self, pair: Pair, weight: f64, references: u64) {
-        let recent = grown(&mut self.recent, pair.reuse);
+    pub fn add_placed(&mut self, site: SiteId, reuse: Option<(Pair, u64)>, weight: f64) {
+        let Some((pair, references)) = reuse else { return *grown(&mut self.first_touches, site) += weight };
+        let recent = grown(&mut self.recent, site);
         if self.pairs.get(*recent as usize).is_none_or(|(known, _)| *known != pair) {
             *recent = *self.indexes.entry(pair).or_insert_with(|| {
                 self.pairs.push((pair, [0.0; 2]));

@@ -1,12 +1,13 @@
 //! Measures the reuses of one thread.
 
-use crate::sampling::{Sampling, WINDOW};
+use crate::sampling::Sampling;
 use crate::scopes::Scopes;
 use crate::strides::Watch;
-use crate::tally::{OCTAVES, Tally, add_scaled, grown};
+use crate::tally::{Counts, OCTAVES, Tally, add_scaled, grown};
 use crate::{Damaged, Listener, Pair, Reuse, SiteId, Sites, Stack, Totals, read};
 use tallyprof_profile::{DistanceBucket, Locality};
-use tallyprof_rewrite::x86_64::locality::schedule::{LINES_PER_SAMPLE, THRESHOLD, line_hash};
+use tallyprof_rewrite::x86_64::locality::Channel;
+use tallyprof_rewrite::x86_64::locality::schedule::{LINES_PER_SAMPLE, THRESHOLD, WINDOW, line_hash};
 
 const PAGE_BITS: u32 = 6;
 /// A clock beyond this was overwritten.
@@ -32,10 +33,17 @@ pub struct Tracker {
     ahead: i64,
     /// The time of the first access after the last gap.
     unbroken_since: u64,
+    /// When the current burst will have seen a whole window, by the clock that its weight comes from.
+    measured_from: u64,
+    /// The current access is a quick reuse, however long ago its line was last reported.
+    is_quick: bool,
     scopes: Scopes,
     watches: Vec<Watch>,
     all_lines: Stack,
     sampled_lines: Stack,
+    /// From each of the two stacks, and not yet in a tally.
+    counts: Counts,
+    sampled_counts: Counts,
     /// What was measured exactly, or on the sampled lines.
     tally: Tally,
     burst_tally: Tally,
@@ -43,19 +51,23 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    pub fn new(line_size: u32, granule: Option<u32>) -> Self {
+    pub fn new(channel: Channel) -> Self {
         Self {
-            line_bits: line_size.ilog2(),
-            granule,
-            shortest_placed: Locality::SHORTEST_PLACED / u64::from(line_size),
+            line_bits: channel.line_size.ilog2(),
+            granule: channel.is_sampled.then_some(channel.granule()),
+            shortest_placed: Locality::SHORTEST_PLACED / u64::from(channel.line_size),
             phase: Phase::Exact,
             now: 0,
             ahead: 0,
             unbroken_since: 0,
+            measured_from: 0,
+            is_quick: false,
             scopes: Scopes::new(),
             watches: Vec::new(),
             all_lines: Stack::new(PAGE_BITS),
             sampled_lines: Stack::new(0),
+            counts: Counts::new(),
+            sampled_counts: Counts::new(),
             tally: Tally::new(),
             burst_tally: Tally::new(),
             sampling: Sampling::new(),
@@ -63,19 +75,12 @@ impl Tracker {
     }
 
     pub fn read(&mut self, words: &[u64], sites: &mut Sites) -> Result<(), Damaged> {
-        #[cfg(target_arch = "x86_64")]
-        {
-            #[target_feature(enable = "avx2,bmi2,lzcnt,popcnt")]
-            fn read_faster(tracker: &mut Tracker, words: &[u64], sites: &mut Sites) -> Result<(), Damaged> {
-                read(words, sites, tracker.granule.is_some(), &mut Reading(tracker))
-            }
-            use std::arch::is_x86_feature_detected as has;
-            if has!("avx2") && has!("bmi2") && has!("lzcnt") && has!("popcnt") {
-                // SAFETY: the processor has the features that the function was compiled for.
-                return unsafe { read_faster(self, words, sites) };
-            }
-        }
-        read(words, sites, self.granule.is_some(), &mut Reading(self))
+        let outcome = match self.granule {
+            Some(_) => read_quickly::<true>(words, sites, self),
+            None => read_quickly::<false>(words, sites, self),
+        };
+        self.weigh_counts();
+        outcome
     }
 
     /// `clock` is the thread's own count of its accesses, if it samples.
@@ -98,126 +103,168 @@ impl Tracker {
         clock.min(LATEST).saturating_add_signed(self.ahead)
     }
 
+    /// The tally and the weight of what the stack of all lines measures now.
     #[inline(always)]
-    fn access_all_lines(&mut self, site: SiteId, address: u64, size: u32, is_fixed: bool) {
-        grown(&mut self.watches, site).see(address, self.now, &self.scopes, self.unbroken_since);
-        let lines = address >> self.line_bits..(address + u64::from(size) - 1) >> self.line_bits;
-        let mut reuse = self.all_lines.touch(lines.start, site.0, self.now);
-        if !lines.is_empty() {
-            reuse = touch_more(&mut self.all_lines, lines, reuse, site, self.now);
+    fn current_tally(&mut self) -> (&mut Tally, f64) {
+        if self.phase == Phase::Exact { (&mut self.tally, 1.0) } else { (&mut self.burst_tally, self.sampling.weight) }
+    }
+
+    fn weigh_counts(&mut self) {
+        self.tally.take(&mut self.sampled_counts, LINES_PER_SAMPLE.into());
+        match self.phase {
+            Phase::Exact => self.tally.take(&mut self.counts, 1.0),
+            _ => self.burst_tally.take(&mut self.counts, self.sampling.weight),
         }
-        if self.phase == Phase::Exact {
-            return self.count(site, reuse, 1.0, false);
+    }
+
+    #[inline(always)]
+    fn access_all_lines(&mut self, site: SiteId, address: u64, size: u32, is_fixed: bool, is_exact: bool) {
+        let now = self.now;
+        grown(&mut self.watches, site).see(address, now, &self.scopes, self.unbroken_since);
+        let lines = address >> self.line_bits..=(address + u64::from(size) - 1) >> self.line_bits;
+        if lines.start() == lines.end() {
+            let reuse = self.all_lines.touch(*lines.start(), site.0, now);
+            self.count_of_all_lines(site, reuse, is_fixed, is_exact);
+        } else {
+            let reuse = self.all_lines.touch_all(lines, site.0, now);
+            self.count_of_all_lines(site, reuse, is_fixed, is_exact);
         }
-        if self.now - self.unbroken_since < WINDOW {
-            return;
+    }
+
+    #[inline(always)]
+    fn count_of_all_lines(&mut self, site: SiteId, mut reuse: Option<Reuse>, is_fixed: bool, is_exact: bool) {
+        if !is_exact {
+            let is_quick = reuse.is_some_and(|reuse| self.now - reuse.time < WINDOW);
+            if self.now < self.measured_from || !(is_quick | is_fixed) {
+                return;
+            }
+            // The sampled lines leave out fixed places. Their slow reuses are rare, and get the distance seen in bursts.
+            reuse = reuse
+                .or_else(|| Some(Reuse { distance: self.all_lines.lines(), site: site.0, time: self.now - WINDOW }));
         }
-        if reuse.is_some_and(|reuse| self.now - reuse.time < WINDOW) {
-            self.count(site, reuse, self.sampling.weight, true);
-        } else if is_fixed {
-            // The sampled lines leave these out. Their slow reuses are rare, and get the distance that the bursts saw.
-            let unseen = Reuse { distance: self.all_lines.lines(), site: site.0, time: self.now - WINDOW };
-            self.count(site, reuse.or(Some(unseen)), self.sampling.weight, true);
+        if let Some(reuse) = reuse {
+            self.counts.add(reuse.distance, self.now - reuse.time - 1);
+        }
+        if reuse.is_none_or(|reuse| reuse.distance >= self.shortest_placed) {
+            let placed = reuse.map(|reuse| self.place(site, reuse));
+            let (tally, weight) = self.current_tally();
+            tally.add_placed(site, placed, weight);
         }
     }
 
     #[inline(never)]
     fn access_sampled_line(&mut self, site: SiteId, address: u64, size: u32, granule: u32) {
         let last = (address + u64::from(size) - 1).min(address | u64::from(granule - 1));
-        let lines = address >> self.line_bits..last >> self.line_bits;
-        let reuse = self.sampled_lines.touch(lines.start, site.0, self.now);
-        let reuse = touch_more(&mut self.sampled_lines, lines, reuse, site, self.now);
-        if self.phase != Phase::Exact && reuse.is_none_or(|reuse| self.now - reuse.time >= WINDOW) {
-            let distance = self.sampling.estimate(line_hash(address, granule), reuse.map(|reuse| reuse.distance));
-            let reuse = reuse.zip(distance).map(|(reuse, distance)| Reuse { distance, ..reuse });
-            self.count(site, reuse, LINES_PER_SAMPLE.into(), false);
+        let reuse = self.sampled_lines.touch_all(address >> self.line_bits..=last >> self.line_bits, site.0, self.now);
+        if self.phase == Phase::Exact || self.is_quick || reuse.is_some_and(|reuse| self.now - reuse.time < WINDOW) {
+            return;
+        }
+        let distance = self.sampling.estimate(line_hash(address, granule), reuse.map(|reuse| reuse.distance));
+        let reuse = reuse.zip(distance).map(|(reuse, distance)| Reuse { distance, ..reuse });
+        if let Some(reuse) = reuse {
+            self.sampled_counts.add(reuse.distance, self.now - reuse.time - 1);
+        }
+        if reuse.is_none_or(|reuse| reuse.distance >= self.shortest_placed) {
+            self.tally.add_placed(site, reuse.map(|reuse| self.place(site, reuse)), LINES_PER_SAMPLE.into());
         }
     }
 
+    /// With its reference distance.
     #[inline(always)]
-    fn count(&mut self, site: SiteId, reuse: Option<Reuse>, weight: f64, in_burst: bool) {
-        let tally = if in_burst { &mut self.burst_tally } else { &mut self.tally };
-        let Some(reuse) = reuse else { return *grown(&mut tally.first_touches, site) += weight };
-        let (distance, references) = (DistanceBucket::of(reuse.distance), self.now - reuse.time - 1);
-        tally.reuse_distances[usize::from(distance.0)] += weight;
-        tally.reference_distances[usize::from(DistanceBucket::of(references).0)] += weight;
-        if reuse.distance >= self.shortest_placed {
-            let used = SiteId(reuse.site);
-            let between = self.scopes.between(used, reuse.time, site);
-            tally.add_pair(Pair { reuse: site, used, between, distance }, weight, references);
+    fn place(&self, site: SiteId, reuse: Reuse) -> (Pair, u64) {
+        let (used, distance) = (SiteId(reuse.site), DistanceBucket::of(reuse.distance));
+        let between = self.scopes.between(used, reuse.time, site);
+        (Pair { reuse: site, used, between, distance }, self.now - reuse.time - 1)
+    }
+}
+
+/// With the instructions for bits and vectors, where the processor has them.
+fn read_quickly<const IS_SAMPLED: bool>(
+    words: &[u64],
+    sites: &mut Sites,
+    tracker: &mut Tracker,
+) -> Result<(), Damaged> {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[target_feature(enable = "avx2,bmi2,lzcnt,popcnt")]
+        fn read_with_avx2<const IS_SAMPLED: bool>(
+            words: &[u64],
+            sites: &mut Sites,
+            tracker: &mut Tracker,
+        ) -> Result<(), Damaged> {
+            read::<IS_SAMPLED>(words, sites, tracker)
+        }
+        use std::arch::is_x86_feature_detected as has;
+        if has!("avx2") && has!("bmi2") && has!("lzcnt") && has!("popcnt") {
+            // SAFETY: the processor has the features that the function was compiled for.
+            return unsafe { read_with_avx2::<IS_SAMPLED>(words, sites, tracker) };
         }
     }
+    read::<IS_SAMPLED>(words, sites, tracker)
 }
 
-/// An access that spans several lines misses if any of them does. `lines` is from its first to its last.
-#[inline(never)]
-fn touch_more(
-    stack: &mut Stack,
-    lines: std::ops::Range<u64>,
-    mut furthest: Option<Reuse>,
-    site: SiteId,
-    time: u64,
-) -> Option<Reuse> {
-    for line in lines {
-        let next = stack.touch(line + 1, site.0, time);
-        furthest = furthest.zip(next).map(|(known, next)| if next.distance > known.distance { next } else { known });
-    }
-    furthest
-}
-
-/// Keeps the listener's methods out of the tracker's own.
-struct Reading<'a>(&'a mut Tracker);
-
-impl Listener for Reading<'_> {
+impl<const IS_SAMPLED: bool> Listener<IS_SAMPLED> for Tracker {
     #[inline(always)]
     fn arrive(&mut self, sites: &Sites, site: SiteId, stack: u32) {
-        self.0.scopes.arrive(sites, site, stack, self.0.now + 1);
+        self.scopes.arrive(sites, site, stack, self.now + 1);
     }
 
     #[inline(always)]
-    fn iteration(&mut self) {
-        self.0.scopes.iterate(self.0.now + 1);
+    fn skips_empty_scopes(&self) -> bool {
+        self.phase == Phase::Gap
+    }
+
+    #[inline(always)]
+    fn iterations(&mut self, count: u32) {
+        self.scopes.iterate(count, self.now + 1);
     }
 
     #[inline(always)]
     fn call(&mut self, sites: &Sites, site: SiteId, stack: u32) {
-        self.0.scopes.call(sites, site, stack, self.0.now + 1);
+        self.scopes.call(sites, site, stack, self.now + 1);
     }
 
     #[inline(always)]
-    fn clock(&mut self, clock: u64) {
-        if self.0.phase == Phase::Gap {
-            self.0.now = self.0.now.max(self.0.time_at(clock).saturating_sub(1));
+    fn clock(&mut self, clock: u64, is_quick: bool) {
+        self.is_quick = is_quick;
+        if self.phase == Phase::Gap {
+            self.now = self.now.max(self.time_at(clock).saturating_sub(1));
         }
     }
 
     fn several(&mut self, count: u64) {
-        self.0.ahead += count as i64 - 1;
+        self.ahead += count as i64 - 1;
+        if self.now < self.measured_from {
+            self.measured_from += count.saturating_sub(1);
+        }
     }
 
     #[inline(always)]
     fn access(&mut self, site: SiteId, address: u64, size: u32, is_fixed: bool) {
-        let tracker = &mut *self.0;
-        tracker.now += 1;
-        if tracker.phase != Phase::Gap {
-            tracker.access_all_lines(site, address, size, is_fixed);
+        self.now += 1;
+        if !IS_SAMPLED {
+            return self.access_all_lines(site, address, size, is_fixed, true);
         }
-        if let Some(granule) = tracker.granule.filter(|&granule| !is_fixed & (line_hash(address, granule) < THRESHOLD))
-        {
-            tracker.access_sampled_line(site, address, size, granule);
+        if self.phase != Phase::Gap {
+            self.access_all_lines(site, address, size, is_fixed, self.phase == Phase::Exact);
+        }
+        if let Some(granule) = self.granule.filter(|&granule| !is_fixed & (line_hash(address, granule) < THRESHOLD)) {
+            self.access_sampled_line(site, address, size, granule);
         }
     }
 
     #[cold]
     fn switch(&mut self, starts_burst: bool, clock: u64) {
-        let (tracker, clock) = (&mut *self.0, clock.min(LATEST));
+        let clock = clock.min(LATEST);
+        self.weigh_counts();
         if starts_burst {
-            tracker.now = tracker.now.max(tracker.time_at(clock));
-            (tracker.phase, tracker.unbroken_since) = (Phase::Burst, tracker.now + 1);
-            tracker.sampling.start_burst(clock);
+            self.now = self.now.max(self.time_at(clock));
+            (self.phase, self.unbroken_since) = (Phase::Burst, self.now + 1);
+            self.measured_from = self.unbroken_since + WINDOW;
+            self.sampling.start_burst(clock);
         } else {
-            tracker.phase = Phase::Gap;
-            tracker.sampling.end_burst(clock, &tracker.burst_tally.reuse_distances);
+            self.phase = Phase::Gap;
+            self.sampling.end_burst(clock, &self.burst_tally.reuse_distances);
         }
     }
 }
@@ -227,7 +274,7 @@ mod tests {
     use super::*;
     use std::sync::Arc;
     use tallyprof_binary::Binary;
-    use tallyprof_rewrite::x86_64::locality::{AccessProbes, Channel, Role, Tag};
+    use tallyprof_rewrite::x86_64::locality::{AccessProbes, Role, Tag};
     use tallyprof_rewrite::{Plan, Shadow};
     use tallyprof_testkit::{Rng, Scratch, fuzz, project_root};
 
@@ -236,7 +283,7 @@ mod tests {
         let dir = Scratch::new();
         let program = dir.compile("gcc", project_root().join("crates/bench/workloads/locality.c"), &["-O2"]);
         let binary = Arc::new(Binary::open(&program).unwrap());
-        let channel = Channel { offset: 0, is_sampled: true, granule: 64, reads_thread_pointer: false };
+        let channel = Channel { offset: 0, is_sampled: true, line_size: 64, reads_thread_pointer: false };
         let probes = Arc::new(AccessProbes::new(binary.clone(), channel, 1, None).unwrap());
         Shadow::build(binary, Plan { probes: vec![probes.clone()], ..Plan::default() }).unwrap();
         let mut sites = Sites::default();
@@ -245,7 +292,8 @@ mod tests {
         tags.retain(|&tag| sites.find(tag).is_some_and(|site| sites[site].kind != crate::Kind::Nothing));
         assert!(tags.len() > 50);
         fuzz(40, |rng| {
-            let mut tracker = Tracker::new(1 << rng.random_range(3..8), rng.random_bool(0.7).then_some(128));
+            let (line_size, is_sampled) = (1 << rng.random_range(3..8), rng.random_bool(0.7));
+            let mut tracker = Tracker::new(Channel { line_size, is_sampled, ..channel });
             for _ in 0..3000 {
                 let tag = if rng.random_bool(0.01) { Tag::SWITCH } else { tags[rng.random_range(0..tags.len())] };
                 let stack = [u32::MAX, rng.random_range(0..1024), rng.random()][rng.random_range(0..3)];

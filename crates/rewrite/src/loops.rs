@@ -17,6 +17,8 @@ pub struct Loop {
     /// The jump that best stands for it in the source.
     pub branch: u64,
     pub parent: Option<usize>,
+    /// Within its function, from 1.
+    pub depth: u8,
     /// Its iterations need not be told apart, as it holds no loop and no call; or cannot be, as in threaded code.
     pub is_seamless: bool,
 }
@@ -59,11 +61,13 @@ impl Loops {
         let last = |block: u32| graph.last(&graph.blocks[block as usize]);
         let describe = |&(header, parent): &(u32, _)| {
             let header = graph.first(&graph.blocks[header as usize]).address;
-            Loop { header, branch: header, parent, is_seamless: true }
+            Loop { header, branch: header, parent, depth: 1, is_seamless: true }
         };
         let mut loops: Vec<Loop> = found.iter().map(describe).collect();
         let mut merit = vec![0; loops.len()];
-        found.iter().filter_map(|&(_, parent)| parent).for_each(|parent| loops[parent].is_seamless = false);
+        for (index, parent) in found.iter().enumerate().filter_map(|(index, &(_, parent))| Some((index, parent?))) {
+            (loops[parent].is_seamless, loops[index].depth) = (false, loops[parent].depth + 1);
+        }
         let is_inside = |block: u32, outer: usize| {
             let first = Some(innermost[block as usize]).filter(|&inner| inner != NONE).map(|inner| inner as usize);
             std::iter::successors(first, |&inner| found[inner].1).any(|inner| inner == outer)
@@ -86,9 +90,13 @@ impl Loops {
         Arc::new(Self { entry: ranges[0].start, ranges: ranges.clone(), loops, blocks })
     }
 
+    /// How many blocks start at this address or before it.
+    pub fn block_number(&self, address: u64) -> usize {
+        self.blocks.partition_point(|(extent, _)| extent.start <= address)
+    }
+
     fn block(&self, address: u64) -> Option<&(Range<u64>, u32)> {
-        let after = self.blocks.partition_point(|(extent, _)| extent.start <= address);
-        self.blocks[..after].last().filter(|(extent, _)| extent.contains(&address))
+        self.blocks[..self.block_number(address)].last().filter(|(extent, _)| extent.contains(&address))
     }
 
     /// The basic block that holds this address.

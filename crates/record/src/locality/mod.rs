@@ -21,11 +21,10 @@ use tallyprof_profile::ProcessId;
 use tallyprof_reuse::{Sites, Totals, Tracker};
 use tallyprof_rewrite::Probes;
 use tallyprof_rewrite::x86_64::RequestFrame;
-use tallyprof_rewrite::x86_64::locality::schedule::FIRST_BURST;
 use tallyprof_rewrite::x86_64::locality::{AccessProbes, Channel};
 use tallyprof_sample::ImageId;
 
-const SMALLEST_GRANULE: u32 = 64;
+const DEFAULT_LINE_SIZE: u32 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -48,7 +47,7 @@ impl Accesses {
     /// A trace needs every access, so with one the mode is exact. `only` is empty for all the code.
     pub fn new(mode: Option<Mode>, line_size: Option<u32>, only: Patterns, trace: Option<Trace>) -> Self {
         let mode = mode.map(|mode| if trace.is_some() { Mode::Exact } else { mode });
-        let line_size = line_size.unwrap_or(SMALLEST_GRANULE);
+        let line_size = line_size.unwrap_or(DEFAULT_LINE_SIZE);
         Self { mode, line_size, choice: Choice::new(only), trace, running: None, warnings: Vec::new() }
     }
 }
@@ -60,8 +59,8 @@ struct Thread {
 
 struct Reader {
     channel: Channel,
-    /// `None` when there is only a trace to write.
-    line_size: Option<u32>,
+    /// False when there is only a trace to write.
+    measures: bool,
     sites: Sites,
     threads: FxHashMap<Writer, Thread>,
     /// Of the threads that have ended.
@@ -87,11 +86,11 @@ impl Sink for Reader {
 
 impl Reader {
     fn start(&mut self, writer: Writer, slab: Arc<MmapRaw>) {
-        let (Some(line_size), channel) = (self.line_size, self.channel) else { return };
-        let thread =
-            Thread { tracker: Box::new(Tracker::new(line_size, channel.is_sampled.then_some(channel.granule))), slab };
-        let first = [(channel.left(), FIRST_BURST), (channel.deadline(), FIRST_BURST), (channel.threshold(), u64::MAX)];
-        first.into_iter().for_each(|(offset, value)| thread.word(offset).store(value, Ordering::Relaxed));
+        if !self.measures {
+            return;
+        }
+        let thread = Thread { tracker: Box::new(Tracker::new(self.channel)), slab };
+        self.channel.first_words().for_each(|(offset, value)| thread.word(offset).store(value, Ordering::Relaxed));
         self.threads.insert(writer, thread);
     }
 }
@@ -102,8 +101,7 @@ impl Thread {
     }
 
     fn add_to(&self, totals: &mut Totals, channel: Channel) {
-        let [deadline, left] = [channel.deadline(), channel.left()].map(|at| self.word(at).load(Ordering::Relaxed));
-        self.tracker.add_to(totals, deadline.wrapping_sub(left));
+        self.tracker.add_to(totals, channel.clock(|offset| self.word(offset).load(Ordering::Relaxed)));
     }
 }
 
@@ -121,13 +119,13 @@ impl Extension for Accesses {
         let channel = Channel {
             offset,
             is_sampled: self.mode == Some(Mode::Sampled),
-            granule: self.line_size.max(SMALLEST_GRANULE),
+            line_size: self.line_size,
             // SAFETY: takes no pointer.
             reads_thread_pointer: unsafe { libc::getauxval(libc::AT_HWCAP2) } & HWCAP2_FSGSBASE != 0,
         };
-        let (line_size, trace) = (self.mode.map(|_| self.line_size), self.trace.take());
+        let (measures, trace) = (self.mode.is_some(), self.trace.take());
         let (sites, threads, totals) = Default::default();
-        let reader = Reader { channel, line_size, sites, threads, totals, trace, is_damaged: false };
+        let reader = Reader { channel, measures, sites, threads, totals, trace, is_damaged: false };
         self.running = Some((channel, Drain::new(channel.stream(), reader)));
         channel.size()
     }

@@ -21,7 +21,7 @@ pub struct Trace {
     failure: Option<io::Error>,
 }
 
-impl Listener for Trace {
+impl Listener<false> for Trace {
     fn access(&mut self, site: SiteId, address: u64, _: u32, _: bool) {
         if self.seen.len() <= site.index() {
             self.seen.resize(site.index() + 1, false);
@@ -51,7 +51,7 @@ impl Trace {
         if self.file.is_none() {
             return Ok(());
         }
-        let outcome = tallyprof_reuse::read(words, sites, false, self);
+        let outcome = tallyprof_reuse::read(words, sites, self);
         if self.flushes {
             self.write();
         }

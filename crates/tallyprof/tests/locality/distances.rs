@@ -64,8 +64,7 @@ fn misses_are_within_one_percent_of_cachegrind() {
     let mixed = dir.compile("gcc", source("mixed.c"), &["-g", "-O2"]);
     for (program, args) in [(mixed, &["1"][..]), (kernels(&dir).0, &["transpose", "192"])] {
         record(&dir, &["--locality=exact"], &program, args);
-        // In much smaller caches, the alignment of the stack moves cachegrind's own figure by 2%.
-        for cache in [24_576, 65_536] {
+        for cache in [4096, 24_576, 65_536] {
             let ours = &dir.tallyprof(&["locality", "--cache", &cache.to_string(), "--json"]).json()["cache_misses"];
             let theirs = cachegrind_misses(&dir, &program, args, cache);
             assert!((number(ours) / theirs - 1.0).abs() < 0.01, "{program:?} in {cache}: {ours} against {theirs}");
@@ -77,7 +76,15 @@ fn misses_are_within_one_percent_of_cachegrind() {
 fn sampled_miss_ratios_are_within_two_points_of_exact() {
     let dir = Scratch::new();
     let (mixed, kernels) = (dir.compile("gcc", source("mixed.c"), &["-g", "-O2", "-static"]), kernels(&dir).0);
-    for (program, args) in [(&mixed, &["6"][..]), (&kernels, &["columns", "640"]), (&kernels, &["sweeps", "1024"])] {
+    let edges = dir.compile("gcc", source("edges.c"), &["-O1"]);
+    let runs = [
+        (&mixed, &["6"][..]),
+        (&kernels, &["columns", "640"]),
+        (&kernels, &["sweeps", "1024"]),
+        (&edges, &["near"]),
+        (&edges, &["fill"]),
+    ];
+    for (program, args) in runs {
         let [exact, sampled] = ["--locality=exact", "--locality"].map(|mode| {
             record_own_code(&dir, &[mode], program, args);
             locality(&dir)

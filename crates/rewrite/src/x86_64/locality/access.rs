@@ -18,6 +18,9 @@ pub enum Shape {
 }
 
 impl Shape {
+    /// A run is one access for each piece of this many bytes that it touches.
+    pub const RUN_PIECE: u64 = 64;
+
     pub fn words(self) -> u32 {
         match self {
             Self::Single => 1,

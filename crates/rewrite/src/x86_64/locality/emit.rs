@@ -1,11 +1,11 @@
 //! The machine code of the probes.
 
-use super::{Access, AccessProbes, Channel, Role, Shape, Tag, call_target};
-use crate::x86_64::{Asm, Routine};
+use super::{Access, AccessProbes, Channel, RANK_MASK, Role, Shape, Tag, call_target};
+use crate::x86_64::{Asm, Routine, Scratch};
 use crate::{Event, Probes, Site, instruction, op};
 use iced_x86::ConditionCode::{b, ne};
 use iced_x86::MemoryOperand;
-use iced_x86::Register::{self, EDX, ESP, RAX, RCX, RDX, RSP};
+use iced_x86::Register::{self, EDX, ESP, RAX, RCX, RDI, RDX, RSI, RSP};
 use std::sync::PoisonError;
 
 const REPORT: Routine = Routine::named("report an access");
@@ -13,6 +13,12 @@ const REPORT: Routine = Routine::named("report an access");
 const SAVED: i64 = 0;
 const FLAGS: i64 = 1;
 const SLOTS: i64 = 3;
+const RED_ZONE: i64 = 128;
+
+/// How far to lower the stack pointer before pushing.
+fn clearance(scratch: Scratch) -> i64 {
+    -scratch.offset(SLOTS - 1)
+}
 
 impl Probes for AccessProbes {
     fn routines(&self, asm: &mut Asm) {
@@ -38,18 +44,20 @@ impl AccessProbes {
     fn before_instruction(&self, site: &Site, asm: &mut Asm) {
         let (channel, address) = (self.channel, site.instruction.ip());
         let tag = |role| Tag::new(self.number_of(address), role);
-        let clearance = -site.scratch.offset(SLOTS - 1);
+        let clearance = clearance(site.scratch);
         let mut flags = KeptFlags { site, are_saved: false };
         if site.starts_block {
             let loops = site.loops();
-            if loops.innermost_at(address).is_some_and(|inner| inner.header == address && !inner.is_seamless) {
-                report_scope(channel, tag(Role::Iteration), &mut flags, asm);
+            if let Some(own) = loops.innermost_at(address).filter(|own| own.header == address && !own.is_seamless) {
+                let rank = (RANK_MASK + 1).saturating_sub(own.depth.into()).max(1);
+                report_scope(channel, tag(Role::Iteration), rank, &mut flags, asm);
             }
             let block = loops.block_at(address).filter(|_| channel.is_sampled).unwrap_or(address..address);
             let count: usize = self.decode(block).map(|instruction| self.chosen_accesses(&instruction).count()).sum();
             if count > 0 {
                 flags.save(asm);
-                channel.advance_clock(asm, count as i32, clearance);
+                let block = loops.block_number(address) + (site.function >> 4) as usize;
+                channel.advance_clock(asm, block, count as i32, clearance);
             }
         }
         for (access, role) in self.chosen_accesses(site.instruction).zip([Role::FirstAccess, Role::SecondAccess]) {
@@ -70,11 +78,14 @@ impl AccessProbes {
                 op!(asm, Mov_r64_rm64, RCX, site.scratch.slot(SAVED));
                 asm.rarely_if(b, report);
             } else {
+                if channel.is_sampled {
+                    flags.save(asm);
+                }
                 report(asm);
             }
         }
         if call_target(site.instruction).is_some() {
-            report_scope(channel, tag(Role::Call), &mut flags, asm);
+            report_scope(channel, tag(Role::Call), 0, &mut flags, asm);
         }
         if flags.are_saved {
             asm.restore_flags(site.scratch, FLAGS);
@@ -96,13 +107,16 @@ impl KeptFlags<'_, '_> {
     }
 }
 
-fn report_scope(channel: Channel, tag: Tag, flags: &mut KeptFlags, asm: &mut Asm) {
+fn report_scope(channel: Channel, tag: Tag, rank: u32, flags: &mut KeptFlags, asm: &mut Asm) {
     let (stream, saved) = (channel.stream(), flags.site.scratch.slot(SAVED));
     flags.save(asm);
     op!(asm, Mov_rm64_r64, saved, RCX);
     stream.begin(asm, RCX);
     op!(asm, Mov_rm32_imm32, stream.field(RCX, 0), tag.0);
     op!(asm, Mov_rm32_r32, stream.field(RCX, 4), ESP);
+    if rank != 0 {
+        op!(asm, Or_rm32_imm8, stream.field(RCX, 4), rank);
+    }
     stream.commit(asm, RCX, 1);
     op!(asm, Mov_r64_rm64, RCX, saved);
 }
@@ -142,32 +156,43 @@ fn report_single(channel: Channel, access: &Access, tag: Tag, clearance: i64, as
     asm.move_stack(clearance + 16);
 }
 
-const RED_ZONE: i64 = 128;
-
-/// Takes the address in rax, and the program's rax and the tag on the stack. Keeps the flags.
+/// Takes the address in rax, and the program's rax and the tag on the stack. Keeps the flags unless it samples.
 fn report_routine(channel: Channel, asm: &mut Asm) {
-    let (stream, on_stack) = (channel.stream(), |offset| MemoryOperand::with_base_displ(RSP, offset));
-    let clock_words = u32::from(channel.is_sampled);
-    let [near, far] = [false, true].map(|below_red_zone| -crate::x86_64::Scratch { below_red_zone }.offset(SLOTS - 1));
-    asm.begin_routine(REPORT);
-    asm.preserving(&[RCX, RDX], |asm| {
-        op!(asm, Mov_r64_rm64, RDX, RAX);
-        asm.flags_to_ax();
-        stream.begin(asm, RCX);
-        op!(asm, Mov_rm64_r64, stream.field(RCX, 8 + 8 * clock_words), RDX);
-        op!(asm, Mov_r32_rm32, EDX, on_stack(24));
+    let stream = channel.stream();
+    let saved: &[Register] = if channel.is_sampled { &[RCX, RDX, RSI, RDI] } else { &[RCX, RDX] };
+    let [near, far] = [false, true].map(|below_red_zone| clearance(Scratch { below_red_zone }));
+    let tag_at = 8 * (saved.len() as i64 + 1);
+    let on_stack = |offset| MemoryOperand::with_base_displ(RSP, offset);
+    let write_first_word = |asm: &mut Asm| {
+        op!(asm, Mov_r32_rm32, EDX, on_stack(tag_at));
         op!(asm, And_rm32_imm32, EDX, i32::MAX);
         op!(asm, Mov_rm32_r32, stream.field(RCX, 0), EDX);
-        op!(asm, Mov_r32_rm32, EDX, on_stack(28));
+        op!(asm, Mov_r32_rm32, EDX, on_stack(tag_at + 4));
         op!(asm, And_rm32_imm32, EDX, (far - near) as i32);
-        op!(asm, Lea_r32_m, EDX, MemoryOperand::with_base_index_scale_displ_size(RSP, RDX, 1, 40 + near, 1));
+        op!(asm, Lea_r32_m, EDX, MemoryOperand::with_base_index_scale_displ_size(RSP, RDX, 1, tag_at + 16 + near, 1));
         op!(asm, Mov_rm32_r32, stream.field(RCX, 4), EDX);
+    };
+    asm.begin_routine(REPORT);
+    asm.preserving(saved, |asm| {
         if channel.is_sampled {
-            channel.read_clock(asm, RDX);
+            let done = asm.label();
+            channel.read_clock(asm, RSI);
+            channel.jump_if_repeat(asm, done);
+            stream.begin(asm, RCX);
+            write_first_word(asm);
+            op!(asm, Mov_rm64_r64, stream.field(RCX, 8), RSI);
+            op!(asm, Mov_rm64_r64, stream.field(RCX, 16), RAX);
+            stream.commit_in_routine(asm, RCX, 3);
+            asm.bind(done);
+        } else {
+            op!(asm, Mov_r64_rm64, RDX, RAX);
+            asm.flags_to_ax();
+            stream.begin(asm, RCX);
             op!(asm, Mov_rm64_r64, stream.field(RCX, 8), RDX);
+            write_first_word(asm);
+            stream.commit_in_routine(asm, RCX, 2);
+            asm.flags_from_ax();
         }
-        stream.commit_in_routine(asm, RCX, 2 + clock_words);
-        asm.flags_from_ax();
     });
     op!(asm, Mov_r64_rm64, RAX, on_stack(16));
     op!(asm, Retnq);
@@ -201,6 +226,7 @@ fn report_several(channel: Channel, site: &Site, access: &Access, tag: Tag, clea
         if channel.is_sampled {
             channel.read_clock(asm, RAX);
             op!(asm, Mov_rm64_r64, stream.field(RDX, 8), RAX);
+            channel.add_lag(asm, access);
         }
         stream.commit_in_routine(asm, RDX, 1 + clock_words + access.shape.words());
     });

@@ -2,16 +2,20 @@
 //!
 //! A record's first word holds a [`Tag`], and above it the low half of the stack pointer. That is all of a call or an
 //! iteration. An access goes on with the thread's clock, when sampling, and then the words of its [`Shape`].
+//!
+//! `schedule` and `repeats` decide which accesses a sampling thread reports.
 
 mod access;
 mod emit;
+mod repeats;
 pub mod schedule;
 
 pub use access::{Access, Shape};
+pub use repeats::IS_QUICK;
 
-use super::Stream;
+use super::{Stream, slab_slot};
 use crate::loops::Loops;
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, MemoryOperand, Register};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -24,8 +28,8 @@ const STUB_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 pub struct Channel {
     pub offset: u32,
     pub is_sampled: bool,
-    /// The bytes that are sampled together.
-    pub granule: u32,
+    /// A power of two.
+    pub line_size: u32,
     /// Whether `rdfsbase` works here. Without it, thread-local data is reported by its offset.
     pub reads_thread_pointer: bool,
 }
@@ -33,14 +37,26 @@ pub struct Channel {
 impl Channel {
     const PAGE: u32 = 4096;
 
+    /// The bytes that are sampled together.
+    pub fn granule(self) -> u32 {
+        self.line_size.max(64)
+    }
+
     pub fn stream(self) -> Stream {
-        Stream::new(self.offset + Self::PAGE, 64)
+        Stream::new(self.offset + Self::PAGE + repeats::TABLE_SIZE, 64)
     }
 
     pub fn size(self) -> u32 {
-        Self::PAGE + self.stream().size()
+        Self::PAGE + repeats::TABLE_SIZE + self.stream().size()
     }
 }
+
+fn word(offset: u32) -> MemoryOperand {
+    slab_slot(Register::None, offset)
+}
+
+/// An iteration's record has a rank in these bits of its stack pointer, which is higher the further out its loop is.
+pub const RANK_MASK: u32 = 7;
 
 /// The number of an instruction, and its [`Role`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
