@@ -5,9 +5,10 @@
 
 use super::Tracer;
 use crate::memory::Memory;
-use crate::tracee::{Registers, SYSCALL_INSTRUCTION, Status, Tracee};
+use crate::tracee::{Registers, SYSCALL_INSTRUCTION, Status, Tracee, signal_bit};
 use libc::c_int;
 use std::io;
+use std::os::unix::fs::FileTypeExt;
 
 /// Makes the kernel start the call again, unless a handler runs: then it becomes EINTR, as it should.
 const RESTART_UNLESS_HANDLED: i64 = -514;
@@ -94,10 +95,12 @@ impl Tracer<'_, '_> {
         if let Some(Completion { cut_short, .. }) = completing.take() {
             let result = registers.rax as i64;
             *registers = Registers { rax: cut_short.rax + result.max(0) as u64, ..cut_short };
-            tracee.set_registers(registers)?;
             if result <= 0 && result != -i64::from(libc::EINTR) && !RESTART_CODES.contains(&result) {
-                return Ok(());
+                self.parts(tracee)?.0.own_signal = raised_by_rest(tracee, cut_short.rdi, -result as c_int);
+                // The stop for a signal that the failure raised must not see a call to complete.
+                return tracee.set_registers(&Registers { orig_rax: u64::MAX, ..*registers });
             }
+            tracee.set_registers(registers)?;
         }
         // This stop swallows an interrupt that is pending, so any call that ends here may have been disturbed.
         let was_eintr = registers.rax as i64 == -i64::from(libc::EINTR);
@@ -105,6 +108,18 @@ impl Tracer<'_, '_> {
         // The kernel acts on that code only on its way to a signal or an interrupt, of which none may be pending now.
         if was_eintr && registers.rax as i64 == RESTART_UNLESS_HANDLED { tracee.interrupt() } else { Ok(()) }
     }
+}
+
+/// The signal that the rest of a write raised by failing, if the whole write would only have ended short.
+fn raised_by_rest(tracee: Tracee, descriptor: u64, error: c_int) -> Option<c_int> {
+    let file = || std::fs::metadata(format!("/proc/{}/fd/{descriptor}", tracee.0));
+    let signal = match error {
+        libc::EPIPE if file().ok()?.file_type().is_socket() => libc::SIGPIPE,
+        libc::EFBIG => libc::SIGXFSZ,
+        _ => return None,
+    };
+    let pending = u64::from_str_radix(&tracee.status_field("SigPnd")?, 16).ok()?;
+    (pending & !tracee.signal_mask().ok()? & signal_bit(signal) != 0).then_some(signal)
 }
 
 /// For a call that moved some of its bytes, and would have moved them all if left in peace: the call that moves the

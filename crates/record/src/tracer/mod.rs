@@ -69,6 +69,8 @@ struct Thread {
     storm: storm::Storm,
     /// A system call that we cut short, and are running the rest of.
     completing: Option<interrupted::Completion>,
+    /// A pending signal that only the running of that rest raised.
+    own_signal: Option<libc::c_int>,
 }
 
 struct Tracer<'a, 'b> {

@@ -58,7 +58,11 @@ impl Tracer<'_, '_> {
             self.serve(tracee, &registers)?;
             return self.resume(tracee, 0);
         }
-        let entering = self.parts(tracee)?.0.handlers.entering.take();
+        let thread = self.parts(tracee)?.0;
+        if thread.own_signal.take_if(|own| *own == signal).is_some() {
+            return self.resume(tracee, 0);
+        }
+        let entering = thread.handlers.entering.take();
         if signal == libc::SIGTRAP && self.is_our_trap(tracee, &registers, info.code, entering) {
             return self.resume(tracee, 0);
         }
