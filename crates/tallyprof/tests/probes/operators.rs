@@ -75,7 +75,13 @@ fn truth(rng: &mut SmallRng, depth: u32) -> Made<bool> {
     };
     match rng.random_range(0..if depth == 0 { 3 } else { 5 }) {
         0 => joined(integer(rng, depth), sign, integer(rng, depth), |left, right| holds(left.partial_cmp(&right))),
-        1 => joined(real(rng, depth), sign, real(rng, 0), |left, right| holds(left.partial_cmp(&right))),
+        1 => {
+            let (left, right) = (real(rng, depth), real(rng, 0));
+            // A constant that is compared with an `f32` is rounded to one.
+            let is_rounded = right.0 == "y" && !left.0.contains(char::is_alphabetic);
+            let rounded = |left: f64| if is_rounded { (left as f32).into() } else { left };
+            joined(left, sign, right, |left, right| holds(rounded(left).partial_cmp(&right)))
+        }
         2 => joined(at_calls("wide", |i, _| INTEGERS[i]), sign, integer(rng, 0), |wide, signed| {
             holds(i128::from(wide as u64).partial_cmp(&signed.into()))
         }),
