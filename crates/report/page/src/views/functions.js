@@ -88,12 +88,8 @@ export class FunctionList {
     const wanted = JSON.stringify([scope.number, metric, sort, state.search]);
     const isNew = wanted !== this.shown;
     if (isNew) {
-      this.rows = scope.rows.filter(
-        (
-          (matches) => (row) =>
-            matches(row.fn)
-        )(matcher(state.search)),
-      );
+      const matches = matcher(state.search);
+      this.rows = scope.rows.filter((row) => matches(row.fn));
       this.rows.sort(ORDERS.get(sort.replace("-", "")));
       if (sort.startsWith("-")) this.rows.reverse();
       this.setColumns(context, sort);
