@@ -54,6 +54,8 @@ pub struct CodeFacts {
     /// Slots that hold an address in this module once it is relocated, with that address.
     pub pointers: Vec<(u64, u64)>,
     pub segments: Vec<Segment>,
+    /// What is read-only, at least once it is relocated.
+    pub constants: Vec<Range<u64>>,
     /// From the first loaded byte to the last.
     pub extent: Range<u64>,
     /// Not position-independent, so instructions hold plain addresses.
@@ -88,6 +90,7 @@ impl Binary {
         let mut facts = CodeFacts {
             fixed_address: elf.kind() == object::ObjectKind::Executable,
             segments: self.segments(),
+            constants: constants(&elf),
             hazard: module_hazard(&elf),
             ..CodeFacts::default()
         };
@@ -182,6 +185,23 @@ fn dynamic_symbols<'data>(elf: &Elf<'data>, prefix: &[u8]) -> Vec<&'data elf::Sy
         name.iter().zip(prefix).all(|(a, b)| a == b) && name.len() >= prefix.len()
     };
     table.symbols().iter().filter(is_named).collect()
+}
+
+fn constants(elf: &Elf) -> Vec<Range<u64>> {
+    const PAGE: u64 = 4096;
+    let endian = elf.endian();
+    let protected = |header: &elf::ProgramHeader64<_>| {
+        let (start, is_writable) = (header.p_vaddr(endian), header.p_flags(endian) & elf::PF_W == elf::PF_W);
+        let end = start.checked_add(header.p_memsz(endian))?;
+        match header.p_type(endian) {
+            elf::PT_LOAD if !is_writable => Some(start..end),
+            elf::PT_GNU_RELRO => Some(start..end / PAGE * PAGE),
+            _ => None,
+        }
+    };
+    let mut constants: Vec<_> = elf.elf_program_headers().iter().filter_map(protected).collect();
+    constants.sort_by_key(|range| range.start);
+    constants
 }
 
 fn module_hazard(elf: &Elf) -> Option<&'static str> {

@@ -83,12 +83,19 @@ impl Mapped {
         }
         for &(at, fixup) in &code.fixups {
             let field = &mut bytes[at as usize..];
+            let label = address + u64::from(field.first_chunk().copied().map_or(0, u32::from_le_bytes));
             let value = match fixup {
                 Fixup::Relative { target, tail } => {
                     distance(address + u64::from(at) + 4 + u64::from(tail), self.address_of(target)?)?
                 }
                 Fixup::Plane(plane) => {
                     distance(self.in_process(text_span(&self.shadow.facts).start), self.plane_address(plane))?
+                }
+                Fixup::LabelFrom(_, Some(base)) => distance(self.in_process(base), label)?,
+                Fixup::LabelFrom(_, None) => u32::try_from(label).map_err(|_| OutOfReach)?.cast_signed(),
+                Fixup::Label(_) => {
+                    field[..8].copy_from_slice(&label.to_le_bytes());
+                    continue;
                 }
                 Fixup::Absolute(home) => {
                     field[..8].copy_from_slice(&self.in_process(home).to_le_bytes());

@@ -37,6 +37,7 @@ pub struct Survey {
     /// Where its indirect jumps may land.
     pub targets: Vec<u64>,
     pub foreign_targets: Vec<u64>,
+    pub tables: Vec<tables::Table>,
     /// Cold parts that none of its jumps starts.
     pub unreached_parts: Vec<u64>,
     /// It has no system call, and names every place that it passes control to.
@@ -68,8 +69,8 @@ impl Survey {
         survey.note_destinations(entries);
         survey.note_references(source, unit, &body, entries);
         if survey.has_indirect_jump && survey.hazard.is_none() {
-            let tables::Targets { own, foreign } = tables::find(source, unit, &body);
-            (survey.targets, survey.foreign_targets) = (own, foreign);
+            let tables::Targets { own, foreign, tables } = tables::find(source, unit, &body);
+            (survey.targets, survey.foreign_targets, survey.tables) = (own, foreign, tables);
             // Code that nothing jumps or falls to must be reached some other way.
             let mut flows_here = true;
             for (instruction, jumped_to) in

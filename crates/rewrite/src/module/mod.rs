@@ -13,6 +13,7 @@ use crate::survey::Survey;
 use crate::x86_64::Target;
 use crate::x86_64::decode::Source;
 use crate::x86_64::patches::{Door, Patches, SHORT_JUMP, SHORT_OPCODE};
+use crate::x86_64::tables::Table;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
@@ -34,6 +35,8 @@ pub struct Decision {
     pub kept_jumps: BTreeSet<u64>,
     /// Where its indirect jumps may land, sorted, each with the plane of the dispatch table that holds it.
     pub targets: Vec<(u64, u8)>,
+    /// The tables that its indirect jumps may go through, in address order.
+    pub tables: Vec<Table>,
     /// Flags are live across its calls and returns.
     pub passes_flags: bool,
     /// Neither it nor anything that it calls can see a return address, so it is called in the copy.
@@ -64,7 +67,8 @@ impl Module {
         let mut surveys: Vec<Survey> = module.units.par_iter().map(survey).collect();
         let (padding, unknown) = module.gaps(source);
         let strays: Vec<Survey> = unknown.par_iter().map(|gap| survey(&Unit { ranges: vec![gap.clone()] })).collect();
-        for (decision, survey) in module.decisions.iter_mut().zip(&surveys) {
+        for (decision, survey) in module.decisions.iter_mut().zip(&mut surveys) {
+            decision.tables = std::mem::take(&mut survey.tables);
             decision.hazard = decision.hazard.or(survey.hazard);
             module.uses_thread_base |= survey.uses_thread_base && survey.hazard.is_none();
         }

@@ -22,8 +22,8 @@ impl<'a> Emitter<'a> {
         let elsewhere = self.defer(move |emitter| emitter.jump_elsewhere(block, target));
         if !self.adds_table_offset(block, target.register) {
             let text = crate::link::text_span(self.source.facts);
-            self.jump_if_beyond(target.register, ConditionCode::b, text.start, elsewhere);
-            self.jump_if_beyond(target.register, ConditionCode::ae, text.end, elsewhere);
+            self.compare_and_jump(target.register, ConditionCode::b, text.start, elsewhere);
+            self.compare_and_jump(target.register, ConditionCode::ae, text.end, elsewhere);
         }
         let other_planes = self.defer(move |emitter| {
             for plane in 2..=planes {
@@ -47,7 +47,7 @@ impl<'a> Emitter<'a> {
             && add.op1_register() == load.memory_base()
     }
 
-    fn jump_if_beyond(&mut self, target: Register, condition: ConditionCode, address: u64, to: Label) {
+    pub(super) fn compare_and_jump(&mut self, target: Register, condition: ConditionCode, address: u64, to: Label) {
         match i32::try_from(address) {
             Ok(address) if self.source.facts.fixed_address => op!(self.asm, Cmp_rm64_imm32, target, address),
             _ => {
@@ -87,8 +87,8 @@ impl<'a> Emitter<'a> {
         let unit = &self.module.units[self.unit];
         for range in &unit.ranges {
             let beyond = self.asm.label();
-            self.jump_if_beyond(target.register, ConditionCode::ae, range.end, beyond);
-            self.jump_if_beyond(
+            self.compare_and_jump(target.register, ConditionCode::ae, range.end, beyond);
+            self.compare_and_jump(
                 target.register,
                 ConditionCode::ae,
                 range.start + u64::from(range.start == unit.entry()),

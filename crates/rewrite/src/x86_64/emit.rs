@@ -2,6 +2,7 @@
 
 use super::decode::Source;
 use super::laps::Lap;
+use super::mirrors::Mirrors;
 use super::patches::{CallForm, HomeCall};
 use super::{Asm, Assembled, Label, MarkKind, Request, Scratch, Target, slab_slot};
 use crate::graph::{
@@ -49,11 +50,12 @@ pub struct Emitter<'a> {
     pub scratch: Scratch,
     /// The calls from home that are yet to be written, in the order of the blocks.
     pub calls: std::vec::IntoIter<HomeCall>,
-    plan: &'a Plan,
+    pub plan: &'a Plan,
     /// Of each block, in the lap that is being written.
     pub labels: Vec<Label>,
     pub lap: Option<Lap>,
-    arrivals: Vec<(u64, Label)>,
+    pub arrivals: Vec<(u64, Label)>,
+    pub mirrors: Mirrors,
     deferred: Vec<Deferred<'a>>,
     constants: Vec<(u64, Label)>,
     loops: OnceCell<Arc<Loops>>,
@@ -69,7 +71,7 @@ pub fn emit<'a>(
 ) -> Emitted {
     let labels = graph.blocks.iter().map(|_| asm.label()).collect();
     let scratch = Scratch { below_red_zone: graph.body.may_use_red_zone };
-    let (deferred, constants, loops) = Default::default();
+    let (mirrors, deferred, constants, loops) = Default::default();
     let arrivals = Vec::with_capacity(graph.blocks.len());
     let calls = module.units[unit].ranges.iter().flat_map(|range| module.patches.calls_in(range));
     let calls = calls.filter(|call| call.form != CallForm::InCopy).copied().collect::<Vec<_>>().into_iter();
@@ -85,10 +87,12 @@ pub fn emit<'a>(
         labels,
         lap: None,
         arrivals,
+        mirrors,
         deferred,
         constants,
         loops,
     };
+    emitter.plan_mirrors();
     let uncounted_entry = emitter.entry();
     let mut written = 0;
     for tight in &graph.tight_loops {
@@ -100,16 +104,15 @@ pub fn emit<'a>(
     while !emitter.deferred.is_empty() {
         std::mem::take(&mut emitter.deferred).into_iter().for_each(|write| write(&mut emitter));
     }
-    for (address, label) in std::mem::take(&mut emitter.constants) {
-        emitter.asm.bind(label);
-        emitter.asm.absolute(address);
-    }
+    emitter.arrivals.sort_unstable_by_key(|&(address, _)| address);
+    let has_data = emitter.data().is_some();
     let mut code = emitter.asm.finish();
     let mut arrivals: Vec<_> =
         emitter.arrivals.iter().map(|&(address, label)| (address as u32, code.offset_of(label))).collect();
     arrivals.sort_unstable();
     let uncounted_entry = code.offset_of(uncounted_entry);
     code.forget_labels();
+    code.failed |= !has_data;
     Emitted {
         code,
         uncounted_entry,
@@ -142,7 +145,24 @@ impl<'a> Emitter<'a> {
         label
     }
 
-    fn stand(&mut self, home: u64, node: Node, past_block: bool) {
+    /// Fails if a table is not what it was when the module was surveyed.
+    fn data(&mut self) -> Option<()> {
+        let mirrors = self.mirror_entries()?;
+        if !(mirrors.is_empty() && self.constants.is_empty()) {
+            self.asm.begin_data();
+        }
+        for (address, label) in std::mem::take(&mut self.constants) {
+            self.asm.bind(label);
+            self.asm.absolute(address);
+        }
+        for (label, entries) in mirrors {
+            self.asm.bind(label);
+            entries.into_iter().for_each(|entry| self.asm.address_of(entry));
+        }
+        Some(())
+    }
+
+    pub(super) fn stand(&mut self, home: u64, node: Node, past_block: bool) {
         let place = &mut self.asm.place;
         (place.home, place.node, place.past_block) = (home, node, past_block);
     }
@@ -180,6 +200,7 @@ impl<'a> Emitter<'a> {
             }
         };
         let label = if !self.graph.is_fallen_into(index) {
+            self.load_usual_register(block);
             let label = self.asm.here();
             arrive(self);
             label
@@ -257,7 +278,7 @@ impl<'a> Emitter<'a> {
         }
         self.asm.bind(self.labels[index]);
         self.stand(0, node_before(index), false);
-        let mut bytes = self.source.bytes_from(instructions[0].address);
+        let (mut bytes, table_jump) = (self.source.bytes_from(instructions[0].address), self.table_jump(block));
         for (position, instruction) in block.instructions().zip(instructions) {
             (self.asm.place.home, self.asm.place.resumes) = (instruction.address, true);
             if position == counter_place {
@@ -270,6 +291,9 @@ impl<'a> Emitter<'a> {
             let (own, onwards) = (&bytes[..instruction.length.into()], bytes);
             bytes = &bytes[own.len()..];
             self.asm.mark(MarkKind::Program);
+            if let Some(jump) = table_jump.filter(|jump| jump.position == position) {
+                return self.jump_through_mirror(block, jump);
+            }
             match instruction.flow {
                 Flow::Filler => {}
                 Flow::Next if instruction.displacement_at == 0 => self.asm.copy_first(own.len(), onwards),

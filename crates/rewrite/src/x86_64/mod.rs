@@ -10,6 +10,7 @@ pub(crate) mod frame;
 mod heap;
 mod laps;
 pub mod locality;
+mod mirrors;
 pub(crate) mod patches;
 pub(crate) mod runtime;
 pub(crate) mod skid;

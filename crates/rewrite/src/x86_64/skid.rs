@@ -7,7 +7,8 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic};
 pub(crate) fn after_probes(code: &Assembled, marks: &[Mark]) -> Vec<u32> {
     let (mut marks, mut is_ours) = (marks.iter().peekable(), false);
     let (mut offsets, mut is_target) = (Vec::new(), vec![false; code.bytes.len() + 1]);
-    for instruction in Decoder::new(64, &code.bytes, DecoderOptions::NONE) {
+    let instructions = &code.bytes[..code.bytes.len() - code.data_size as usize];
+    for instruction in Decoder::new(64, instructions, DecoderOptions::NONE) {
         while let Some(mark) = marks.next_if(|mark| u64::from(mark.at) <= instruction.ip()) {
             is_ours = mark.kind != MarkKind::Program;
         }

@@ -14,6 +14,26 @@ pub struct Targets {
     pub own: Vec<u64>,
     /// Entries in the middle of a table that lead to another unit, which may be a cold part with no name.
     pub foreign: Vec<u64>,
+    /// In address order.
+    pub tables: Vec<Table>,
+}
+
+/// Read-only addresses in a row, all of instructions in one unit. Its jumps may not use them all, or only them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Table {
+    pub address: u64,
+    pub length: u32,
+}
+
+impl Table {
+    pub fn entries(self, source: Source) -> impl Iterator<Item = u64> {
+        pointers(source, self.address, source.bytes_from(self.address)).take(self.length as usize)
+    }
+}
+
+fn pointers(source: Source, table: u64, bytes: &[u8]) -> impl Iterator<Item = u64> {
+    let entries = (0..).zip(bytes.as_chunks::<8>().0);
+    entries.map(move |(position, entry)| source.pointer_at(table + 8 * position).unwrap_or(u64::from_le_bytes(*entry)))
 }
 
 pub fn find(source: Source, unit: &Unit, body: &Body) -> Targets {
@@ -27,7 +47,7 @@ pub fn find(source: Source, unit: &Unit, body: &Body) -> Targets {
         .map(|reference| reference.address)
         .collect();
 
-    let mut targets = Targets { own: labels.clone(), foreign: Vec::new() };
+    let mut targets = Targets { own: labels.clone(), ..Targets::default() };
     let mut scan = |entries: &mut dyn Iterator<Item = u64>| {
         let mut foreign = Vec::new();
         for entry in entries {
@@ -46,10 +66,13 @@ pub fn find(source: Source, unit: &Unit, body: &Body) -> Targets {
         let bytes = source.bytes_from(table);
         let room = references.get(index + 1).map_or(u64::MAX, |next| next.address - table);
         let bytes = &bytes[..room.min(bytes.len() as u64) as usize];
-        let mut pointers = (0..)
-            .zip(bytes.as_chunks::<8>().0)
-            .map(|(position, entry)| source.pointer_at(table + 8 * position).unwrap_or(u64::from_le_bytes(*entry)));
-        scan(&mut pointers);
+        scan(&mut pointers(source, table, bytes));
+        if let Some(constants) = source.facts.constants.iter().find(|constants| constants.contains(&table)) {
+            let is_target = |&entry: &u64| entry != unit.entry() && is_instruction(entry);
+            let length = pointers(source, table, bytes).take_while(is_target).count() as u64;
+            let length = length.min((constants.end - table) / 8) as u32;
+            targets.tables.extend((length > 0).then_some(Table { address: table, length }));
+        }
         // Offsets count from the table itself, or from a label, as in `&&case - &&first`.
         for &base in std::iter::once(&table).chain(labels.iter().take(4)) {
             let offsets = bytes.as_chunks::<4>().0.iter().map(|entry| i64::from(i32::from_le_bytes(*entry)));

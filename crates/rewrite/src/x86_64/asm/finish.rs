@@ -8,6 +8,8 @@ pub(super) enum Flexible {
     Jump(Option<u8>, Label),
     /// Padding, if the code from here to the label would otherwise touch more cache lines than it must.
     AlignLoop(Label),
+    /// Padding up to a whole word.
+    Data,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -19,6 +21,9 @@ pub(super) struct Position {
 #[derive(Default)]
 pub(crate) struct Assembled {
     pub bytes: Vec<u8>,
+    /// How many of them, at the end, are no instructions.
+    pub data_size: u32,
+    /// The field of one that names a label holds that label's offset.
     pub fixups: Vec<(u32, Fixup)>,
     /// Of displacements that lead home, and would be right if the code were at address 0 of the file.
     pub home_uses: Vec<u32>,
@@ -55,7 +60,7 @@ impl Asm {
         let at = |position: Position| position.offset + growth[position.flexibles_before as usize];
         let labels: Vec<u32> = self.labels.drain(..).map(at).collect();
         let mut bytes = Vec::with_capacity(self.bytes.len() + growth[self.flexibles.len()] as usize);
-        let (mut copied, mut aligned) = (0, false);
+        let (mut copied, mut aligned, mut data_size) = (0, false, 0);
         for (index, (offset, flexible)) in self.flexibles.drain(..).enumerate() {
             bytes.extend_from_slice(&self.bytes[copied..offset as usize]);
             copied = offset as usize;
@@ -63,6 +68,10 @@ impl Asm {
             match flexible {
                 Flexible::AlignLoop(_) => {
                     aligned = true;
+                    pad(&mut bytes, size as usize);
+                }
+                Flexible::Data => {
+                    data_size = self.bytes.len() as u32 - offset;
                     pad(&mut bytes, size as usize);
                 }
                 Flexible::Jump(condition, label) => {
@@ -91,6 +100,10 @@ impl Asm {
                 Fixup::Relative { target: Target::Home(address), tail } => {
                     i32::try_from((address as i64).wrapping_sub(from(tail))).ok().inspect(|_| home_uses.push(field))
                 }
+                Fixup::Label(label) | Fixup::LabelFrom(label, _) => {
+                    fixups.push((field, fixup));
+                    Some(labels[label.0 as usize] as i32)
+                }
                 _ => None,
             };
             match displacement {
@@ -100,6 +113,7 @@ impl Asm {
         }
         Assembled {
             bytes,
+            data_size,
             fixups,
             home_uses,
             counter_uses: self.counter_uses.drain(..).map(at).collect(),
@@ -123,12 +137,13 @@ impl Asm {
             for (index, &(offset, flexible)) in self.flexibles.iter().enumerate() {
                 let size = match flexible {
                     Flexible::Jump(condition, _) => jump_size(condition, long[index]),
+                    Flexible::Data => (offset + growth[index]).wrapping_neg() % 8,
                     Flexible::AlignLoop(end) => {
                         let end = self.labels[end.0 as usize];
                         let jumps =
                             (index + 1..end.flexibles_before as usize).map(|inner| match self.flexibles[inner].1 {
                                 Flexible::Jump(condition, _) => jump_size(condition, long[inner]),
-                                Flexible::AlignLoop(_) => 0,
+                                _ => 0,
                             });
                         let (start, size) =
                             ((offset + growth[index]) % CACHE_LINE, end.offset - offset + jumps.sum::<u32>());

@@ -84,6 +84,10 @@ pub(crate) enum Fixup {
     Plane(u8),
     /// Eight bytes: where this address of the file is in the process.
     Absolute(u64),
+    /// Eight bytes: where this label is in the process.
+    Label(Label),
+    /// A displacement to this label, from an address of the file or else from 0.
+    LabelFrom(Label, Option<u64>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -255,6 +259,22 @@ impl Asm {
     pub(crate) fn absolute(&mut self, address: u64) {
         self.fixups.push((self.position(self.bytes.len()), Fixup::Absolute(address)));
         self.raw(&[0; 8]);
+    }
+
+    pub(crate) fn address_of(&mut self, label: Label) {
+        self.fixups.push((self.position(self.bytes.len()), Fixup::Label(label)));
+        self.raw(&[0; 8]);
+    }
+
+    /// Its displacement leads to `label` from the base register, which holds `base` of the file, or else from 0.
+    pub(crate) fn add_with_label(&mut self, instruction: Built, label: Label, base: Option<u64>) {
+        let (displacement, _) = self.add_with_fields(instruction);
+        self.fixups.push((self.position(displacement), Fixup::LabelFrom(label, base)));
+    }
+
+    /// Ends the instructions, and aligns what follows.
+    pub(crate) fn begin_data(&mut self) {
+        self.flexibles.push((self.bytes.len() as u32, Flexible::Data));
     }
 
     pub fn label(&mut self) -> Label {

@@ -1,5 +1,6 @@
 // A storm of timer signals whose handler runs the same counted code as the loop that it interrupts.
 //@ self-counting
+//@ also gcc -O2 -no-pie -fno-pie //@ also gcc -O0 -no-pie -fno-pie
 #include "case.h"
 
 typedef unsigned long word;
