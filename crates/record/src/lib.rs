@@ -28,6 +28,7 @@ pub mod timed_calls;
 mod tracee;
 mod tracer;
 mod untraced;
+mod worker;
 
 pub use options::{Options, Patterns, Subject};
 pub use session::{Observer, host_name, record};

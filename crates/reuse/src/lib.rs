@@ -2,6 +2,7 @@
 //!
 //! Internal to tallyprof: this API may change in any release.
 
+mod distances;
 mod holes;
 mod records;
 mod sampling;
@@ -12,6 +13,7 @@ mod strides;
 mod tally;
 mod tracker;
 
+pub use distances::{Distances, Measured};
 pub use records::{Damaged, Listener, read};
 pub use sites::{Kind, Site, SiteId, Sites};
 pub use stack::{Reuse, Stack};

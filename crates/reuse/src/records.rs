@@ -82,6 +82,31 @@ pub fn read<const IS_SAMPLED: bool>(
     Ok(())
 }
 
+/// With the instructions for bits and vectors, where the processor has them.
+pub fn read_quickly<const IS_SAMPLED: bool>(
+    words: &[u64],
+    sites: &mut Sites,
+    listener: &mut impl Listener<IS_SAMPLED>,
+) -> Result<(), Damaged> {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[target_feature(enable = "avx2,bmi2,lzcnt,popcnt")]
+        fn read_with_avx2<const IS_SAMPLED: bool>(
+            words: &[u64],
+            sites: &mut Sites,
+            listener: &mut impl Listener<IS_SAMPLED>,
+        ) -> Result<(), Damaged> {
+            read(words, sites, listener)
+        }
+        use std::arch::is_x86_feature_detected as has;
+        if has!("avx2") && has!("bmi2") && has!("lzcnt") && has!("popcnt") {
+            // SAFETY: the processor has the features that the function was compiled for.
+            return unsafe { read_with_avx2(words, sites, listener) };
+        }
+    }
+    read(words, sites, listener)
+}
+
 /// The tag and the stack pointer.
 #[inline(always)]
 fn split(first_word: u64) -> (Tag, u32) {

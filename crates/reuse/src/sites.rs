@@ -103,6 +103,10 @@ impl Sites {
         Some(SiteId(first + tag.role() as u32))
     }
 
+    pub(crate) fn tag_of(&self, site: SiteId) -> Tag {
+        Tag::new(self[site].instruction, Role::ALL[(site.index() - 1) % Role::ALL.len()])
+    }
+
     #[cold]
     #[inline(never)]
     fn add(&mut self, instruction: u32) -> Option<u32> {

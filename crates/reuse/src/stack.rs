@@ -7,6 +7,8 @@
 use crate::holes::{BLOCK, Holes};
 use std::ops::RangeInclusive;
 
+/// Suits a stack that sees every line.
+pub const PAGE_BITS: u32 = 6;
 const FEWEST_SLOTS: usize = 1 << 15;
 /// It keeps slots within 32 bits, and takes 8 GiB.
 const MOST_ENTRIES: usize = 1 << 29;
@@ -83,6 +85,13 @@ impl Stack {
         }
         let distance = slot - previous.slot - 1 - self.holes.add(previous.slot, slot);
         Some(Reuse { distance: distance.into(), site: previous.site, time: previous.time })
+    }
+
+    /// Touches the lines, of `2^line_bits` bytes, that an access reaches.
+    #[inline(always)]
+    pub fn touch_bytes(&mut self, address: u64, size: u32, line_bits: u32, site: u32, time: u64) -> Option<Reuse> {
+        let (first, last) = (address >> line_bits, (address + u64::from(size) - 1) >> line_bits);
+        if first == last { self.touch(first, site, time) } else { self.touch_all(first..=last, site, time) }
     }
 
     /// For an access that spans these lines, and misses if any of them does: gives the furthest reuse.

@@ -1,15 +1,17 @@
 //! Measures the reuses of one thread.
 
+use crate::distances::Long;
+use crate::records::read_quickly;
 use crate::sampling::Sampling;
 use crate::scopes::Scopes;
+use crate::stack::PAGE_BITS;
 use crate::strides::Watch;
 use crate::tally::{Counts, OCTAVES, Tally, add_scaled, grown};
-use crate::{Damaged, Listener, Pair, Reuse, SiteId, Sites, Stack, Totals, read};
+use crate::{Damaged, Listener, Measured, Pair, Reuse, SiteId, Sites, Stack, Totals};
 use tallyprof_profile::{DistanceBucket, Locality};
-use tallyprof_rewrite::x86_64::locality::Channel;
 use tallyprof_rewrite::x86_64::locality::schedule::{LINES_PER_SAMPLE, THRESHOLD, WINDOW, line_hash};
+use tallyprof_rewrite::x86_64::locality::{Channel, Tag};
 
-const PAGE_BITS: u32 = 6;
 /// A clock beyond this was overwritten.
 const LATEST: u64 = 1 << 56;
 
@@ -23,8 +25,7 @@ enum Phase {
 
 pub struct Tracker {
     line_bits: u32,
-    /// `None` unless the thread samples.
-    granule: Option<u32>,
+    granule: u32,
     shortest_placed: u64,
     phase: Phase,
     /// The time of the last access: how many there have been.
@@ -39,6 +40,9 @@ pub struct Tracker {
     is_quick: bool,
     scopes: Scopes,
     watches: Vec<Watch>,
+    /// Of the measured records that are being read, last first.
+    long: Vec<Long>,
+    overflowed: bool,
     all_lines: Stack,
     sampled_lines: Stack,
     /// From each of the two stacks, and not yet in a tally.
@@ -54,7 +58,7 @@ impl Tracker {
     pub fn new(channel: Channel) -> Self {
         Self {
             line_bits: channel.line_size.ilog2(),
-            granule: channel.is_sampled.then_some(channel.granule()),
+            granule: channel.granule(),
             shortest_placed: Locality::SHORTEST_PLACED / u64::from(channel.line_size),
             phase: Phase::Exact,
             now: 0,
@@ -64,6 +68,8 @@ impl Tracker {
             is_quick: false,
             scopes: Scopes::new(),
             watches: Vec::new(),
+            long: Vec::new(),
+            overflowed: false,
             all_lines: Stack::new(PAGE_BITS),
             sampled_lines: Stack::new(0),
             counts: Counts::new(),
@@ -74,13 +80,23 @@ impl Tracker {
         }
     }
 
-    pub fn read(&mut self, words: &[u64], sites: &mut Sites) -> Result<(), Damaged> {
-        let outcome = match self.granule {
-            Some(_) => read_quickly::<true>(words, sites, self),
-            None => read_quickly::<false>(words, sites, self),
-        };
+    /// For a thread that samples.
+    pub fn read_sampled(&mut self, words: &[u64], sites: &mut Sites) -> Result<(), Damaged> {
+        let outcome = read_quickly::<true>(words, sites, self);
         self.weigh_counts();
+        self.overflowed = self.all_lines.is_full() || self.sampled_lines.is_full();
         outcome
+    }
+
+    /// For a thread that reports every access.
+    pub fn read_measured(&mut self, measured: &mut Measured, sites: &mut Sites) -> Result<(), Damaged> {
+        self.tally.take(&mut measured.counts, 1.0);
+        (self.long, self.overflowed) = (std::mem::take(&mut measured.long), measured.overflowed);
+        self.long.reverse();
+        for reuse in self.long.iter_mut().filter_map(|long| long.reuse.as_mut()) {
+            reuse.site = sites.find(Tag(reuse.site)).ok_or(Damaged)?.0;
+        }
+        read_quickly::<false>(&measured.words, sites, self)
     }
 
     /// `clock` is the thread's own count of its accesses, if it samples.
@@ -88,7 +104,7 @@ impl Tracker {
         let clock = clock.min(LATEST);
         let accesses = if self.phase == Phase::Exact { self.now } else { self.time_at(clock) };
         totals.accesses = totals.accesses.saturating_add(accesses).min(LATEST);
-        totals.overflowed |= self.all_lines.is_full() || self.sampled_lines.is_full();
+        totals.overflowed |= self.overflowed;
         totals.add(&self.tally, 1.0);
         totals.add(&self.burst_tally, self.sampling.burst_scale(clock));
         if let Some(variances) = self.sampling.variances(clock) {
@@ -118,22 +134,9 @@ impl Tracker {
     }
 
     #[inline(always)]
-    fn access_all_lines(&mut self, site: SiteId, address: u64, size: u32, is_fixed: bool, is_exact: bool) {
-        let now = self.now;
-        grown(&mut self.watches, site).see(address, now, &self.scopes, self.unbroken_since);
-        let lines = address >> self.line_bits..=(address + u64::from(size) - 1) >> self.line_bits;
-        if lines.start() == lines.end() {
-            let reuse = self.all_lines.touch(*lines.start(), site.0, now);
-            self.count_of_all_lines(site, reuse, is_fixed, is_exact);
-        } else {
-            let reuse = self.all_lines.touch_all(lines, site.0, now);
-            self.count_of_all_lines(site, reuse, is_fixed, is_exact);
-        }
-    }
-
-    #[inline(always)]
-    fn count_of_all_lines(&mut self, site: SiteId, mut reuse: Option<Reuse>, is_fixed: bool, is_exact: bool) {
-        if !is_exact {
+    fn access_all_lines(&mut self, site: SiteId, address: u64, size: u32, is_fixed: bool) {
+        let mut reuse = self.all_lines.touch_bytes(address, size, self.line_bits, site.0, self.now);
+        if self.phase != Phase::Exact {
             let is_quick = reuse.is_some_and(|reuse| self.now - reuse.time < WINDOW);
             if self.now < self.measured_from || !(is_quick | is_fixed) {
                 return;
@@ -153,7 +156,8 @@ impl Tracker {
     }
 
     #[inline(never)]
-    fn access_sampled_line(&mut self, site: SiteId, address: u64, size: u32, granule: u32) {
+    fn access_sampled_line(&mut self, site: SiteId, address: u64, size: u32) {
+        let granule = self.granule;
         let last = (address + u64::from(size) - 1).min(address | u64::from(granule - 1));
         let reuse = self.sampled_lines.touch_all(address >> self.line_bits..=last >> self.line_bits, site.0, self.now);
         if self.phase == Phase::Exact || self.is_quick || reuse.is_some_and(|reuse| self.now - reuse.time < WINDOW) {
@@ -176,31 +180,6 @@ impl Tracker {
         let between = self.scopes.between(used, reuse.time, site);
         (Pair { reuse: site, used, between, distance }, self.now - reuse.time - 1)
     }
-}
-
-/// With the instructions for bits and vectors, where the processor has them.
-fn read_quickly<const IS_SAMPLED: bool>(
-    words: &[u64],
-    sites: &mut Sites,
-    tracker: &mut Tracker,
-) -> Result<(), Damaged> {
-    #[cfg(target_arch = "x86_64")]
-    {
-        #[target_feature(enable = "avx2,bmi2,lzcnt,popcnt")]
-        fn read_with_avx2<const IS_SAMPLED: bool>(
-            words: &[u64],
-            sites: &mut Sites,
-            tracker: &mut Tracker,
-        ) -> Result<(), Damaged> {
-            read::<IS_SAMPLED>(words, sites, tracker)
-        }
-        use std::arch::is_x86_feature_detected as has;
-        if has!("avx2") && has!("bmi2") && has!("lzcnt") && has!("popcnt") {
-            // SAFETY: the processor has the features that the function was compiled for.
-            return unsafe { read_with_avx2::<IS_SAMPLED>(words, sites, tracker) };
-        }
-    }
-    read::<IS_SAMPLED>(words, sites, tracker)
 }
 
 impl<const IS_SAMPLED: bool> Listener<IS_SAMPLED> for Tracker {
@@ -242,14 +221,20 @@ impl<const IS_SAMPLED: bool> Listener<IS_SAMPLED> for Tracker {
     #[inline(always)]
     fn access(&mut self, site: SiteId, address: u64, size: u32, is_fixed: bool) {
         self.now += 1;
+        if !IS_SAMPLED || self.phase != Phase::Gap {
+            grown(&mut self.watches, site).see(address, self.now, &self.scopes, self.unbroken_since);
+        }
         if !IS_SAMPLED {
-            return self.access_all_lines(site, address, size, is_fixed, true);
+            if let Some(Long { reuse, .. }) = self.long.pop_if(|long| long.time == self.now) {
+                self.tally.add_placed(site, reuse.map(|reuse| self.place(site, reuse)), 1.0);
+            }
+            return;
         }
         if self.phase != Phase::Gap {
-            self.access_all_lines(site, address, size, is_fixed, self.phase == Phase::Exact);
+            self.access_all_lines(site, address, size, is_fixed);
         }
-        if let Some(granule) = self.granule.filter(|&granule| !is_fixed & (line_hash(address, granule) < THRESHOLD)) {
-            self.access_sampled_line(site, address, size, granule);
+        if !is_fixed & (line_hash(address, self.granule) < THRESHOLD) {
+            self.access_sampled_line(site, address, size);
         }
     }
 
@@ -274,7 +259,7 @@ mod tests {
     use super::*;
     use std::sync::Arc;
     use tallyprof_binary::Binary;
-    use tallyprof_rewrite::x86_64::locality::{AccessProbes, Role, Tag};
+    use tallyprof_rewrite::x86_64::locality::{AccessProbes, Role};
     use tallyprof_rewrite::{Plan, Shadow};
     use tallyprof_testkit::{Rng, Scratch, fuzz, project_root};
 
@@ -286,19 +271,24 @@ mod tests {
         let channel = Channel { offset: 0, is_sampled: true, line_size: 64, reads_thread_pointer: false };
         let probes = Arc::new(AccessProbes::new(binary.clone(), channel, 1, None).unwrap());
         Shadow::build(binary, Plan { probes: vec![probes.clone()], ..Plan::default() }).unwrap();
-        let mut sites = Sites::default();
-        sites.add_module(probes.clone());
+        let (mut sites, mut other_sites) = (Sites::default(), Sites::default());
+        [&mut sites, &mut other_sites].into_iter().for_each(|sites| sites.add_module(probes.clone()));
         let mut tags: Vec<Tag> = probes.numbers().flat_map(|it| Role::ALL.map(|role| Tag::new(it, role))).collect();
         tags.retain(|&tag| sites.find(tag).is_some_and(|site| sites[site].kind != crate::Kind::Nothing));
         assert!(tags.len() > 50);
         fuzz(40, |rng| {
             let (line_size, is_sampled) = (1 << rng.random_range(3..8), rng.random_bool(0.7));
-            let mut tracker = Tracker::new(Channel { line_size, is_sampled, ..channel });
+            let channel = Channel { line_size, is_sampled, ..channel };
+            let (mut tracker, mut distances) = (Tracker::new(channel), crate::Distances::new(channel));
             for _ in 0..3000 {
                 let tag = if rng.random_bool(0.01) { Tag::SWITCH } else { tags[rng.random_range(0..tags.len())] };
                 let stack = [u32::MAX, rng.random_range(0..1024), rng.random()][rng.random_range(0..3)];
                 let mut word = || if rng.random_bool(0.02) { rng.random() } else { rng.random_range(0..1 << 16) };
-                _ = tracker.read(&[u64::from(stack) << 32 | u64::from(tag.0), word(), word()], &mut sites);
+                let words = [u64::from(stack) << 32 | u64::from(tag.0), word(), word()];
+                _ = match is_sampled {
+                    true => tracker.read_sampled(&words, &mut sites),
+                    false => tracker.read_measured(&mut distances.measure(&words, &mut other_sites), &mut sites),
+                };
             }
             let mut totals = Totals::default();
             tracker.add_to(&mut totals, rng.random());

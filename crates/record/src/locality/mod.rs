@@ -2,23 +2,21 @@
 
 mod choice;
 mod naming;
+mod reading;
 mod trace;
 
 pub use trace::Trace;
 
 use crate::extension::{Extension, Stopped};
 use crate::naming::Namer;
-use crate::stream::{Drain, Sink, Writer};
+use crate::stream::{Drain, Writer};
 use crate::{Patterns, Registers};
 use choice::Choice;
 use memmap2::MmapRaw;
-use rustc_hash::FxHashMap;
-use std::collections::BTreeMap;
+use reading::Intake;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use tallyprof_binary::{Binary, Catalog};
 use tallyprof_profile::ProcessId;
-use tallyprof_reuse::{Sites, Totals, Tracker};
 use tallyprof_rewrite::Probes;
 use tallyprof_rewrite::x86_64::RequestFrame;
 use tallyprof_rewrite::x86_64::locality::{AccessProbes, Channel};
@@ -39,7 +37,7 @@ pub struct Accesses {
     choice: Choice,
     /// Until the memory is reserved.
     trace: Option<Trace>,
-    running: Option<(Channel, Drain<Reader>)>,
+    running: Option<(Channel, Drain<Intake>)>,
     warnings: Vec<String>,
 }
 
@@ -49,59 +47,6 @@ impl Accesses {
         let mode = mode.map(|mode| if trace.is_some() { Mode::Exact } else { mode });
         let line_size = line_size.unwrap_or(DEFAULT_LINE_SIZE);
         Self { mode, line_size, choice: Choice::new(only), trace, running: None, warnings: Vec::new() }
-    }
-}
-
-struct Thread {
-    tracker: Box<Tracker>,
-    slab: Arc<MmapRaw>,
-}
-
-struct Reader {
-    channel: Channel,
-    /// False when there is only a trace to write.
-    measures: bool,
-    sites: Sites,
-    threads: FxHashMap<Writer, Thread>,
-    /// Of the threads that have ended.
-    totals: BTreeMap<ImageId, Totals>,
-    trace: Option<Trace>,
-    is_damaged: bool,
-}
-
-impl Sink for Reader {
-    fn records(&mut self, writer: Writer, words: &[u64]) {
-        if let Some(thread) = self.threads.get_mut(&writer) {
-            self.is_damaged |= thread.tracker.read(words, &mut self.sites).is_err();
-        }
-        if let Some(trace) = &mut self.trace {
-            self.is_damaged |= trace.add(words, &mut self.sites).is_err();
-        }
-    }
-
-    fn lost(&mut self, _: Writer) {
-        self.is_damaged = true;
-    }
-}
-
-impl Reader {
-    fn start(&mut self, writer: Writer, slab: Arc<MmapRaw>) {
-        if !self.measures {
-            return;
-        }
-        let thread = Thread { tracker: Box::new(Tracker::new(self.channel)), slab };
-        self.channel.first_words().for_each(|(offset, value)| thread.word(offset).store(value, Ordering::Relaxed));
-        self.threads.insert(writer, thread);
-    }
-}
-
-impl Thread {
-    fn word(&self, offset: u32) -> &AtomicU64 {
-        crate::stream::shared_word(&self.slab, offset)
-    }
-
-    fn add_to(&self, totals: &mut Totals, channel: Channel) {
-        self.tracker.add_to(totals, channel.clock(|offset| self.word(offset).load(Ordering::Relaxed)));
     }
 }
 
@@ -123,10 +68,8 @@ impl Extension for Accesses {
             // SAFETY: takes no pointer.
             reads_thread_pointer: unsafe { libc::getauxval(libc::AT_HWCAP2) } & HWCAP2_FSGSBASE != 0,
         };
-        let (measures, trace) = (self.mode.is_some(), self.trace.take());
-        let (sites, threads, totals) = Default::default();
-        let reader = Reader { channel, measures, sites, threads, totals, trace, is_damaged: false };
-        self.running = Some((channel, Drain::new(channel.stream(), reader)));
+        let intake = Intake::new(channel, self.mode.is_some(), self.trace.take());
+        self.running = Some((channel, Drain::new(channel.stream(), intake)));
         channel.size()
     }
 
@@ -137,9 +80,9 @@ impl Extension for Accesses {
         if !selected && chosen.as_ref().is_some_and(Vec::is_empty) {
             return Ok(None);
         }
-        let probes = drain.sink(|reader| {
-            let probes = Arc::new(AccessProbes::new(binary.clone(), *channel, reader.sites.next_number(), chosen)?);
-            reader.sites.add_module(probes.clone());
+        let probes = drain.sink(|intake| {
+            let probes = Arc::new(AccessProbes::new(binary.clone(), *channel, intake.next_number(), chosen)?);
+            intake.add_module(&probes);
             Some(probes as _)
         });
         if probes.is_none() {
@@ -151,17 +94,12 @@ impl Extension for Accesses {
 
     fn thread_started(&mut self, stopped: Stopped, slab: &Arc<MmapRaw>) {
         let Some((_, drain)) = &mut self.running else { return };
-        drain.sink(|reader| reader.start(Writer { image: stopped.image, tid: stopped.tid }, slab.clone()));
+        drain.sink(|intake| intake.start(Writer { image: stopped.image, tid: stopped.tid }, slab.clone()));
         drain.thread_started(stopped, slab);
     }
 
     fn thread_ended(&mut self, stopped: Stopped, _: Option<&Registers>) {
-        let Some((channel, drain)) = &mut self.running else { return };
-        drain.thread_ended(stopped, |reader, writer| {
-            if let Some(thread) = reader.threads.remove(&writer) {
-                thread.add_to(reader.totals.entry(writer.image).or_default(), *channel);
-            }
-        });
+        self.running.iter_mut().for_each(|(_, drain)| drain.thread_ended(stopped, Intake::end));
     }
 
     fn serve(&mut self, stopped: Stopped, frame: &RequestFrame, _: &Registers) {
@@ -169,22 +107,15 @@ impl Extension for Accesses {
     }
 
     fn reset(&mut self) {
-        let Some((_, drain)) = &mut self.running else { return };
-        drain.flushed(|reader| {
-            reader.totals.clear();
-            reader.trace.iter_mut().for_each(Trace::start_afresh);
-            std::mem::take(&mut reader.threads).into_iter().for_each(|(writer, old)| reader.start(writer, old.slab));
-        });
+        self.running.iter_mut().for_each(|(_, drain)| drain.flushed(Intake::reset));
     }
 
     fn fill(&mut self, namer: &mut Namer, process_of: &dyn Fn(ImageId) -> Option<ProcessId>) {
-        let Some((channel, drain)) = &mut self.running else { return };
+        let Some((_, drain)) = &mut self.running else { return };
         let mut warnings = [self.warnings.clone(), self.choice.warnings()].concat();
-        drain.flushed(|reader| {
-            let mut totals = reader.totals.clone();
-            for (writer, thread) in &reader.threads {
-                thread.add_to(totals.entry(writer.image).or_default(), *channel);
-            }
+        drain.flushed(|intake| {
+            let totals = intake.totals();
+            let reader = &mut *intake.reader.finished();
             let mut places = naming::Places::new(namer, &reader.sites);
             for (process, totals) in totals.iter().filter_map(|(&image, totals)| Some((process_of(image)?, totals))) {
                 places.add_process(process, self.line_size, totals);
