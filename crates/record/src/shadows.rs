@@ -145,7 +145,9 @@ impl tallyprof_sample::ShadowMap for SamplerView {
     }
 
     fn follows_probe(&self, address: u64) -> bool {
-        let Some(start) = self.mapped.copy_start(address) else { return self.mapped.in_routines(address) };
+        let Some(start) = self.mapped.copy_start(address) else {
+            return self.mapped.in_routines(address) || self.mapped.is_call_at_home(address);
+        };
         let mut known = self.after_probes.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
         let offsets = known.entry(start).or_insert_with(|| self.mapped.after_probes(address));
         offsets.binary_search(&((address - start) as u32)).is_ok()

@@ -101,7 +101,9 @@ impl Mapped {
     /// In the function's copy that holds `address`: the rising offsets at which a timer finds a thread that has just
     /// spent its time on an instruction of ours.
     pub fn after_probes(&self, address: u64) -> Vec<u32> {
-        let offsets = |unit: usize| skid::after_probes(&self.shadow.copies[unit].code, self.shadow.marks(unit));
+        let is_call = |home| self.is_call_at_home(self.in_process(home));
+        let offsets =
+            |unit: usize| skid::after_probes(&self.shadow.copies[unit].code, self.shadow.marks(unit), is_call);
         self.unit_holding(address).map(offsets).unwrap_or_default()
     }
 
@@ -112,12 +114,17 @@ impl Mapped {
         ((within as usize) < self.shadow.copies.get(unit)?.code.bytes.len()).then_some(unit)
     }
 
+    /// Only a jump from the copy leads to such a call.
+    pub fn is_call_at_home(&self, address: u64) -> bool {
+        self.shadow.module.patches.call_at(self.in_file(address)).is_some()
+    }
+
     fn place_at_home(&self, address: u64) -> Option<Place> {
         let (patches, home) = (&self.shadow.module.patches, self.in_file(address));
         if !self.shadow.facts.extent.contains(&home) {
             return None;
         }
-        if let Some(call) = patches.call_ending_after(home).filter(|call| call.bytes().start == home) {
+        if let Some(call) = patches.call_at(home) {
             let unit = call.unit as usize;
             let made = |mark: &&Mark| mark.home == call.site.address && mark.kind == MarkKind::Program;
             let place = self.place_of(unit, self.shadow.marks(unit).iter().find(made)?);

@@ -52,7 +52,9 @@ impl AddressSpace {
     }
 
     pub(super) fn follows_probe(&self, address: u64) -> bool {
-        self.shadows.iter().any(|shadow| shadow.copy.contains(&address) && shadow.map.follows_probe(address))
+        self.shadows.iter().any(|shadow| {
+            (shadow.copy.contains(&address) || shadow.home.contains(&address)) && shadow.map.follows_probe(address)
+        })
     }
 
     pub(super) fn find(&self, address: u64) -> Option<&Mapping> {

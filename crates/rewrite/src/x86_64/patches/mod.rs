@@ -131,6 +131,11 @@ impl Patches {
         calls.get(calls.partition_point(|call| call.end() <= address))
     }
 
+    /// The call whose instruction at home starts here.
+    pub fn call_at(&self, address: u64) -> Option<&HomeCall> {
+        self.call_ending_after(address).filter(|call| call.bytes().start == address)
+    }
+
     /// The door that has one of its jumps here.
     pub fn door_through(&self, address: u64) -> Option<&Door> {
         let doors = &self.region_at(address)?.doors;
