@@ -11,7 +11,10 @@ use std::io;
 use std::time::{Duration, Instant};
 
 /// This many timer signals in a row, each in a state seen before, mean that the thread is getting nowhere.
-const STUCK: u32 = 4;
+const STUCK: u32 = 64;
+/// A thread that spins repeats its states too, but has time to run. So a signal that follows a stop closely counts as many.
+const CLOSELY: Duration = Duration::from_micros(300);
+const WEIGHT_OF_CLOSE: u32 = 16;
 /// A handler may switch between this many fibres, each stuck in a state of its own.
 const MOST_STATES: usize = 1024;
 const RESPITE: Duration = Duration::from_millis(1);
@@ -21,6 +24,8 @@ pub struct Storm {
     /// Hashes of the registers at recent timer signals.
     states: FxHashSet<u64>,
     repeats: u32,
+    /// When the thread stopped this time, and the time before.
+    stops: [Option<Instant>; 2],
     /// The thread's own mask, while we hold a signal back.
     own_mask: Option<u64>,
 }
@@ -28,8 +33,20 @@ pub struct Storm {
 impl Storm {
     /// Call it first thing at every stop.
     pub fn end_respite(&mut self, tracee: Tracee) {
+        self.stops = [Some(Instant::now()), self.stops[0]];
         // This fails only for a thread that has ended.
         _ = self.own_mask.take().map(|mask| tracee.set_signal_mask(mask));
+    }
+
+    /// Takes a timer signal, and says whether it is the one to hold back.
+    fn is_stuck(&mut self, state: u64, since_last_stop: Option<Duration>) -> bool {
+        let weight = if since_last_stop.is_some_and(|time| time < CLOSELY) { WEIGHT_OF_CLOSE } else { 1 };
+        self.repeats = if self.states.insert(state) { 0 } else { self.repeats + weight };
+        let is_stuck = self.repeats >= STUCK;
+        if is_stuck || self.states.len() == MOST_STATES {
+            self.states.clear();
+        }
+        is_stuck
     }
 }
 
@@ -49,11 +66,7 @@ impl Tracer<'_, '_> {
         let Registers { rip, rsp, rax, rbx, rcx, rdx, rsi, rdi, rbp, r8, r9, r12, r13, r14, r15, .. } = *registers;
         let state = FxBuildHasher.hash_one([rip, rsp, rax, rbx, rcx, rdx, rsi, rdi, rbp, r8, r9, r12, r13, r14, r15]);
         let storm = &mut self.parts(tracee)?.0.storm;
-        if storm.states.len() == MOST_STATES {
-            storm.states.clear();
-        }
-        storm.repeats = if storm.states.insert(state) { 0 } else { storm.repeats + 1 };
-        if storm.repeats < STUCK {
+        if !storm.is_stuck(state, storm.stops[0].zip(storm.stops[1]).map(|(this, last)| this - last)) {
             return Ok(false);
         }
         let mask = *storm.own_mask.insert(tracee.signal_mask()?);
@@ -71,5 +84,21 @@ impl Tracer<'_, '_> {
             }
         }
         self.respites.first().map(|&(_, end)| end)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many of 1,000 signals are held back.
+    fn held(states: u64, microseconds: u64) -> usize {
+        let (mut storm, gap) = (Storm::default(), Some(Duration::from_micros(microseconds)));
+        (0..1000).filter(|signal| storm.is_stuck(signal % states, gap)).count()
+    }
+
+    #[test]
+    fn a_stuck_thread_gets_many_respites_and_one_that_spins_few() {
+        assert_eq!([held(1, 20), held(6, 20), held(1, 1000), held(1000, 20)], [200, 100, 15, 0]);
     }
 }
