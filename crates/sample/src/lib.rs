@@ -59,7 +59,7 @@ pub trait ShadowMap: Send + Sync {
     fn range(&self) -> Range<u64>;
     /// For an instruction pointer in the copy. A return address less one gives the start of the original call.
     fn original(&self, address: u64) -> Option<Original>;
-    /// Whether the instruction that ran last before this one of the copy is certainly the profiler's.
+    /// Whether the instruction that ran last before this one, in the copy or at home, is certainly the profiler's.
     fn follows_probe(&self, address: u64) -> bool;
     /// Where the module's own code is.
     fn home(&self) -> Range<u64>;
