@@ -47,6 +47,7 @@ fn link_and_solve(rng: &mut SmallRng, shadow: Shadow) -> bool {
     mapped.write_table(&mut vec![0; layout.table as usize]);
     let mut departures = BTreeMap::new();
     for (start, size) in patches.into_inner().unwrap() {
+        assert!(mapped.after_probes(base + rng.random_range(0..layout.code)).is_sorted());
         for _ in 0..20 {
             let home = start + rng.random_range(0..size);
             let copy = base + rng.random_range(0..layout.code.min(2 * size));
