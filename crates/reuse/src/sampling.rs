@@ -10,6 +10,8 @@ use tallyprof_rewrite::x86_64::locality::schedule::{BURST, LINES_PER_SAMPLE, THR
 
 /// The sampled lines fall into this many groups, whose spread gives the error of their sum.
 const GROUPS: usize = 8;
+/// In sampled lines. The hash picks its share of an array of any length to within three, and few arrays fill a cache.
+const LARGEST_ROUNDING: u64 = 12;
 
 /// `k` such that a cache of 2^(k-1) lines is the largest of those that the distance misses in.
 fn octave(distance: u64) -> usize {
@@ -107,7 +109,7 @@ impl Sampling {
             if low < high {
                 self.doubtful[high - 1] += scale as f64;
             }
-            middle + margin
+            middle + margin.min(LARGEST_ROUNDING * scale)
         });
         let group = (hash / (THRESHOLD / GROUPS as u32)) as usize % GROUPS;
         self.groups[group][distance.map_or(OCTAVES - 1, octave)] += scale as f64;
@@ -126,5 +128,18 @@ impl Sampling {
             let unknown = self.doubtful[k] + if k < octave(WINDOW) { unseen as f64 } else { 0.0 };
             self.burst_variances[k] + of_lines + (unknown / 2.0).powi(2)
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_data_within_the_error_of_the_hash_is_taken_to_overflow_a_large_cache() {
+        let lines = 1 << 20;
+        let misses =
+            |fewer| Sampling::new().estimate(0, Some(lines / u64::from(LINES_PER_SAMPLE) - fewer)) >= Some(lines);
+        assert_eq!([0, 6, 20].map(misses), [true, true, false]);
     }
 }
