@@ -89,7 +89,11 @@ impl<'a> Graph<'a> {
         graph.add_cycles(&groups);
         graph.select(&groups, options);
         let measured = graph.measured_arc_times();
-        groups.iter().flatten().for_each(|&symbol| graph.pass_time_up_to(symbol, measured.as_deref()));
+        for mut group in groups {
+            // In gprof's order, as the rounding of a cycle's sum decides its rank against a callee that it ties with.
+            group.sort_unstable();
+            group.into_iter().for_each(|symbol| graph.pass_time_up_to(symbol, measured.as_deref()));
+        }
         graph.rank();
         graph
     }

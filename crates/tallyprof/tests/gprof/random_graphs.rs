@@ -52,24 +52,32 @@ fn random_gmon(rng: &mut SmallRng, places: &[u64], start: u64) -> Gmon {
     Gmon { histograms: vec![histogram], arcs, blocks }
 }
 
+fn compare_random_listing(dir: &Scratch, addresses: &BTreeMap<String, u64>, rng: &mut SmallRng) -> String {
+    let count = rng.random_range(3..=NAMES.len());
+    let mut specs: Vec<&str> = NAMES.choose_multiple(rng, count).copied().collect();
+    let places: Vec<u64> = specs.iter().map(|&name| addresses[name]).collect();
+    write_gmon(dir, "gmon.out", &random_gmon(rng, &places, addresses["_start"]));
+    specs.extend(["z.s", "z.s:5", "7"]);
+    let (all_flags, count) = (FLAGS.split_whitespace().collect::<Vec<_>>(), rng.random_range(0..4));
+    let mut flags = all_flags.choose_multiple(rng, count).copied().collect::<Vec<_>>().join(" ");
+    while flags.contains('@') {
+        flags = flags.replacen('@', specs.choose(rng).unwrap(), 1);
+    }
+    same_as_gnu(dir, &flags)
+}
+
 #[test]
 fn fuzz_listings_against_gnu_gprof() {
     let dir = build();
     let addresses = addresses(&dir, "a.out");
-    let all_flags: Vec<&str> = FLAGS.split_whitespace().collect();
-    fuzz(120, |rng| {
-        let count = rng.random_range(3..=NAMES.len());
-        let mut specs: Vec<&str> = NAMES.choose_multiple(rng, count).copied().collect();
-        let places: Vec<u64> = specs.iter().map(|&name| addresses[name]).collect();
-        write_gmon(&dir, "gmon.out", &random_gmon(rng, &places, addresses["_start"]));
-        specs.extend(["z.s", "z.s:5", "7"]);
-        let count = rng.random_range(0..4);
-        let mut flags = all_flags.choose_multiple(rng, count).copied().collect::<Vec<_>>().join(" ");
-        while flags.contains('@') {
-            flags = flags.replacen('@', specs.choose(rng).unwrap(), 1);
-        }
-        same_as_gnu(&dir, &flags);
-    });
+    fuzz(120, |rng| drop(compare_random_listing(&dir, &addresses, rng)));
+}
+
+#[test]
+fn a_cycle_that_ties_with_its_only_callee_but_for_rounding() {
+    let dir = build();
+    let listing = compare_random_listing(&dir, &addresses(&dir, "a.out"), &mut SmallRng::seed_from_u64(4270));
+    assert!(listing.contains("8000000004         f6 [2]") && listing.contains("(3) <cycle 1>"), "{listing}");
 }
 
 #[test]
