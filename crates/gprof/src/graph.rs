@@ -83,17 +83,17 @@ impl<'a> Graph<'a> {
             }
         }
         let callees = |node: &Node| node.callees.iter().map(|&arc| tally.arcs[arc].callee).collect();
-        let groups = components(&nodes.iter().map(callees).collect::<Vec<_>>());
+        let mut groups = components(&nodes.iter().map(callees).collect::<Vec<_>>());
         let arc_times = vec![Time::default(); tally.arcs.len()];
         let mut graph = Self { tally, nodes, arc_times, ranking: Vec::new(), total_time: 0.0 };
         graph.add_cycles(&groups);
         graph.select(&groups, options);
         let measured = graph.measured_arc_times();
-        for mut group in groups {
-            // In gprof's order, as the rounding of a cycle's sum decides its rank against a callee that it ties with.
-            group.sort_unstable();
-            group.into_iter().for_each(|symbol| graph.pass_time_up_to(symbol, measured.as_deref()));
-        }
+        // Sums are taken in gprof's order, as their last bit can decide a tie or a printed digit.
+        groups.iter_mut().for_each(|members| members.sort_unstable());
+        let callees_first = groups.concat();
+        callees_first.iter().for_each(|&symbol| graph.pass_time_up_to(symbol, measured.as_deref()));
+        graph.total_time = callees_first.iter().rev().fold(0.0, |sum, &symbol| sum + graph.nodes[symbol].weighted.own);
         graph.rank();
         graph
     }
@@ -167,7 +167,6 @@ impl<'a> Graph<'a> {
                     false => weight,
                 };
                 node.weighted.own = node.time.own * node.weight;
-                self.total_time += node.weighted.own;
                 weighted_members += if node.weight == 0.0 { 0.0 } else { node.time.own };
             }
             if group.len() > 1 {

@@ -74,10 +74,13 @@ fn fuzz_listings_against_gnu_gprof() {
 }
 
 #[test]
-fn a_cycle_that_ties_with_its_only_callee_but_for_rounding() {
+fn sums_over_a_cycle_whose_last_bit_shows() {
     let dir = build();
-    let listing = compare_random_listing(&dir, &addresses(&dir, "a.out"), &mut SmallRng::seed_from_u64(4270));
-    assert!(listing.contains("8000000004         f6 [2]") && listing.contains("(3) <cycle 1>"), "{listing}");
+    let addresses = addresses(&dir, "a.out");
+    for (seed, expected) in [(4270, "8000000004         f6 [2]"), (11453, "of 21.13 seconds")] {
+        let listing = compare_random_listing(&dir, &addresses, &mut SmallRng::seed_from_u64(seed));
+        assert!(listing.contains(expected), "{listing}");
+    }
 }
 
 #[test]
