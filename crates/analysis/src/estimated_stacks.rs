@@ -3,13 +3,11 @@
 use crate::cycles::Cycles;
 use crate::flat::{ArcRow, Flat};
 use std::collections::VecDeque;
-use tallyprof_profile::{Frame, FunctionId, Profile, Sample, StackInterner, Thread, ThreadId};
+use tallyprof_profile::{Frame, FunctionId, Note, Profile, Sample, StackInterner, Thread, ThreadId};
 
 /// A piece of time below this share of the whole goes to its likeliest caller alone.
 const SMALLEST_SPLIT: f64 = 1e-4;
 const MAX_DEPTH: usize = 256;
-const NOTE: &str = "This profile has no call stacks, so these are estimated: self times are right, but each is shared \
-                    among the paths to its function as if it made no difference who called the caller.";
 
 /// Gives a profile that has times but no samples a set of stacks with the same self times.
 pub fn add_estimated_stacks(profile: &mut Profile) {
@@ -34,7 +32,7 @@ pub fn add_estimated_stacks(profile: &mut Profile) {
         }
     }
     (profile.unit, profile.samples) = (measure.unit, Some(samples));
-    profile.warnings.push(NOTE.into());
+    profile.notes.push(Note::EstimatedStacks);
 }
 
 type CallerShares = Vec<Vec<(FunctionId, f64)>>;

@@ -3,9 +3,8 @@
 use crate::walk;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
-use tallyprof_profile::{
-    Blocks, Heap, HeapStack, Profile, Sample, SourceLine, StackId, Thread, ThreadId, Unit, is_of_time,
-};
+use std::collections::BTreeSet;
+use tallyprof_profile::{Blocks, Heap, HeapStack, Note, Profile, Sample, SourceLine, StackId, Thread, ThreadId, Unit};
 
 /// A figure that each allocating stack has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -157,17 +156,16 @@ impl<'a> Heaps<'a> {
     }
 
     /// What the reader must know about one metric, or about all.
-    pub fn notes(&self, metric: Option<Metric>) -> Vec<String> {
+    pub fn notes(&self, metric: Option<Metric>) -> Vec<Note> {
         let concerns = |wanted| metric.is_none_or(|metric| metric == wanted);
-        let unscanned = self.unscanned().filter(|_| concerns(Metric::Leaked));
-        let mut notes: Vec<_> =
-            unscanned.map(|(name, why)| format!("The leaks of {name} are unknown: {why}.")).collect();
-        notes.sort();
-        notes.dedup();
+        let unscanned: BTreeSet<_> = self.unscanned().filter(|_| concerns(Metric::Leaked)).collect();
+        let mut notes: Vec<_> = unscanned
+            .into_iter()
+            .map(|(name, why)| Note::LeaksUnknown { process: name.into(), reason: why.into() })
+            .collect();
         if concerns(Metric::Peak) && self.measured.iter().filter(|heap| !heap.stacks.is_empty()).count() > 1 {
             let process = &self.profile[self.highest.process];
-            let pid = process.pid.map(|pid| format!(" ({pid})")).unwrap_or_default();
-            notes.push(format!("The peak is that of {}{pid}, the highest of any process.", process.name));
+            notes.push(Note::HighestPeak { process: process.name.clone(), pid: process.pid });
         }
         notes
     }
@@ -200,7 +198,7 @@ pub fn weigh_by(profile: &mut Profile, metric: Metric) -> Result<(), Unmeasured>
         if matches!(metric, Metric::Allocations | Metric::ShortLived) { Unit::Allocations } else { Unit::Bytes };
     profile.times.clear();
     profile.runs.iter_mut().for_each(|run| (run.clock, run.sampler, run.frequency) = (None, None, None));
-    profile.warnings.retain(|warning| !is_of_time(warning));
-    profile.warnings.extend(notes);
+    profile.notes.retain(|note| !note.is_of_time());
+    profile.notes.extend(notes);
     Ok(())
 }

@@ -4,7 +4,9 @@
 
 use crate::wrappers::skip_wrappers;
 use crate::{tail_calls, walk};
-use tallyprof_profile::{Counting, FunctionId, ProcessId, Profile, Stack, StackId, StackInterner, ThreadId};
+use tallyprof_profile::{
+    Counting, FunctionId, Note, PerProcess, ProcessId, Profile, Stack, StackId, StackInterner, ThreadId,
+};
 
 /// What the user asked to see.
 #[derive(Clone, Debug, Default)]
@@ -86,21 +88,20 @@ pub fn keep_processes(profile: &mut Profile, keep: impl Fn(ProcessId) -> bool) {
     }
     let keeps_all = (0..profile.processes.len()).all(|process| keep(ProcessId::from_index(process)));
     if !keeps_all && !std::mem::take(&mut profile.named_counters).is_empty() {
-        profile.warnings.push("Named counters are kept only for all processes together.".into());
+        profile.notes.push(Note::NamedCountersOfAllProcesses);
     }
     profile.locality.retain(|locality| keep(locality.process));
     profile.heaps.retain(|heap| keep(heap.process));
     profile.times.retain(|times| keep(times.process));
     profile.probes.retain(|probe| keep(probe.process));
+    profile.gaps.retain(|gap| keep(gap.process));
     let before = profile.counts.len();
     profile.counts.retain(|counts| keep(counts.process));
     if profile.counts.len() < before && profile.counts.iter().any(|counts| counts.pooled) {
         for counts in &mut profile.counts {
             (counts.arcs, counts.blocks, counts.branches, counts.lines) = Default::default();
         }
-        let warning = "In a sum of so many processes, arcs and lines are counted only for all of them together; \
-                       read one process's own file to see its own.";
-        profile.warnings.push(warning.into());
+        profile.notes.push(Note::ArcsOfAllProcesses);
     }
 }
 
@@ -119,23 +120,21 @@ pub fn keep_threads(profile: &mut Profile, keep: impl Fn(ThreadId) -> bool) {
         // Only the timeline tells threads apart.
         (times.functions, times.arcs, times.places) = Default::default();
         times.timeline.iter_mut().for_each(|timeline| timeline.calls.retain(|call| keep(call.thread)));
-        profile
-            .warnings
-            .push("Timed calls are summed for each process, so a single thread has only its timeline.".into());
+        profile.notes.push(Note::OfWholeProcess(PerProcess::TimedCalls));
     }
     if profile.locality.iter().any(|locality| some_dropped[locality.process.index()]) {
-        profile.warnings.push("Data reuse is summed for each process, so it covers its other threads too.".into());
+        profile.notes.push(Note::OfWholeProcess(PerProcess::Locality));
     }
     if profile.heaps.iter().any(|heap| some_dropped[heap.process.index()]) {
-        profile.warnings.push("Allocations are summed for each process, so they cover its other threads too.".into());
+        profile.notes.push(Note::OfWholeProcess(PerProcess::Heap));
     }
     if profile.probes.iter().any(|probe| some_dropped[probe.process.index()]) {
-        profile.warnings.push("Probes are summed for each process, so they cover its other threads too.".into());
+        profile.notes.push(Note::OfWholeProcess(PerProcess::Probes));
     }
     if profile.counts.iter().any(|counts| some_dropped[counts.process.index()]) {
         profile.counts.clear();
         profile.modules.iter_mut().for_each(|module| module.counting = Counting::None);
-        profile.warnings.push("Counts are kept for each process, so a single thread has only its time.".into());
+        profile.notes.push(Note::OfWholeProcess(PerProcess::Counts));
     }
 }
 
@@ -151,7 +150,7 @@ pub fn hide_functions(profile: &mut Profile, hidden: impl Fn(FunctionId) -> bool
     let mut is_timed = vec![false; profile.functions.len()];
     profile.times.iter().flat_map(|times| &times.functions).for_each(|row| is_timed[row.function.index()] = true);
     if (0..is_timed.len()).any(|index| is_timed[index] && hidden(FunctionId::from_index(index))) {
-        profile.warnings.push("Times without stacks cannot be charged to callers, so those functions stay.".into());
+        profile.notes.push(Note::TimesStayUnhidden);
     }
     let hidden = |function: FunctionId| hidden(function) && !is_timed[function.index()];
     let shown = walk::nearest(profile, |frame| !hidden(frame.function));

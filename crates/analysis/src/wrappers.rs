@@ -2,7 +2,7 @@
 
 use crate::standard_library::is_standard_source;
 use crate::walk;
-use tallyprof_profile::{Function, Profile, StackId};
+use tallyprof_profile::{Function, Note, Profile, StackId};
 
 /// All that these do to get memory is on their caller's behalf.
 const WRAPPERS: &str = "strdup strndup wcsdup asprintf vasprintf asprintf_chk vasprintf_chk getline getdelim reallocarray \
@@ -20,7 +20,7 @@ pub fn skip_wrappers(profile: &mut Profile, own: &[String]) {
         return;
     }
     for pattern in own.iter().filter(|pattern| !profile.functions.iter().any(|function| matches(pattern, function))) {
-        profile.warnings.push(format!("--wrapper '{pattern}' matches no function that ran."));
+        profile.notes.push(Note::UnmatchedWrapper { pattern: pattern.clone() });
     }
     let is_wrapper = |function: &Function| {
         let name = function.name.trim_start_matches('_');

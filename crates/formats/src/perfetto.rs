@@ -3,7 +3,7 @@
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::io::{self, Write};
-use tallyprof_profile::{Profile, TimedCall, Timeline};
+use tallyprof_profile::{Note, Profile, TimedCall, Timeline};
 
 fn timelines(profile: &Profile) -> impl Iterator<Item = &Timeline> {
     profile.times.iter().filter_map(|times| times.timeline.as_ref())
@@ -14,12 +14,10 @@ pub fn has_timeline(profile: &Profile) -> bool {
 }
 
 /// Says so if the timeline does not hold every call.
-pub fn cap_note(profile: &Profile) -> Option<String> {
+pub fn cap_note(profile: &Profile) -> Option<Note> {
     let kept: usize = timelines(profile).map(|timeline| timeline.calls.len()).sum();
     let left_out: u64 = timelines(profile).map(|timeline| timeline.left_out).sum();
-    (left_out > 0).then(|| {
-        format!("The timeline is capped: it holds {kept} calls and leaves out {left_out}. The totals in `tallyprof report` are whole.")
-    })
+    (left_out > 0).then_some(Note::TimelineCapped { kept: kept as u64, left_out })
 }
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {

@@ -11,7 +11,6 @@ const BLOCK_START: &str = "------------------";
 const BANNER_START: &str = "======== Timer";
 const TABLE_HEADING: &str = "  Num          Tree        Func        Per\n  Calls        Time        Time        Call\n";
 const NANOSECONDS: f64 = 1e9;
-const UNKNOWN_RATE: &str = "This trace.log does not say how fast its clock ticks, so times are in ticks, not seconds.";
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("line {line}: {fault}; delete the file and run the program again")]
@@ -160,19 +159,19 @@ impl<'a> Log<'a> {
             functions: self.functions,
             counts: vec![counts],
             times: vec![times],
-            warnings: rate.is_none().then(|| UNKNOWN_RATE.into()).into_iter().collect(),
+            notes: rate.is_none().then_some(Note::UnknownTickRate).into_iter().collect(),
             ..Profile::default()
         }
     }
 }
 
 /// What a trace.log of this profile would have to show as 0.
-pub fn gaps(flat: &Flat) -> Vec<&'static str> {
+pub fn gaps(flat: &Flat) -> Vec<Note> {
     let gaps = [
-        (flat.measure.is_none(), "This profile has no times, so the trace.log has 0 for each."),
-        (flat.arcs.iter().any(|arc| arc.calls.is_none()), "Calls that were sampled but not counted are written as 0."),
+        (flat.measure.is_none(), Note::TraceLogWithoutTimes),
+        (flat.arcs.iter().any(|arc| arc.calls.is_none()), Note::TraceLogWithoutCalls),
     ];
-    gaps.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect()
+    gaps.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect()
 }
 
 /// Give it a profile whose inlined code has been charged to its holders.

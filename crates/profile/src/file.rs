@@ -1,7 +1,7 @@
 //! The file: a magic number, a version, then the model as MessagePack in a zstd frame.
 
 use crate::atomic::temporary_beside;
-use crate::{MergeError, Merger, Profile, write_atomically};
+use crate::{MergeError, Merger, Note, Profile, Topic, write_atomically};
 use serde::Deserialize;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Write};
@@ -70,8 +70,9 @@ impl Profile {
         let body = unpack(bytes)?;
         let mut decoder = rmp_serde::Deserializer::from_read_ref(&body);
         decoder.set_max_depth(MAX_NESTING);
-        let profile = Self::deserialize(&mut decoder)
+        let mut profile = Self::deserialize(&mut decoder)
             .map_err(|error| FormatError::Damaged(error.to_string().chars().take(120).collect()))?;
+        profile.notes.extend(std::mem::take(&mut profile.sentences).into_iter().map(note_of));
         profile.validate().map_err(|error| FormatError::Damaged(error.to_string()))?;
         Ok(profile)
     }
@@ -94,6 +95,18 @@ impl Profile {
         }
         Self::from_bytes(&bytes).map_err(|cause| Error::Format { path: path.into(), cause })
     }
+}
+
+fn note_of(sentence: String) -> Note {
+    let is_of_time = sentence.contains("% of the time") || sentence.contains("samples were lost");
+    let topic = if sentence.contains("too few samples") {
+        Topic::FewSamples
+    } else if is_of_time {
+        Topic::Time
+    } else {
+        Topic::All
+    };
+    Note::Worded { sentence, topic }
 }
 
 /// Wraps MessagePack bytes as a file.

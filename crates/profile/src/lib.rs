@@ -10,11 +10,13 @@ mod counts;
 mod coverage;
 mod durations;
 mod file;
+mod gaps;
 mod heap;
 mod ids;
 mod locality;
 mod merge;
 mod named_counters;
+mod notes;
 mod pool;
 mod probe_values;
 mod probes;
@@ -23,7 +25,6 @@ mod run;
 mod stacks;
 mod times;
 mod validate;
-mod warnings;
 
 pub use atomic::*;
 pub use code::*;
@@ -31,11 +32,13 @@ pub use counts::*;
 pub use coverage::*;
 pub use durations::*;
 pub use file::*;
+pub use gaps::*;
 pub use heap::*;
 pub use ids::*;
 pub use locality::*;
 pub use merge::*;
 pub use named_counters::*;
+pub use notes::*;
 pub use pool::*;
 pub use probe_values::*;
 pub use probes::*;
@@ -44,7 +47,6 @@ pub use run::*;
 pub use stacks::*;
 pub use times::*;
 pub use validate::*;
-pub use warnings::*;
 
 use serde::{Deserialize, Serialize};
 
@@ -68,8 +70,8 @@ pub struct Profile {
     pub samples: Option<Vec<Sample>>,
     /// At most one entry for each process.
     pub counts: Vec<Counts>,
-    /// What could not be measured, and why, as whole sentences.
-    pub warnings: Vec<String>,
+    /// Empty: reading a file turns these into `notes`.
+    pub sentences: Vec<String>,
     /// At most one entry for each process.
     #[serde(default)]
     pub times: Vec<Times>,
@@ -87,4 +89,10 @@ pub struct Profile {
     /// At most one entry for each process.
     #[serde(default)]
     pub heaps: Vec<Heap>,
+    /// What could not be measured, and why.
+    #[serde(default)]
+    pub notes: Vec<Note>,
+    /// Where `counts` cover only a part of what ran.
+    #[serde(default)]
+    pub gaps: Vec<Gap>,
 }

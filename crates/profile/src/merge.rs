@@ -30,7 +30,6 @@ pub struct Merger {
     pool: Pool,
     clock: Option<Clock>,
     some_unsampled: bool,
-    warnings: Warnings,
 }
 
 /// Each build is a module of its own, so equal addresses of different builds never meet.
@@ -69,10 +68,10 @@ impl Merger {
             return Ok(only);
         }
         if self.some_unsampled && self.sum.samples.is_some() {
-            self.warnings.add("Some of these runs have no samples, so the stacks cover only the others.");
+            self.sum.notes.push(Note::SomeRunsUnsampled);
         }
-        self.warn_of_rebuilds();
-        self.sum.warnings = self.warnings.finish();
+        self.note_rebuilds();
+        self.sum.notes = Note::combine(self.sum.notes);
         self.pool.finish(&mut self.sum.counts);
         self.sum.coverage.combine(&self.sum.functions);
         NamedCounter::combine(&mut self.sum.named_counters);
@@ -96,7 +95,9 @@ impl Merger {
             unit: _,
             samples,
             counts,
-            warnings,
+            sentences: _,
+            notes,
+            gaps,
             times,
             coverage,
             named_counters,
@@ -116,7 +117,8 @@ impl Merger {
         self.pool.add(&mut self.sum.counts, map.apply(counts));
         self.sum.times.extend(map.apply(times));
         // The views judge for themselves whether the sum has too few samples.
-        warnings.iter().filter(|warning| !is_of_few_samples(warning)).for_each(|warning| self.warnings.add(warning));
+        self.sum.notes.extend(notes.into_iter().filter(|note| note.topic() != Topic::FewSamples));
+        self.sum.gaps.extend(map.apply(gaps));
         Ok(())
     }
 
@@ -171,9 +173,7 @@ impl Merger {
         if id == next {
             self.sum.modules.push(module);
         } else if self.sum[id].counting != module.counting {
-            let name = module.path.base_name();
-            self.warnings
-                .add(&format!("These runs counted {name} in different detail, so its counts cover only some of them."));
+            self.sum.notes.push(Note::UnlikeDetail { module: module.path.base_name().into() });
             if module.counting > self.sum[id].counting {
                 self.sum[id] = module;
             }
@@ -217,14 +217,11 @@ impl Merger {
         id
     }
 
-    fn warn_of_rebuilds(&mut self) {
+    fn note_rebuilds(&mut self) {
         let mut paths: Vec<_> = self.sum.modules.iter().map(|module| module.path.clone()).collect();
         paths.sort();
         for builds in paths.chunk_by(PartialEq::eq).filter(|builds| builds.len() > 1) {
-            let path = builds[0].text();
-            self.warnings.add(&format!(
-                "These runs used different builds of {path}; each build's functions have their own rows."
-            ));
+            self.sum.notes.push(Note::UnlikeBuilds { path: builds[0].text().into() });
         }
     }
 }

@@ -76,7 +76,8 @@ macro_rules! references {
 pub(crate) use references;
 
 references! {
-    Profile { heaps, probes, processes, threads, functions, frames, stacks, samples, counts, coverage, times, locality }
+    Profile { heaps, probes, processes, threads, functions, frames, stacks, samples, counts, coverage, times, locality, gaps }
+    Gap { process, module }
     Process { run }
     Thread { process }
     SourceLine { file }

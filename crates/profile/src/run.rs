@@ -19,6 +19,9 @@ pub struct Run {
     /// Samples a second, per thread.
     pub frequency: Option<f64>,
     pub counting: Counting,
+    /// This is a checkpoint of a recording that went on, so its counts are lower bounds.
+    #[serde(default)]
+    pub partial: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

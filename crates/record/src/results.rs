@@ -4,11 +4,11 @@ use crate::extension::Extension;
 use crate::naming::{self, Namer};
 use crate::shadows::Shadows;
 use crate::tally::{Code, ModuleTally, Tally};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, FileAddress};
-use tallyprof_profile::{Counting, FunctionId, ModuleId, Process, ProcessId, Profile, Run, RunId};
+use tallyprof_profile::{Counting, FunctionId, ModuleId, Note, Process, ProcessId, Profile, Run, RunId};
 use tallyprof_rewrite::{Callee, Shadow};
 use tallyprof_sample::{ImageId, Samples};
 
@@ -26,7 +26,7 @@ pub struct Findings<'a> {
     pub processes: Vec<Measured>,
     pub samples: Option<Samples>,
     pub shadows: &'a Shadows,
-    pub warnings: Vec<String>,
+    pub notes: Vec<Note>,
     pub embed_sources: bool,
 }
 
@@ -43,9 +43,7 @@ impl Findings<'_> {
             ids.insert(image, process);
             tally.modules.iter().for_each(|module| self.add_counts(&mut namer, process, &tally, module));
             if tally.lost_arcs > 0 {
-                let lost = tally.lost_arcs;
-                self.warnings
-                    .push(format!("{lost} indirect calls are missing from the arcs, as their table was full."));
+                self.notes.push(Note::LostArcs { calls: tally.lost_arcs });
             }
         }
         if let Some(samples) = self.samples.take() {
@@ -60,9 +58,7 @@ impl Findings<'_> {
         extensions.iter_mut().for_each(|extension| extension.fill(&mut namer, &|image| ids.get(&image).copied()));
         self.explain_uncounted(&mut namer);
         let mut profile = namer.finish();
-        let mut seen = FxHashSet::default();
-        profile.warnings.splice(0..0, self.warnings);
-        profile.warnings.retain(|warning| seen.insert(warning.clone()));
+        profile.notes = Note::combine(self.notes.into_iter().chain(profile.notes));
         keep_readable(&mut profile);
         profile
     }
@@ -76,9 +72,12 @@ impl Findings<'_> {
             } else {
                 module.uncounted.clone_from(&choice.obstacle);
             }
-            if let Some(obstacle) = &choice.obstacle {
-                let extent = if choice.used { "not counted in every process" } else { "sampled but not counted" };
-                self.warnings.push(format!("{} was {extent}: {obstacle}.", module.path.base_name()));
+            if let Some(reason) = choice.obstacle.clone() {
+                let module = module.path.base_name().into();
+                self.notes.push(match choice.used {
+                    true => Note::ModulePartlyCounted { module, reason },
+                    false => Note::ModuleUncounted { module, reason },
+                });
             }
         }
     }
@@ -118,10 +117,7 @@ impl Findings<'_> {
             let id = namer.function(binary, FileAddress(entry));
             let function = &mut namer.profile_mut()[id];
             function.uncounted = Some("its counters contradict each other".into());
-            self.warnings.push(format!(
-                "The counts of {} are left out, as they contradict each other; the program may have overwritten them.",
-                function.name
-            ));
+            self.notes.push(Note::CountersContradict { function: function.name.clone() });
         }
     }
 
@@ -145,12 +141,12 @@ impl Findings<'_> {
                 function.uncounted = Some(reason.into());
             }
         }
-        self.warnings.extend(untouched_time(namer.profile_mut()));
+        self.notes.extend(untouched_time(namer.profile_mut()));
     }
 }
 
 /// Names the functions in which time was spent without being counted, by reason.
-fn untouched_time(profile: &Profile) -> Vec<String> {
+fn untouched_time(profile: &Profile) -> Vec<Note> {
     const NAMED: usize = 3;
     let mut seconds: FxHashMap<FunctionId, f64> = FxHashMap::default();
     for sample in profile.samples.iter().flatten().filter(|sample| !sample.in_kernel) {
@@ -163,11 +159,12 @@ fn untouched_time(profile: &Profile) -> Vec<String> {
     for function in functions.into_iter().map(|(id, _)| &profile[id]) {
         function.uncounted.iter().for_each(|reason| by_reason.entry(reason).or_default().push(&function.name));
     }
-    let sentence = |(reason, names): (&str, Vec<&str>)| {
-        let more = if names.len() > NAMED { format!(" and {} more", names.len() - NAMED) } else { String::new() };
-        format!("Sampled but not counted, as {reason}: {}{more}.", names[..names.len().min(NAMED)].join(", "))
+    let note = |(reason, names): (&str, Vec<&str>)| Note::FunctionsUncounted {
+        reason: reason.into(),
+        functions: names.iter().take(NAMED).map(|&name| name.into()).collect(),
+        more: names.len().saturating_sub(NAMED) as u64,
     };
-    by_reason.into_iter().map(sentence).collect()
+    by_reason.into_iter().map(note).collect()
 }
 
 /// The program can write to the memory that the counts come from, and rubbish there must not cost the samples too.
@@ -181,7 +178,7 @@ fn keep_readable(profile: &mut Profile) {
     profile.heaps.clear();
     profile.runs.iter_mut().for_each(|run| run.counting = Counting::None);
     profile.modules.iter_mut().for_each(|module| module.counting = Counting::None);
-    profile.warnings.push(format!("Only samples are kept, as {cause}; the program may have overwritten its counters."));
+    profile.notes.push(Note::OnlySamplesKept { cause: cause.to_string() });
 }
 
 fn add_process(namer: &mut Namer, pid: i32, name: String) -> ProcessId {

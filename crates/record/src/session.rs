@@ -14,7 +14,7 @@ use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 use tallyprof_binary::Catalog;
-use tallyprof_profile::{Counting, Origin, Profile, Run};
+use tallyprof_profile::{Counting, Note, Origin, Profile, Run};
 use tallyprof_sample::Sampling;
 
 /// Hears from a recording while it runs.
@@ -68,7 +68,7 @@ pub struct Session<'a> {
     pub catalog: Arc<Catalog>,
     pub shadows: Shadows,
     pub sampling: Option<Sampling>,
-    pub warnings: Vec<String>,
+    pub notes: Vec<Note>,
     pub root: i32,
     /// Once the first process has ended.
     pub exit_status: Option<i32>,
@@ -110,7 +110,7 @@ impl<'a> Session<'a> {
             catalog: Arc::default(),
             shadows: Shadows::default(),
             sampling: None,
-            warnings: Vec::new(),
+            notes: Vec::new(),
             root: 0,
             exit_status: None,
             stop_request: None,
@@ -182,7 +182,7 @@ impl<'a> Session<'a> {
             return Err(Error::Refused(format!("-F 0 leaves nothing to measure, because {obstacle}")));
         }
         if self.options.counting > Counting::None {
-            self.warnings.push(format!("Nothing was counted, because {obstacle}."));
+            self.notes.push(Note::Untraced { reason: obstacle.clone() });
         }
         Ok(Some(obstacle))
     }
@@ -294,15 +294,10 @@ impl<'a> Session<'a> {
 
     pub fn profile(&mut self, processes: Vec<Measured>, last: bool) -> Profile {
         let wall_seconds = Some(self.measuring_since.elapsed().as_secs_f64());
-        let mut warnings = [self.warnings.clone(), self.shadows.warnings(&self.options)].concat();
+        let mut notes = [self.notes.clone(), self.shadows.notes(&self.options)].concat();
         let mut processes = processes;
         if self.waiting_to_start {
-            let start = self
-                .options
-                .start_at
-                .as_ref()
-                .map_or("--delay had not passed".into(), |name| format!("{name} had not been called"));
-            warnings.push(format!("The profile is empty, because {start} when it was taken."));
+            notes.push(Note::NotStarted { start_at: self.options.start_at.clone() });
             self.reset();
             self.waiting_to_start = true;
             processes.iter_mut().for_each(|process| process.tally = Default::default());
@@ -317,7 +312,7 @@ impl<'a> Session<'a> {
         };
         let run = Run { wall_seconds, exit_status: self.exit_status, ..self.run.clone() };
         let (shadows, embed_sources) = (&self.shadows, self.options.embed_sources);
-        Findings { run, processes, samples, shadows, warnings, embed_sources }.into_profile(&mut self.extensions)
+        Findings { run, processes, samples, shadows, notes, embed_sources }.into_profile(&mut self.extensions)
     }
 }
 

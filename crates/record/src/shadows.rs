@@ -6,7 +6,7 @@ use crate::space::DEBUGGER_HOOK;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use tallyprof_binary::Binary;
-use tallyprof_profile::Counting;
+use tallyprof_profile::{Counting, Note};
 use tallyprof_rewrite::{Detail, Plan, Shadow};
 
 const SKIPPED: &str = "--skip names it";
@@ -96,18 +96,19 @@ impl Shadows {
     }
 
     /// About patterns that matched nothing, which are likely to be mistyped.
-    pub fn warnings(&self, options: &Options) -> Vec<String> {
+    pub fn notes(&self, options: &Options) -> Vec<Note> {
         let flags = [
             ("--instrument", &options.instrument, &self.instrument_matched),
             ("--skip", &options.skip, &self.skip_matched),
         ];
-        let mut warnings = Vec::new();
+        let mut notes = Vec::new();
         for (flag, patterns, matched) in flags.into_iter().filter(|_| !self.choices.is_empty()) {
             let unmatched = patterns.texts().iter().enumerate().filter(|(index, _)| !matched.contains(index));
-            warnings
-                .extend(unmatched.map(|(_, text)| format!("{flag} '{text}' matched nothing that the program loaded.")));
+            notes.extend(
+                unmatched.map(|(_, text)| Note::UnmatchedPattern { option: flag.into(), pattern: text.clone() }),
+            );
         }
-        warnings
+        notes
     }
 }
 

@@ -4,7 +4,7 @@ use crate::extension::Extension;
 use crate::naming::Namer;
 use std::sync::Arc;
 use tallyprof_binary::Binary;
-use tallyprof_profile::ProcessId;
+use tallyprof_profile::{Note, ProcessId};
 use tallyprof_rewrite::x86_64::iced_x86::{ConditionCode, Register};
 use tallyprof_rewrite::x86_64::{Asm, Request, slab_slot};
 use tallyprof_rewrite::{Event, Probes, Site, op, slab};
@@ -31,9 +31,7 @@ impl Extension for StartAt {
 
     fn fill(&mut self, namer: &mut Namer, _: &dyn Fn(ImageId) -> Option<ProcessId>) {
         if !self.found {
-            let name = &self.function;
-            let advice = "It may be inlined or stripped, or in a library that --instrument must name";
-            namer.profile_mut().warnings.push(format!("No counted module has a function '{name}'. {advice}."));
+            namer.profile_mut().notes.push(Note::NoStartFunction { function: self.function.clone() });
         }
     }
 }

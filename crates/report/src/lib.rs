@@ -19,6 +19,7 @@ pub mod inspect;
 pub mod json;
 pub mod locality;
 pub mod named_counters;
+pub mod notes;
 pub mod numbers;
 pub mod page;
 pub mod probes;

@@ -6,7 +6,7 @@ use crate::text::{cut_end, printable, wrap};
 use anstyle::Style;
 use tallyprof_analysis::measure::{Amount, FEW_SAMPLES, Measure};
 use tallyprof_analysis::times;
-use tallyprof_profile::{Clock, Function, Profile, Sampler, SourceLine, TimeBasis, Unit, is_of_few_samples};
+use tallyprof_profile::{Clock, Function, Profile, Sampler, SourceLine, TimeBasis, Topic, Unit};
 
 /// From this width on, large counts are shown to the last digit.
 const WIDE: usize = 110;
@@ -178,7 +178,7 @@ pub fn total_title(profile: &Profile) -> &'static str {
 
 /// What the reader must know to trust the numbers: the profile's own warnings, and what follows from its samples.
 pub fn warnings(profile: &Profile) -> Vec<String> {
-    let mut warnings = profile.warnings.clone();
+    let mut warnings = crate::notes::of(profile);
     warnings.extend(is_estimated(profile).then(|| ESTIMATE_NOTE.into()));
     if times::replace_samples(profile) {
         return warnings;
@@ -186,7 +186,7 @@ pub fn warnings(profile: &Profile) -> Vec<String> {
     let Some(measure) = Measure::of_samples(profile).filter(|measure| measure.unit == Unit::Seconds) else {
         return warnings;
     };
-    if measure.whole.samples < FEW_SAMPLES && !warnings.iter().any(|warning| is_of_few_samples(warning)) {
+    if measure.whole.samples < FEW_SAMPLES && !profile.notes.iter().any(|note| note.topic() == Topic::FewSamples) {
         warnings.push("There are too few samples to say where the time went; use a longer run or a higher -F.".into());
     }
     warnings

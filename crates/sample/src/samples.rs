@@ -3,7 +3,7 @@
 use crate::ImageId;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, FileAddress};
-use tallyprof_profile::Sampler;
+use tallyprof_profile::{Note, Sampler};
 
 /// Where a frame is: the sampled instruction or, in a caller, a byte of the call (as a rule its last).
 #[derive(Clone)]
@@ -77,8 +77,8 @@ pub struct Samples {
     pub nodes: Vec<Node>,
     /// Time in the profiler's own probes, which is part of no sample.
     pub probe_seconds: f64,
-    /// What was lost, cut or estimated, as whole sentences.
-    pub warnings: Vec<String>,
+    /// What was lost, cut or estimated.
+    pub notes: Vec<Note>,
 }
 
 impl Samples {

@@ -5,7 +5,7 @@ use crate::unwind::{Ending, Frame, Stack, Unwinder};
 use crate::{Image, ImageId, Node, Place, Sample, Samples, Thread};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
-use tallyprof_profile::Sampler;
+use tallyprof_profile::{Note, Percent, Sampler, TimeDoubt};
 
 /// Beyond this many ended threads, only the busy ones keep a row of their own.
 const MAX_THREADS: usize = 256;
@@ -172,7 +172,7 @@ impl Ledger {
             let samples: Vec<Sample> = weights.into_iter().filter_map(sample).collect();
             (!samples.is_empty()).then_some(Thread { image, pid, tid, name, samples })
         });
-        let (threads, warnings) = (threads.collect(), warnings(&shares, how));
+        let (threads, notes) = (threads.collect(), notes(&shares, how));
         Samples {
             sampler: how.sampler,
             images,
@@ -180,7 +180,7 @@ impl Ledger {
             places,
             nodes,
             probe_seconds: self.probe_seconds + discount.removed,
-            warnings,
+            notes,
         }
     }
 }
@@ -204,44 +204,26 @@ struct Shares {
     unlocated: f64,
 }
 
-fn warnings(shares: &Shares, how: &Method) -> Vec<String> {
-    let mut warnings = Vec::new();
+fn notes(shares: &Shares, how: &Method) -> Vec<Note> {
+    let mut notes = Vec::new();
+    let of_time = |doubt, share| Note::ShareOfTime { doubt, share: Percent::of(share) };
     if shares.count < FEW_SAMPLES {
-        warnings.push(format!(
-            "There are too few samples ({}) to say well where the time went; run for longer, or raise -F.",
-            shares.count
-        ));
+        notes.push(Note::FewSamples { samples: shares.count });
     }
     if how.lost > 0 {
-        warnings.push(format!("{} samples were lost because the recorder fell behind; lower -F.", how.lost));
+        notes.push(Note::LostSamples { samples: how.lost });
     }
     if shares.probes >= 0.25 && shares.count >= FEW_SAMPLES {
-        warnings.push(format!(
-            "{:.0}% of the time is in loops so tight that the cost of counting cannot be told from the program's own, \
-             which can shift time between very small functions; --count none measures them undisturbed.",
-            100.0 * shares.probes
-        ));
+        notes.push(of_time(TimeDoubt::TightLoops, shares.probes));
     }
     if shares.cut >= 0.01 {
-        warnings.push(format!(
-            "The stacks of {:.0}% of the time are cut short, being too deep or in code that cannot be unwound; \
-             the totals of their outer callers are too low.",
-            100.0 * shares.cut
-        ));
+        notes.push(of_time(TimeDoubt::CutStacks, shares.cut));
     }
     if how.hides_kernel && shares.located_kernel >= 0.05 {
-        warnings.push(format!(
-            "Perf events may not sample the kernel here. The {:.0}% of the time spent in it was measured, \
-             but its split between functions is estimated from fewer samples.",
-            100.0 * shares.located_kernel
-        ));
+        notes.push(of_time(TimeDoubt::KernelEstimated, shares.located_kernel));
     }
     if shares.unlocated >= 0.05 {
-        warnings.push(format!(
-            "No sample located {:.0}% of the time, which is shown as [kernel] or [unsampled]; \
-             a higher -F catches more of short threads and processes.",
-            100.0 * shares.unlocated
-        ));
+        notes.push(of_time(TimeDoubt::Unlocated, shares.unlocated));
     }
-    warnings
+    notes
 }

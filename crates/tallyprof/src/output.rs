@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
-use tallyprof_profile::write_atomically;
+use tallyprof_profile::{Note, Profile, write_atomically};
+use tallyprof_report::notes;
 use tallyprof_report::text::printable;
 
 /// The width for output that no terminal limits: names are then never shortened.
@@ -57,6 +58,15 @@ pub fn width_of(stream: impl std::os::fd::AsFd + IsTerminal) -> usize {
 
 pub fn warn(message: &str) {
     labelled(AnsiColor::Yellow.on_default().bold(), "warning", message);
+}
+
+pub fn warn_of(note: &Note) {
+    warn(&notes::sentence(note));
+}
+
+/// For a command whose own output has no room for the profile's notes.
+pub fn warn_of_notes(profile: &Profile) {
+    notes::of(profile).iter().for_each(|sentence| warn(sentence));
 }
 
 /// Prints an error with its causes, and gives the exit code.

@@ -4,7 +4,7 @@ use super::{CallArc, Gmon, Histogram, TooLarge};
 use crate::whole_weights::Ticker;
 use std::collections::BTreeMap;
 use tallyprof_analysis::times;
-use tallyprof_profile::{FunctionId, ModuleId, Profile};
+use tallyprof_profile::{FunctionId, ModuleId, Note, Profile};
 
 /// For times that were not sampled.
 const DEFAULT_RATE: f64 = 1000.0;
@@ -12,8 +12,8 @@ const DEFAULT_RATE: f64 = 1000.0;
 const BIN_BYTES: u64 = 2;
 const MAX_BINS: u64 = 1 << 27;
 
-/// The records, and a sentence on what the format has no room for.
-pub fn from_profile(profile: &Profile, module: ModuleId) -> Result<(Gmon, Option<String>), TooLarge> {
+/// The records, and a note on what the format has no room for.
+pub fn from_profile(profile: &Profile, module: ModuleId) -> Result<(Gmon, Option<Note>), TooLarge> {
     let entry_of =
         |function: FunctionId| profile[function].address.filter(|_| profile[function].module == Some(module));
     let (mut gmon, mut lost_calls) = (Gmon::default(), 0);
@@ -48,9 +48,10 @@ pub fn from_profile(profile: &Profile, module: ModuleId) -> Result<(Gmon, Option
         seconds_in_bin.iter().for_each(|(bin, &seconds)| bins[(bin - first) as usize] = ticker.ticks(seconds) as u64);
         gmon.histograms.push(Histogram::of_seconds(first * BIN_BYTES..end, rate, bins));
     }
-    let loss = (lost_calls > 0 || lost_seconds > 0.0).then(|| {
-        let name = profile[module].path.base_name();
-        format!("A gmon.out covers only {name}, so {lost_seconds:.3} s and {lost_calls} calls in other modules are left out.")
+    let loss = (lost_calls > 0 || lost_seconds > 0.0).then(|| Note::GmonLeavesOut {
+        module: profile[module].path.base_name().into(),
+        milliseconds: (lost_seconds * 1000.0).round() as u64,
+        calls: lost_calls,
     });
     Ok((gmon, loss))
 }

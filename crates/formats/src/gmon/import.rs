@@ -11,8 +11,6 @@ use tallyprof_analysis::times::estimate;
 use tallyprof_binary::{Binary, FileAddress};
 use tallyprof_profile::*;
 
-const SCOPE: &str = "A gmon.out covers only the executable: it has no time spent in shared libraries or waiting, and \
-                     no calls made from libraries, such as that of main.";
 /// Wider bins are charged to the function at their start, rather than shared out byte by byte.
 const WIDEST_SHARED_BIN: u64 = 256;
 
@@ -20,8 +18,8 @@ const WIDEST_SHARED_BIN: u64 = 256;
 pub enum ImportError {
     #[error(transparent)]
     Parse(#[from] super::Error),
-    #[error("{0}")]
-    Misfit(String),
+    #[error("it does not fit {program}: {evidence}. Name the build that wrote it, or run this one again.")]
+    Misfit { program: String, evidence: String },
     #[error("its histogram is in `{0}` rather than seconds; `tallyprof gprof` can show it")]
     Unit(String),
 }
@@ -29,7 +27,7 @@ pub enum ImportError {
 /// For choosing among executables: the less, the better this file fits `binary`.
 pub fn distance(bytes: &[u8], binary: &Binary) -> u8 {
     let parsed = super::parse(bytes, Layout::of(binary), Dialect::Any);
-    match parsed.map(|(gmon, _)| traps::misfit(&gmon, Path::new(""), binary)) {
+    match parsed.map(|(gmon, _)| traps::misfit(&gmon, binary)) {
         Ok(None) => 0,
         Ok(Some(Misfit::Partly(_))) => 1,
         Ok(Some(Misfit::Wholly(_))) => 2,
@@ -41,9 +39,11 @@ pub fn distance(bytes: &[u8], binary: &Binary) -> u8 {
 pub fn read(bytes: &[u8], path: &Path, binary: &Binary) -> Result<Profile, ImportError> {
     let layout = Layout::of(binary);
     let (gmon, _) = super::parse(bytes, layout, Dialect::Any)?;
-    let doubt = match traps::misfit(&gmon, path, binary) {
-        Some(Misfit::Wholly(text)) => return Err(ImportError::Misfit(text)),
-        Some(Misfit::Partly(text)) => Some(text),
+    let doubt = match traps::misfit(&gmon, binary) {
+        Some(Misfit::Wholly(evidence)) => {
+            return Err(ImportError::Misfit { program: binary.path().display().to_string(), evidence });
+        }
+        Some(misfit) => Some(misfit.note(path, binary)),
         None => traps::staleness(path, binary),
     };
     if let Some(histogram) = gmon.histograms.first().filter(|histogram| histogram.unit != "seconds") {
@@ -67,7 +67,7 @@ pub fn read(bytes: &[u8], path: &Path, binary: &Binary) -> Result<Profile, Impor
     let (command, clock) = (vec![binary.path().display().to_string()], frequency.map(|_| Clock::Cpu));
     profile.runs.push(Run { origin: Origin::Gmon, command, clock, frequency, ..Run::default() });
     profile.processes.push(Process { name: profile.modules[0].path.base_name().into(), ..Process::default() });
-    profile.warnings = doubt.into_iter().chain(traps::gaps(&gmon, binary)).chain([SCOPE.into()]).collect();
+    profile.notes = doubt.into_iter().chain(traps::gaps(&gmon, binary)).chain([Note::GmonScope]).collect();
     Ok(profile)
 }
 

@@ -1,9 +1,10 @@
-//! The ways in which a gmon.out misleads or goes missing, each as a sentence that says what to do.
+//! The ways in which a gmon.out misleads or goes missing.
 
 use super::{CallArc, Gmon};
 use object::{Architecture, Object, ObjectSymbol};
 use std::path::Path;
 use tallyprof_binary::{Binary, FileAddress};
+use tallyprof_profile::Note;
 
 const CALL_COUNTERS: [&str; 5] = ["mcount", "_mcount", "__mcount", "__fentry__", "__gnu_mcount_nc"];
 const FILE_WRITERS: [&str; 3] = ["_mcleanup", "__monstartup", "monstartup"];
@@ -21,24 +22,27 @@ fn mentions(binary: &Binary, names: &[&str]) -> bool {
         .any(|symbol| names.iter().any(|name| symbol == *name || (name.starts_with("_Z") && symbol.starts_with(name))))
 }
 
-/// How badly a file disagrees with its executable.
+/// How badly a file disagrees with its executable, and the evidence.
 #[derive(Debug, PartialEq)]
 pub enum Misfit {
     Partly(String),
     Wholly(String),
 }
 
+impl Misfit {
+    pub fn note(self, path: &Path, binary: &Binary) -> Note {
+        let (Self::Partly(evidence) | Self::Wholly(evidence)) = self;
+        Note::GmonMisfit { path: path.display().to_string(), program: binary.path().display().to_string(), evidence }
+    }
+}
+
 /// The file holds no build ID, so this looks at whether its calls land where functions begin.
-pub fn misfit(gmon: &Gmon, path: &Path, binary: &Binary) -> Option<Misfit> {
-    let sentence = |evidence: String| {
-        let (path, program) = (path.display(), binary.path().display());
-        format!("{path} does not fit {program}: {evidence}. Name the build that wrote it, or run this one again.")
-    };
+pub fn misfit(gmon: &Gmon, binary: &Binary) -> Option<Misfit> {
     let code = binary.code_ranges();
     let mut ranges = gmon.histograms.iter().map(|histogram| &histogram.range);
     if ranges.len() > 0 && !ranges.any(|range| code.iter().any(|code| code.start < range.end && range.start < code.end))
     {
-        return Some(Misfit::Wholly(sentence("its histogram covers none of the program's code".into())));
+        return Some(Misfit::Wholly("its histogram covers none of the program's code".into()));
     }
     let architecture = object::File::parse(binary.data()).ok()?.architecture();
     let is_x86 = matches!(architecture, Architecture::X86_64 | Architecture::X86_64_X32 | Architecture::I386);
@@ -52,11 +56,11 @@ pub fn misfit(gmon: &Gmon, path: &Path, binary: &Binary) -> Option<Misfit> {
         }
     };
     let strays = gmon.arcs.iter().filter(|arc| !lands_well(arc)).count();
-    let text = sentence(format!("{strays} of its {} arcs do not lead to the start of a function", gmon.arcs.len()));
+    let evidence = format!("{strays} of its {} arcs do not lead to the start of a function", gmon.arcs.len());
     match strays {
         0 => None,
-        _ if 2 * strays > gmon.arcs.len() => Some(Misfit::Wholly(text)),
-        _ => Some(Misfit::Partly(text)),
+        _ if 2 * strays > gmon.arcs.len() => Some(Misfit::Wholly(evidence)),
+        _ => Some(Misfit::Partly(evidence)),
     }
 }
 
@@ -66,38 +70,22 @@ fn follows_x86_call(binary: &Binary, address: u64) -> bool {
     matches!(before, Some([_, 0xe8, ..] | [0xff, 0x15 | 0x90..=0x97, ..] | [0xe8, .., 0x90] | [.., 0xff, 0xd0..=0xd7]))
 }
 
-pub fn staleness(path: &Path, binary: &Binary) -> Option<String> {
+pub fn staleness(path: &Path, binary: &Binary) -> Option<Note> {
     let modified = |path: &Path| path.metadata().ok().filter(|meta| meta.is_file())?.modified().ok();
-    (modified(path)? < modified(binary.path())?).then(|| {
-        let (path, program) = (path.display(), binary.path().display());
-        format!("{path} is older than {program}. If the program was rebuilt since, the names are wrong: run it again.")
-    })
+    (modified(path)? < modified(binary.path())?)
+        .then(|| Note::GmonOlder { path: path.display().to_string(), program: binary.path().display().to_string() })
 }
 
 /// What the data lacks, or cannot be trusted for.
-pub fn gaps(gmon: &Gmon, binary: &Binary) -> Vec<String> {
+pub fn gaps(gmon: &Gmon, binary: &Binary) -> Vec<Note> {
     let mut gaps = Vec::new();
     if !gmon.histograms.is_empty() && gmon.samples() == 0 {
-        let rival = match mentions(binary, &OTHER_PROFILERS) {
-            true => "the other profiler that is linked into it took over SIGPROF",
-            false => "something else in it took over SIGPROF",
-        };
-        gaps.push(format!(
-            "No time was sampled. Either the run used less CPU time than one sample stands for, or it spent its time \
-             waiting or in shared libraries, which -pg does not see, or {rival}. `tallyprof record` sees all of these."
-        ));
+        gaps.push(Note::GmonUnsampled { has_other_profiler: mentions(binary, &OTHER_PROFILERS) });
     }
     if gmon.arcs.is_empty() {
-        gaps.push(match mentions(binary, &CALL_COUNTERS) {
-            true => "No calls were counted: none ran between functions built with -pg, or all were inlined.".into(),
-            false => "No calls were counted: the program was linked with -pg, but not compiled with it.".into(),
-        });
+        gaps.push(Note::GmonWithoutCalls { was_compiled_for_it: mentions(binary, &CALL_COUNTERS) });
     } else if mentions(binary, &THREAD_STARTERS) && mentions(binary, &FILE_WRITERS) {
-        gaps.push(
-            "The program can start threads, and -pg loses calls that threads make at the same moment, so the counts \
-             may be too low. `tallyprof record` counts threads exactly."
-                .into(),
-        );
+        gaps.push(Note::GmonThreads);
     }
     gaps
 }

@@ -12,11 +12,18 @@ use tallyprof_profile::{Clock, FileId, Frame, FunctionId, Profile, ThreadId, Uni
 
 /// Every sample carries `host`, `process`, `pid`, `thread` and `tid` where they are known, and the user's `labels`,
 /// which replace those of the same name.
-pub fn write(profile: &Profile, measure: &Measure, labels: &[(String, String)], out: &mut dyn Write) -> io::Result<()> {
+pub fn write(
+    profile: &Profile,
+    measure: &Measure,
+    labels: &[(String, String)],
+    comments: &[String],
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let mut builder = Builder::new(profile);
     let (mut ticker, tick) = Ticker::finest(profile, measure, i64::MAX as f64 / 2.0);
     let has_sample_counts = measure.whole.samples > 0;
     builder.describe(measure, ticker.rate, &tick, has_sample_counts);
+    builder.message.comments = comments.iter().map(|comment| builder.string(comment)).collect();
 
     let mut out = GzEncoder::new(out, Compression::fast());
     let mut thread_labels = FxHashMap::default();
@@ -90,7 +97,6 @@ impl<'a> Builder<'a> {
         self.message.time_nanos = i64::try_from(started.saturating_mul(1_000_000_000)).unwrap_or(0);
         let seconds: f64 = profile.runs.iter().filter_map(|run| run.wall_seconds).sum();
         self.message.duration_nanos = (seconds * 1e9) as i64;
-        self.message.comments = profile.warnings.iter().map(|warning| self.string(warning)).collect();
     }
 
     fn string(&mut self, text: &str) -> i64 {

@@ -25,8 +25,7 @@ impl Assembler {
         let resolved = path.canonicalize().unwrap_or_else(|_| path.into());
         let module = self.add_module(RawPath::from(&resolved), executable.build_id);
         if !executable.has_mapping() {
-            let path = path.display();
-            self.warn(format!("{path} has no coverage mapping, which clang adds with `-fcoverage-mapping`."));
+            self.note(Note::NoCoverageMapping { path: path.display().to_string() });
             self.add_unmapped(builds, Some(module));
             return Ok(());
         }
@@ -94,28 +93,16 @@ impl Assembler {
         let mut namesakes: Vec<_> = functions.keys().map(|&(module, name, ..)| (module, name)).collect();
         namesakes.sort_unstable();
         if modules.len() > 1 || namesakes.windows(2).any(|pair| pair[0] == pair[1]) {
-            self.warn(
-                "These .profraw files come from different builds or programs, whose functions have their own rows; \
-                 `--exe` picks one."
-                    .into(),
-            );
+            self.note(Note::ProfrawsOfSeveralBuilds);
         }
         if builds.iter().any(|build| !build.entry_first) {
-            self.warn(
-                "Files made for profile-guided optimisation do not say how often a function was called; \
-                 `tallyprof coverage --counters` lists what they hold."
-                    .into(),
-            );
+            self.note(Note::ProfrawsWithoutCalls);
         }
     }
 
     pub fn finish(mut self) -> Profile {
         if self.below_zero > 0 {
-            let count = self.below_zero;
-            self.warn(format!(
-                "Some counts came out below zero and are shown as 0 ({count} in all). Threads raced on their counters, \
-                 or a function was left midway; the counts around them may be off too."
-            ));
+            self.note(Note::CountsBelowZero { counts: self.below_zero });
         }
         let Self { mut profile, calls, .. } = self;
         profile.coverage.combine(&profile.functions);
@@ -157,9 +144,9 @@ impl Assembler {
         *sum = sum.saturating_add(calls);
     }
 
-    fn warn(&mut self, warning: String) {
-        if !self.profile.warnings.contains(&warning) {
-            self.profile.warnings.push(warning);
+    fn note(&mut self, note: Note) {
+        if !self.profile.notes.contains(&note) {
+            self.profile.notes.push(note);
         }
     }
 }

@@ -13,7 +13,7 @@ use executable::Executable;
 use raw::{RawProfile, Record};
 use std::path::{Path, PathBuf};
 use tallyprof_binary::Binary;
-use tallyprof_profile::Profile;
+use tallyprof_profile::{Note, Profile};
 
 /// A message names this many files, and counts the rest.
 const MAX_NAMED_FILES: usize = 20;
@@ -75,7 +75,7 @@ impl Sum {
         self.builds.is_empty() && self.failures.is_empty()
     }
 
-    /// Adds all of a file, or none of it and a warning.
+    /// Adds all of a file, or none of it and a note.
     pub fn add(&mut self, path: &Path, bytes: &[u8]) {
         match self.parse(bytes) {
             Ok(profiles) => profiles.into_iter().for_each(|raw| self.add_profile(path, raw)),
@@ -155,7 +155,7 @@ impl Sum {
             return Err(Error::NothingUsable(failures));
         }
         let mut profile = assembler.finish();
-        profile.warnings.splice(..0, failures.iter().map(|failure| format!("Skipped: {failure}.")));
+        profile.notes.splice(..0, failures.into_iter().map(|cause| Note::SkippedInput { cause }));
         Ok(profile)
     }
 }

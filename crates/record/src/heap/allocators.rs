@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 use std::str::FromStr;
 use std::sync::LazyLock;
 use tallyprof_binary::{Binary, FileAddress, FunctionSymbol};
+use tallyprof_profile::Note;
 use tallyprof_rewrite::x86_64::{AllocatorFunction, Signature};
 
 /// Names, and the roles of their arguments.
@@ -131,8 +132,8 @@ pub struct Found {
     pub exit: Option<u64>,
     /// Indexes of the user's functions that are here.
     pub custom: Vec<usize>,
-    /// Why some of the module's allocations will be missed, as a whole sentence.
-    pub gap: Option<String>,
+    /// Why some of the module's allocations will be missed.
+    pub gap: Option<Note>,
 }
 
 pub fn find(binary: &Binary, custom: &[CustomAllocator]) -> Found {
@@ -181,18 +182,12 @@ pub fn find(binary: &Binary, custom: &[CustomAllocator]) -> Found {
     let mentions = |text: &[u8]| binary.data().windows(text.len()).any(|window| window == text);
     let is_nameless = found.functions.is_empty() && !binary.is_system() && !binary.symbols().is_complete();
     if is_nameless && (mentions(b"mimalloc: ") || mentions(b"<jemalloc>: ")) {
-        found.gap = Some(format!(
-            "{file_name} is stripped and has an allocator built in, whose blocks are missing; record a build with \
-             symbols, or name its functions with --allocator."
-        ));
+        found.gap = Some(Note::StrippedAllocator { module: file_name.to_string() });
     }
     let is_rust = |entry: &u64| found.functions.iter().any(|function| function.entry == *entry && function.is_custom);
     let entries: Vec<u64> = named.iter().map(|&(_, entry, _)| entry).filter(is_rust).collect();
     if found.custom.is_empty() && is_bypassed(binary, &entries) {
-        found.gap = Some(format!(
-            "rustc inlined the global allocator of {file_name}, so some of its calls are missing; declare the \
-             #[global_allocator] in a library crate, or name the allocator's own functions with --allocator."
-        ));
+        found.gap = Some(Note::InlinedAllocator { module: file_name.to_string() });
     }
     found
 }

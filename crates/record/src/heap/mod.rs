@@ -30,7 +30,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 use tallyprof_binary::{Binary, Catalog, FileAddress};
-use tallyprof_profile::{Heap, ProcessId};
+use tallyprof_profile::{Heap, Note, ProcessId};
 use tallyprof_rewrite::Probes;
 use tallyprof_rewrite::x86_64::{HeapLayout, HeapProbes, RequestFrame, Stream};
 use tallyprof_sample::ImageId;
@@ -50,7 +50,7 @@ struct Process {
     /// The numbers of the allocators' functions that it has, and whether each carries its probes.
     functions: BTreeMap<usize, bool>,
     /// The reasons of those of its modules that have gaps.
-    gaps: BTreeSet<String>,
+    gaps: Vec<Note>,
     remains: Remains,
     unscanned: Option<&'static str>,
     /// Once it has ended.
@@ -63,7 +63,7 @@ pub struct HeapRecorder {
     /// By their number.
     functions: Vec<(Arc<Binary>, u64)>,
     /// Modules whose allocations cannot all be followed, with the reason.
-    gaps: Vec<(Arc<Binary>, String)>,
+    gaps: Vec<(Arc<Binary>, Note)>,
     layout: HeapLayout,
     teacher: Teacher,
     drain: Drain<Books>,
@@ -85,9 +85,9 @@ impl HeapRecorder {
         self.processes.get_mut(&image)
     }
 
-    /// The functions that were followed, and a warning for each way in which the sums fall short.
-    fn describe(&self, process: &Process, sums: &Sums, name: &str) -> (Vec<String>, Vec<String>) {
-        let mut warnings: Vec<String> = process.gaps.iter().cloned().collect();
+    /// The functions that were followed, and a note for each way in which the sums fall short.
+    fn describe(&self, process: &Process, sums: &Sums, name: &str) -> (Vec<String>, Vec<Note>) {
+        let mut notes = process.gaps.clone();
         let names = |has_probes: bool| -> Vec<String> {
             let chosen = process.functions.iter().filter(|&(_, &it)| it == has_probes);
             let names = chosen.map(|(&number, _)| &self.functions[number]).map(|(binary, entry)| {
@@ -97,25 +97,19 @@ impl HeapRecorder {
         };
         let (followed, missed) = (names(true), names(false));
         if followed.is_empty() && !missed.is_empty() {
-            warnings.push(format!("The heap of {name} is unknown: its allocator's code was left untouched."));
+            notes.push(Note::HeapUntouched { process: name.into() });
         } else if !missed.is_empty() {
-            let missed = missed.join(", ");
-            warnings.push(format!("The heap of {name} lacks the calls of {missed}: their code was left untouched."));
+            notes.push(Note::HeapLacksFunctions { process: name.into(), functions: missed });
         } else if followed.is_empty() {
-            warnings.push(format!(
-                "No allocator was found in {name}, so its heap is unknown; record a build with symbols, or name the \
-                 allocator's functions with --allocator."
-            ));
+            notes.push(Note::NoAllocator { process: name.into() });
         }
         if sums.abandoned > 0 {
-            let calls = sums.abandoned;
-            warnings
-                .push(format!("The heap of {name} lacks {calls} allocations, whose calls were not seen to return."));
+            notes.push(Note::HeapLacksAllocations { process: name.into(), calls: sums.abandoned });
         }
         if sums.is_damaged {
-            warnings.push(format!("The heap of {name} is not to be trusted: the program overwrote the records of it."));
+            notes.push(Note::HeapOverwritten { process: name.into() });
         }
-        (followed, warnings)
+        (followed, notes)
     }
 }
 
@@ -180,7 +174,8 @@ impl Extension for HeapRecorder {
             }
         }
         let is_loaded = |binary| stopped.space.modules.iter().any(|module| Arc::ptr_eq(&module.binary, binary));
-        process.gaps.extend(self.gaps.iter().filter(|(binary, _)| is_loaded(binary)).map(|(_, gap)| gap.clone()));
+        let gaps = self.gaps.iter().filter(|(binary, _)| is_loaded(binary)).map(|(_, gap)| gap);
+        process.gaps = Note::combine(process.gaps.iter().chain(gaps).cloned());
         let stale = process.rules.set_code(stopped.space.modules.iter().map(|module| module.code.clone()).collect());
         if stale.is_empty() {
             return;
@@ -285,7 +280,7 @@ impl Extension for HeapRecorder {
         let (now, (since, first)) = (ticks(), self.started);
         let tick = since.elapsed().as_secs_f64() / now.saturating_sub(first).max(1) as f64;
         let seconds_at = |ticks: u64| ticks.clamp(first, now.max(first)).abs_diff(first) as f64 * tick;
-        let (mut warnings, mut heaps) = (Vec::new(), Vec::new());
+        let (mut notes, mut heaps) = (Vec::new(), Vec::new());
         let mut running: FxHashMap<ImageId, Sums> =
             self.drain.flushed(|books| books.open.iter().map(|(&id, book)| (id, book.ledger.sums.clone())).collect());
         running.values_mut().for_each(|sums| sums.timeline.advance(now));
@@ -295,7 +290,7 @@ impl Extension for HeapRecorder {
             };
             let (allocators, lacks) = self.describe(process, sums, &namer.profile_mut()[id].name);
             let unscanned = if lacks.is_empty() { process.unscanned } else { Some(INCOMPLETE) };
-            warnings.extend(lacks);
+            notes.extend(lacks);
             let heap = Heap {
                 process: id,
                 allocators,
@@ -314,11 +309,10 @@ impl Extension for HeapRecorder {
             heaps.into_iter().map(named).collect()
         });
         for (_, allocator) in self.custom.iter().enumerate().filter(|(index, _)| !self.custom_found.contains(index)) {
-            let name = &allocator.function;
-            warnings.push(format!("--allocator names '{name}', which is no function; it may be inlined or stripped."));
+            notes.push(Note::NoSuchAllocator { function: allocator.function.clone() });
         }
         namer.profile_mut().heaps.extend(heaps);
-        namer.profile_mut().warnings.extend(warnings);
+        namer.profile_mut().notes.extend(notes);
     }
 }
 

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 use tallyprof_binary::{Binary, DebugInfo, FileAddress, demangle};
+use tallyprof_profile::Note;
 
 pub struct Choice {
     patterns: Patterns,
@@ -74,16 +75,15 @@ impl Choice {
         !matches.is_empty()
     }
 
-    pub fn warnings(&self) -> Vec<String> {
+    pub fn notes(&self) -> Vec<Note> {
         let texts = self.patterns.texts();
         let unmatched = texts.iter().enumerate().filter(|(index, _)| !self.matched.contains(index));
-        let mut warnings: Vec<_> = unmatched
-            .map(|(_, text)| format!("--accesses-in '{text}' matched nothing that the program loaded."))
+        let mut notes: Vec<_> = unmatched
+            .map(|(_, text)| Note::UnmatchedPattern { option: "--accesses-in".into(), pattern: text.clone() })
             .collect();
         if !self.matched.is_empty() {
-            let list = texts.join(", ");
-            warnings.push(format!("Only the accesses in {list} were measured, so distances leave out all others."));
+            notes.push(Note::OnlySomeAccesses { patterns: texts.to_vec() });
         }
-        warnings
+        notes
     }
 }

@@ -16,7 +16,7 @@ use memmap2::MmapRaw;
 use reading::Intake;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, Catalog};
-use tallyprof_profile::ProcessId;
+use tallyprof_profile::{Note, ProcessId};
 use tallyprof_rewrite::Probes;
 use tallyprof_rewrite::x86_64::RequestFrame;
 use tallyprof_rewrite::x86_64::locality::{AccessProbes, Channel};
@@ -38,7 +38,7 @@ pub struct Accesses {
     /// Until the memory is reserved.
     trace: Option<Trace>,
     running: Option<(Channel, Drain<Intake>)>,
-    warnings: Vec<String>,
+    notes: Vec<Note>,
 }
 
 impl Accesses {
@@ -46,7 +46,7 @@ impl Accesses {
     pub fn new(mode: Option<Mode>, line_size: Option<u32>, only: Patterns, trace: Option<Trace>) -> Self {
         let mode = mode.map(|mode| if trace.is_some() { Mode::Exact } else { mode });
         let line_size = line_size.unwrap_or(DEFAULT_LINE_SIZE);
-        Self { mode, line_size, choice: Choice::new(only), trace, running: None, warnings: Vec::new() }
+        Self { mode, line_size, choice: Choice::new(only), trace, running: None, notes: Vec::new() }
     }
 }
 
@@ -86,8 +86,7 @@ impl Extension for Accesses {
             Some(probes as _)
         });
         if probes.is_none() {
-            let name = binary.path().display();
-            self.warnings.push(format!("The accesses of {name} are left out: there is over 512 MB of code in all."));
+            self.notes.push(Note::TooMuchCodeForAccesses { module: binary.path().display().to_string() });
         }
         Ok(probes)
     }
@@ -112,7 +111,7 @@ impl Extension for Accesses {
 
     fn fill(&mut self, namer: &mut Namer, process_of: &dyn Fn(ImageId) -> Option<ProcessId>) {
         let Some((_, drain)) = &mut self.running else { return };
-        let mut warnings = [self.warnings.clone(), self.choice.warnings()].concat();
+        let mut notes = [self.notes.clone(), self.choice.notes()].concat();
         drain.flushed(|intake| {
             let totals = intake.totals();
             let reader = &mut *intake.reader.finished();
@@ -120,14 +119,14 @@ impl Extension for Accesses {
             for (process, totals) in totals.iter().filter_map(|(&image, totals)| Some((process_of(image)?, totals))) {
                 places.add_process(process, self.line_size, totals);
             }
-            warnings.extend(reader.trace.as_mut().and_then(|trace| trace.finish(&mut places).err()));
+            notes.extend(reader.trace.as_mut().and_then(|trace| trace.finish(&mut places).err()));
             if totals.values().any(|totals| totals.overflowed) {
-                warnings.push("A thread had too much data to follow, so some reuses count as first touches; a larger --line-size needs less.".into());
+                notes.push(Note::TooMuchData);
             }
             if reader.is_damaged {
-                warnings.push("The program overwrote the log of its accesses, so some are missing or wrong.".into());
+                notes.push(Note::AccessesOverwritten);
             }
         });
-        namer.profile_mut().warnings.extend(warnings);
+        namer.profile_mut().notes.extend(notes);
     }
 }

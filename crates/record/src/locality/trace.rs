@@ -4,6 +4,7 @@ use super::naming::Places;
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::path::PathBuf;
+use tallyprof_profile::Note;
 use tallyprof_reuse::{Damaged, Kind, Listener, SiteId, Sites};
 
 const RECORD: u64 = 12;
@@ -87,8 +88,8 @@ impl Trace {
         }
     }
 
-    /// Brings both files up to date. An error is a warning for the profile.
-    pub(super) fn finish(&mut self, places: &mut Places) -> Result<(), String> {
+    /// Brings both files up to date. An error is a note for the profile.
+    pub(super) fn finish(&mut self, places: &mut Places) -> Result<(), Note> {
         self.write();
         let mut table_path = self.path.clone().into_os_string();
         table_path.push(".ids");
@@ -102,14 +103,11 @@ impl Trace {
             tallyprof_profile::write_atomically(&table_path, |out| self.write_table(out, places))
         };
         if let Some(error) = &self.failure {
-            let (path, count) = (self.path.display(), self.written / RECORD);
-            return Err(format!(
-                "The trace in {path} ends early, after {count} accesses: {error}. Write it elsewhere, or narrow it with --accesses-in."
-            ));
+            let (path, accesses) = (self.path.display().to_string(), self.written / RECORD);
+            return Err(Note::TraceEndsEarly { path, accesses, cause: error.to_string() });
         }
-        table.map_err(|error| {
-            format!("The trace has no table of instructions: cannot write {}: {error}.", table_path.display())
-        })
+        table
+            .map_err(|error| Note::TraceLacksTable { path: table_path.display().to_string(), cause: error.to_string() })
     }
 
     fn write_table(&self, out: &mut dyn Write, places: &mut Places) -> io::Result<()> {

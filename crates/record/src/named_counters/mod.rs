@@ -7,11 +7,10 @@ use crate::memory::mappings;
 use crate::naming::Namer;
 use crate::space::Loaded;
 use rustc_hash::FxHashMap;
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, Catalog};
-use tallyprof_profile::{NamedCounter, ProcessId, RawPath};
+use tallyprof_profile::{NamedCounter, Note, ProcessId, RawPath};
 use tallyprof_sample::ImageId;
 
 #[derive(Default)]
@@ -23,7 +22,7 @@ pub struct NamedCounters {
     images: FxHashMap<ImageId, Image>,
     /// Of processes that have ended and libraries that were unloaded.
     finished: Vec<NamedCounter>,
-    warnings: BTreeSet<String>,
+    notes: Vec<Note>,
     /// The program has counters, and has not been seen under the tracer.
     awaits_tracing: bool,
     /// The recording has been running, without a reset, for as long as the program.
@@ -64,7 +63,8 @@ impl NamedCounters {
             match layout::read(section.clone(), |address, bytes| space.memory.read(address, bytes).is_ok()) {
                 Ok(counters) => *last_reading = counters,
                 Err(cause) => {
-                    self.warnings.insert(format!("Some named counters of {name} {cause}, and are left out."));
+                    let note = Note::NamedCountersUnreadable { module: name.clone(), fault: cause.to_string() };
+                    add_once(&mut self.notes, note);
                 }
             }
         }
@@ -114,9 +114,7 @@ impl Extension for NamedCounters {
     fn image_ended(&mut self, image: ImageId) {
         let Some(Image { holders, was_read_in_time }) = self.images.remove(&image) else { return };
         for Holder { name, .. } in holders.iter().filter(|_| !was_read_in_time) {
-            self.warnings.insert(format!(
-                "Some named counters of {name} may be missing: a process called exec, or vanished, before they were read."
-            ));
+            add_once(&mut self.notes, Note::NamedCountersReadLate { module: name.clone() });
         }
         self.finish(holders);
     }
@@ -131,12 +129,18 @@ impl Extension for NamedCounters {
         let running = self.images.values().flat_map(|image| &image.holders).flat_map(|holder| &holder.last_reading);
         profile.named_counters = self.finished.iter().chain(running).cloned().collect();
         NamedCounter::combine(&mut profile.named_counters);
-        profile.warnings.extend(self.warnings.iter().cloned());
+        profile.notes.extend(self.notes.iter().cloned());
         if self.awaits_tracing {
-            profile.warnings.push("The named counters were not read, because the program was not traced.".into());
+            profile.notes.push(Note::NamedCountersUntraced);
         }
         if !self.covers_whole_run && !profile.named_counters.is_empty() {
-            profile.warnings.push("The named counters include what was counted before this profile began.".into());
+            profile.notes.push(Note::NamedCountersNotReset);
         }
+    }
+}
+
+fn add_once(notes: &mut Vec<Note>, note: Note) {
+    if !notes.contains(&note) {
+        notes.push(note);
     }
 }

@@ -48,7 +48,7 @@ struct Named {
     functions: FxHashMap<u64, FunctionId>,
     inlined: FxHashMap<DeclarationId, FunctionId>,
     files: FxHashMap<SourceFileId, FileId>,
-    /// Instructions and seconds: they decide whose lack of symbols is worth a warning.
+    /// Instructions and seconds: they decide whose lack of symbols is worth a note.
     weight: (u64, f64),
 }
 
@@ -76,7 +76,7 @@ impl Namer {
         Self { options, ..Self::default() }
     }
 
-    /// For runs, processes and warnings, and to say how a module or function was counted. Remove nothing.
+    /// For runs, processes and notes, and to say how a module or function was counted. Remove nothing.
     pub fn profile_mut(&mut self) -> &mut Profile {
         &mut self.profile
     }

@@ -3,7 +3,7 @@
 use super::jit::JitNames;
 use super::{Namer, Spot};
 use rustc_hash::FxHashMap;
-use tallyprof_profile::{ProcessId, Sample, StackId};
+use tallyprof_profile::{Note, ProcessId, Sample, StackId};
 use tallyprof_sample::{ImageId, Place, Samples, Thread};
 
 /// A system library gets lines when it holds this share of the time,
@@ -13,7 +13,7 @@ const BYTES_PER_SAMPLED_SECOND: f64 = 300_000.0;
 const SHARE_WORTH_JIT_ADVICE: f64 = 0.01;
 
 impl Namer {
-    /// Adds the samples with their threads and warnings. `process_of` says which process each thread was part of.
+    /// Adds the samples with their threads and notes. `process_of` says which process each thread was part of.
     pub fn add_samples(&mut self, samples: Samples, mut process_of: impl FnMut(&Thread) -> ProcessId) {
         let mut seconds_at = vec![0.0; samples.places.len()];
         for sample in samples.threads.iter().flat_map(|thread| &thread.samples) {
@@ -52,7 +52,7 @@ impl Namer {
             }
         }
         self.profile.samples = Some(rows);
-        self.profile.warnings.extend(samples.warnings);
+        self.profile.notes.extend(samples.notes);
     }
 
     fn weigh_modules(&mut self, places: &[Place], seconds_at: &[f64]) {
@@ -86,12 +86,7 @@ impl Namer {
     fn advise_on_jit(&mut self, spots: &[Spot<'_>], seconds_at: &[f64]) {
         let unnamed = spots.iter().zip(seconds_at).filter(|(spot, _)| matches!(spot, Spot::Jit(None)));
         if unnamed.map(|(_, seconds)| seconds).sum::<f64>() > SHARE_WORTH_JIT_ADVICE * seconds_at.iter().sum::<f64>() {
-            self.profile.warnings.push(
-                "Code that was made while the program ran has no names, and shows as [jit]. Have its runtime write \
-                 /tmp/perf-PID.map: node --perf-basic-prof, java -XX:+UnlockDiagnosticVMOptions \
-                 -XX:+DumpPerfMapAtExit, or DOTNET_PerfMapEnabled=1."
-                    .into(),
-            );
+            self.profile.notes.push(Note::UnnamedJitCode);
         }
     }
 }

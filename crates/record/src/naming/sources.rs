@@ -3,7 +3,7 @@
 use super::{Named, Namer, map_in_parallel};
 use std::path::Path;
 use tallyprof_binary::{Binary, DebugInfo, FileAddress, SourcePosition};
-use tallyprof_profile::{CodeBytes, SourceLine};
+use tallyprof_profile::{CodeBytes, Lack, Note, SourceLine};
 
 /// Debug info can name any file. A larger one is not source code.
 const LARGEST_SOURCE: u64 = 256 << 20;
@@ -61,28 +61,25 @@ impl Namer {
     pub(super) fn advise(&mut self) {
         let programs = self.binaries.iter().rev().filter(|named| named.binary.is_executable());
         let main = programs.max_by(|a, b| a.weight.1.total_cmp(&b.weight.1).then(a.weight.0.cmp(&b.weight.0)));
-        self.profile.warnings.extend(main.and_then(advice_on));
+        self.profile.notes.extend(main.and_then(advice_on));
         let read = self.binaries.iter().filter(|named| !named.files.is_empty());
         if let Some(path) = read.filter_map(|named| named.binary.debug_info()?.missing_split_unit()).next() {
-            self.profile.warnings.push(format!(
-                "The split debug info {} is missing or from another build, so inlined functions there are not shown. \
-                 Put the .dwo files, or the .dwp package, beside the binary.",
-                path.display()
-            ));
+            self.profile.notes.push(Note::SplitDebugInfoMissing { path: path.display().to_string() });
         }
     }
 }
 
-fn advice_on(named: &Named) -> Option<String> {
+fn advice_on(named: &Named) -> Option<Note> {
     let program = &named.binary;
     let lack = if program.dwarf_file().is_some() {
-        only_rusts_library_has_lines(named).then_some("has debug info only for Rust's standard library")?
+        only_rusts_library_has_lines(named).then_some(Lack::OwnLines)?
     } else if program.symbols().is_complete() {
-        "has no debug info, so there are no source lines"
+        Lack::Lines
     } else {
-        "is stripped of its symbols, so functions are named by address"
+        Lack::Symbols
     };
-    Some(format!("{} {lack}. {}", program.path().file_name()?.display(), program.how_to_get_debug_info()))
+    let advice = program.how_to_get_debug_info();
+    Some(Note::NoDebugInfo { program: program.path().file_name()?.display().to_string(), lack, advice })
 }
 
 /// Only counts show this: a few samples may all have missed the program's own code.

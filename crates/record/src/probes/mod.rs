@@ -20,7 +20,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use tallyprof_binary::{Binary, Catalog, FileAddress};
-use tallyprof_profile::{Probe, ProbePlace, ProcessId};
+use tallyprof_profile::{Note, Probe, ProbePlace, ProcessId};
 use tallyprof_rewrite::Probes;
 use tallyprof_rewrite::x86_64::RequestFrame;
 use tallyprof_rewrite::x86_64::values::{Area, Counter, Spot, ValueProbes};
@@ -226,8 +226,9 @@ impl Extension for Prober {
                 first.notes.extend(self.bindings.notes(probe, is_bound));
                 first.notes.extend(damaged.then(|| "Matches are missing: the program overwrote some.".to_owned()));
             }
-            let warning = format!("The probe '{}' never bound; `tallyprof probes` says why.", spec.text);
-            namer.profile_mut().warnings.extend((!is_bound).then_some(warning));
+            if !is_bound {
+                namer.profile_mut().notes.push(Note::ProbeUnbound { probe: spec.text.clone() });
+            }
             namer.profile_mut().probes.extend(rows);
         }
     }

@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, FileAddress};
-use tallyprof_profile::{ArcTime, FunctionId, FunctionTime, ProcessId, TimedCall, Timeline, Times};
+use tallyprof_profile::{ArcTime, FunctionId, FunctionTime, Note, ProcessId, TimedCall, Timeline, Times};
 use tallyprof_rewrite::Probes;
 use tallyprof_rewrite::x86_64::{CallClock, CallEvent, RequestFrame, Stream};
 use tallyprof_sample::ImageId;
@@ -191,19 +191,14 @@ impl Extension for TimedCalls {
                 Some(self.timeline_of(namer, &times, calls_of.remove(&image).unwrap_or_default(), book.clock));
             namer.profile_mut().times.push(times);
         }
-        let warnings = &mut namer.profile_mut().warnings;
+        let notes = &mut namer.profile_mut().notes;
         if unmatched > 0 {
-            warnings.push(format!(
-                "{unmatched} calls ended on another stack than the one last in use, as with fibres; their times stop at the switch."
-            ));
+            notes.push(Note::CallsOnOtherStack { calls: unmatched });
         }
         if book.is_damaged {
-            warnings
-                .push("The program overwrote some records of its calls, so their times are wrong or missing.".into());
+            notes.push(Note::CallsOverwritten);
         }
         let unused = self.only.texts().iter().enumerate().filter(|(index, _)| !self.matched.contains(index));
-        warnings.extend(unused.map(|(_, text)| {
-            format!("--trace-only '{text}' matched no function; it may be inlined, or need --instrument.")
-        }));
+        notes.extend(unused.map(|(_, text)| Note::NoFunctionToTime { pattern: text.clone() }));
     }
 }

@@ -10,6 +10,7 @@ use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
+use tallyprof_profile::Note;
 use tallyprof_sample::ImageId;
 
 impl Tracer<'_, '_> {
@@ -130,11 +131,8 @@ impl Tracer<'_, '_> {
             return Ok(());
         }
         if let Err(error) = self.give_slab(child) {
-            let way_out = "--count none does without";
             if error.raw_os_error() != Some(libc::ESRCH) {
-                self.session
-                    .warnings
-                    .push(format!("Some counts are too low: a thread had to share its counters ({error}); {way_out}."));
+                self.session.notes.push(Note::SharedCounters { cause: error.to_string() });
             }
         }
         if let Status::GroupStop(_) = first_stop {
@@ -216,8 +214,7 @@ impl Tracer<'_, '_> {
         };
         let (id, is_leader) = (thread.image, image.pid == tracee.0);
         if !thread.exiting && image.space.borrow().link.is_some() {
-            let warning = "A thread vanished without a last stop, so the counts of the function that it was in may be off by one.";
-            self.session.warnings.push(warning.into());
+            self.session.notes.push(Note::ThreadVanished);
         }
         self.retire(tracee, None);
         self.threads.remove(&tracee);

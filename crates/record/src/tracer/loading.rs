@@ -13,7 +13,7 @@ use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
-use tallyprof_profile::Counting;
+use tallyprof_profile::{Counting, Note};
 use tallyprof_rewrite::Shadow;
 use tallyprof_rewrite::x86_64::{Request, RequestFrame};
 
@@ -30,16 +30,10 @@ impl Tracer<'_, '_> {
         let path = std::fs::read_link(&exe).unwrap_or_default();
         let executable = self.session.catalog.open(&exe, &path).ok();
         if launch::loses_privileges(&exe) {
-            let name = path.display();
-            self.session
-                .warnings
-                .push(format!("{name} ran without its setuid or setgid rights; record as root, or with --no-ptrace."));
+            self.session.notes.push(Note::LostPrivileges { program: path.display().to_string() });
         }
         if !is_first && executable.as_ref().is_some_and(|binary| binary.uses_sanitizer()) {
-            let name = path.display();
-            self.session
-                .warnings
-                .push(format!("{name} was not measured: its sanitizer needs ptrace for itself; record it directly."));
+            self.session.notes.push(Note::SanitizerNeedsPtrace { program: path.display().to_string() });
             self.follow_untraced(tracee);
             return tracee.resume(Resume::Detach, 0);
         }
@@ -97,18 +91,16 @@ impl Tracer<'_, '_> {
             });
             if let Err(error) = linked {
                 space.borrow_mut().link = None;
-                let name = self.parts(tracee)?.1.name.clone();
-                self.session.warnings.push(format!(
-                    "Nothing was counted in {name}: it could not share memory with the recorder ({error})."
-                ));
+                let process = self.parts(tracee)?.1.name.clone();
+                self.session.notes.push(Note::NoSharedMemory { process, cause: error.to_string() });
             }
         }
         self.update_modules(tracee, false)?;
         if !self.parts(tracee)?.1.withdrawn
             && let Err(error) = space.borrow_mut().hook_loader()
         {
-            let name = &self.images[&self.threads[&tracee].image].name;
-            self.session.warnings.push(format!("The libraries of {name} were not counted: {error}."));
+            let process = self.images[&self.threads[&tracee].image].name.clone();
+            self.session.notes.push(Note::LibrariesUncounted { process, cause: error.to_string() });
         }
         Ok(())
     }
@@ -156,8 +148,8 @@ impl Tracer<'_, '_> {
             ahead.loaded(module.binary.clone(), choice.shadow.is_some());
         }
         if choice.obstacle.as_deref() == Some(Shadow::USES_GS) && instruction.is_some() {
-            let name = module.binary.path().display();
-            session.warnings.push(format!("Nothing was counted in a process that loaded {name}: {}.", Shadow::USES_GS));
+            let library = module.binary.path().display().to_string();
+            session.notes.push(Note::ProcessUncounted { library, reason: Shadow::USES_GS.into() });
             self.withdraw(id, tracee);
         } else if let (Some(shadow), Some(instruction)) = (choice.shadow.clone(), instruction) {
             let mut injector = Injector::new(tracee, instruction, &mut self.backlog);

@@ -10,7 +10,7 @@ use tallyprof_profile::Profile;
 pub struct Json<'a> {
     counters: usize,
     sum: u64,
-    warnings: &'a [String],
+    warnings: Vec<String>,
     functions: Vec<Function<'a>>,
 }
 
@@ -32,7 +32,7 @@ impl<'a> Json<'a> {
         });
         let values = || profile.coverage.raw.iter().flat_map(|row| &row.values).copied();
         let (counters, sum) = (values().count(), values().fold(0, u64::saturating_add));
-        Self { counters, sum, warnings: &profile.warnings, functions: functions.collect() }
+        Self { counters, sum, warnings: crate::notes::of(profile), functions: functions.collect() }
     }
 }
 
@@ -48,5 +48,5 @@ pub fn text(profile: &Profile, width: usize) -> String {
         table.row([function.name.to_owned().into(), values.join(" ").into()]);
     }
     page.table(&table);
-    page.finish(&[], warnings)
+    page.finish(&[], &warnings)
 }

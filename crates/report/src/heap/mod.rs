@@ -10,7 +10,7 @@ use crate::page::{Page, Rows, function_cell, is_main, line_label, location_cell}
 use crate::table::{BOLD, Cell, Column, DIM, PLAIN, RED, Table, heat};
 use tallyprof_analysis::heap::{Figures, Grouping, Heaps, Metric, Site};
 use tallyprof_analysis::walk::frame_of;
-use tallyprof_profile::{BadFree, Blocks, Frame, Profile, StackId, is_of_time};
+use tallyprof_profile::{BadFree, Blocks, Frame, Profile, StackId};
 
 const STACKS_SHOWN: usize = 5;
 const FRAMES_SHOWN: usize = 6;
@@ -73,7 +73,7 @@ pub(crate) fn add_summary(page: &mut Page, profile: &Profile) {
 }
 
 fn warnings(profile: &Profile, heaps: &Heaps) -> Vec<String> {
-    profile.warnings.iter().filter(|warning| !is_of_time(warning)).cloned().chain(heaps.notes(None)).collect()
+    [crate::notes::apart_from_time(profile), crate::notes::sentences(&heaps.notes(None))].concat()
 }
 
 fn bad_frees<'a>(heaps: &Heaps<'a>) -> Vec<&'a BadFree> {

@@ -82,9 +82,9 @@ pub fn add(html: &mut Html, number: usize, mut profile: Profile) -> Option<f64> 
         stacks: None,
     };
     add_lines(html, number, &mut profile);
-    let known = profile.warnings.len();
+    let known = profile.notes.len();
     add_estimated_stacks(&mut profile);
-    scope.stacks = stacks::of(html, &profile, profile.warnings.get(known).cloned());
+    scope.stacks = stacks::of(html, &profile, profile.notes.get(known).map(crate::notes::sentence));
     html.document.add(&format!("scope-{number}"), &scope);
     flat.measure.map(|measure| measure.whole.weight)
 }

@@ -71,7 +71,7 @@ impl Html<'_> {
             crate::heap::Options { grouping: Grouping::Line, order: Metric::Bytes, rows: &Rows::top(usize::MAX) };
         let mut json = crate::heap::json(self.profile, &heaps, options);
         // The overview has the profile's other warnings.
-        json["warnings"] = heaps.notes(None).into();
+        json["warnings"] = crate::notes::sentences(&heaps.notes(None)).into();
         self.add_section("heap", &json);
         for metric in HEAP_METRICS.into_iter().filter(|&metric| heaps.total.get(metric) > 0) {
             let (name, mut part) = (metric_name(Some(metric)), self.profile.clone());

@@ -25,7 +25,7 @@ pub fn json(summary: &Summary, advice: &Advice) -> Value {
         "other_misses": findings(&advice.others),
         "reuse_distances": histogram(&summary.reuse_distances),
         "reference_distances": histogram(&summary.reference_distances),
-        "warnings": summary.profile.warnings,
+        "warnings": crate::notes::of(summary.profile),
     })
 }
 

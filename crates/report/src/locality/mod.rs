@@ -73,8 +73,8 @@ impl LocalityView<'_> {
             (!advice.suggestions.is_empty()).then_some("Whether a change keeps the results is for you to check."),
         ];
         // Those that speak of -F are about samples of time, which this view does not show.
-        let recorded = summary.profile.warnings.iter().filter(|warning| !warning.contains(" -F"));
-        let warnings: Vec<String> = recorded.cloned().chain(warnings).collect();
+        let warnings: Vec<String> =
+            crate::notes::apart_from_time(summary.profile).into_iter().chain(warnings).collect();
         page.finish(&keys.into_iter().flatten().collect::<Vec<_>>(), &warnings)
     }
 

@@ -6,7 +6,7 @@ use tallyprof_profile::{
 };
 
 pub fn json(profile: &Profile, probes: &[Probe]) -> Value {
-    json!({"probes": probes.iter().map(|it| probe(profile, it)).collect::<Value>(), "warnings": profile.warnings})
+    json!({"probes": probes.iter().map(|it| probe(profile, it)).collect::<Value>(), "warnings": crate::notes::of(profile)})
 }
 
 fn probe(profile: &Profile, probe: &Probe) -> Value {

@@ -34,7 +34,7 @@ pub fn page(profile: &Profile, probes: &[Probe], rows: usize, width: usize) -> S
         }
         add_stacks(&mut page, profile, probe, rows);
     }
-    page.finish(&[], &profile.warnings)
+    page.finish(&[], &crate::notes::of(profile))
 }
 
 /// A line for each probe, after a recording. Adds nothing where there are none.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use tallyprof_binary::Catalog;
-use tallyprof_profile::Clock;
+use tallyprof_profile::{Clock, Note, TimeDoubt};
 use tallyprof_sample::{AddressSpace, Place, RegisterSet, Samples, Stack, StackCopy, Unwinder};
 use tallyprof_testkit::{Rng, Scratch, fuzz};
 use tracer::Way;
@@ -86,8 +86,8 @@ impl Folded {
         self.expect(frames, 0.7 * seconds, 1.3 * seconds);
     }
 
-    fn warns(&self, words: &str) -> bool {
-        self.samples.warnings.iter().any(|warning| warning.contains(words))
+    fn doubts(&self, wanted: TimeDoubt) -> bool {
+        self.samples.notes.iter().any(|note| matches!(note, Note::ShareOfTime { doubt, .. } if *doubt == wanted))
     }
 }
 
@@ -154,7 +154,7 @@ fn stacks_that_are_too_deep_are_marked_and_their_share_is_stated() {
         let folded = scenes.sample(way, Clock::Cpu, &["deep", "0.2"]);
         folded.expect(&["cut", "recurses", "work"], 0.08, 0.26);
         folded.expect(&["main", "work"], 0.0, 0.0);
-        assert!(folded.warns("cut short"));
+        assert!(folded.doubts(TimeDoubt::CutStacks));
     }
 }
 

@@ -13,7 +13,7 @@ use tallyprof_analysis::coverage::Basis;
 use tallyprof_analysis::flat::Flat;
 use tallyprof_analysis::lookup::{LookupError, find_function};
 use tallyprof_analysis::{select, source};
-use tallyprof_profile::{FunctionId, Profile, RawPath};
+use tallyprof_profile::{FunctionId, Note, Profile, RawPath};
 use tallyprof_report::annotate::asm::Disassembly;
 use tallyprof_report::annotate::sources::Sources;
 use tallyprof_report::annotate::{Annotation, Focus};
@@ -106,9 +106,7 @@ fn add_unreached(profile: &mut Profile, args: &Args) -> bool {
     }
     let result = add_unreached_code(profile, &args.view.inputs.executables);
     result
-        .map_err(|error| {
-            profile.warnings.push(format!("Functions that never ran are not marked: {}.", error.root_cause()))
-        })
+        .map_err(|error| profile.notes.push(Note::UnreachedCodeUnknown { cause: error.root_cause().to_string() }))
         .is_ok()
 }
 
@@ -193,11 +191,11 @@ fn show_code(mut profile: Profile, focus: &Focus, binaries: &Binaries, sources: 
                 binaries
                     .add_code(&mut profile, function)
                     .err()
-                    .map(|error| format!("Instructions are not shown: {error}.")),
+                    .map(|error| Note::NoMachineCode { cause: error.to_string() }),
             );
         }
     }
-    profile.warnings.extend(gaps);
+    profile.notes.extend(gaps);
     let name_at = |caller, address| binaries.name_at(&profile, caller, address);
     let disassembly = Disassembly::new(&profile, &flat, &functions, name_at);
     if args.json {

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 use tallyprof_analysis::coverage::{Summary, Totals};
 use tallyprof_formats::{cobertura, lcov};
-use tallyprof_report::coverage;
+use tallyprof_report::{coverage, notes};
 
 const NOT_FOR_COUNTERS: [&str; 10] = [
     "executables",
@@ -99,8 +99,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let summary = args.files.summarise(&mut profile, &args.inputs.executables);
-    let summary = summary.inspect_err(|_| profile.warnings.iter().for_each(|warning| output::warn(warning)))?;
-    args.presentation.show(&summary, &profile.warnings, &std::env::current_dir().unwrap_or_default())
+    let summary = summary.inspect_err(|_| output::warn_of_notes(&profile))?;
+    args.presentation.show(&summary, &notes::of(&profile), &std::env::current_dir().unwrap_or_default())
 }
 
 impl Presentation {

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use tallyprof_analysis::flat::Flat;
 use tallyprof_analysis::select;
 use tallyprof_formats::{callgrind, firefox, folded, gmon, lcov, perfetto, pprof, trace_log};
-use tallyprof_report::{dot, flame};
+use tallyprof_report::{dot, flame, notes};
 
 /// Write a profile in another tool's format
 #[derive(clap::Args)]
@@ -100,7 +100,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         Format::Pprof => {
             let measure = require_stacks(&mut profile)?;
-            write_to(path, |out| pprof::write(&profile, &measure, &args.labels, out))?;
+            write_to(path, |out| pprof::write(&profile, &measure, &args.labels, &notes::of(&profile), out))?;
         }
         Format::Folded => {
             let measure = require_stacks(&mut profile)?;
@@ -125,26 +125,26 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Format::Perfetto => {
             ensure!(perfetto::has_timeline(&profile), "this profile has no timeline; record one with `--trace-calls`");
             write_to(path, |out| perfetto::write(&profile, out))?;
-            profile.warnings.extend(perfetto::cap_note(&profile));
+            profile.notes.extend(perfetto::cap_note(&profile));
         }
         Format::Gmon => {
             let (module, binary) = program_module(&profile, &args.view.inputs.executables)?;
             let (gmon, loss) = gmon::from_profile(&profile, module)?;
             let bytes = gmon.to_bytes(binary.as_ref().map_or(gmon::Layout::NATIVE, gmon::Layout::of))?;
             write_to(path, |out| out.write_all(&bytes))?;
-            profile.warnings.extend(loss);
+            profile.notes.extend(loss);
         }
         Format::TraceLog => {
             select::fold_inlined(&mut profile);
             let flat = Flat::new(&profile);
             write_to(path, |out| trace_log::write(&profile, &flat, out))?;
-            profile.warnings.extend(trace_log::gaps(&flat).into_iter().map(String::from));
+            profile.notes.extend(trace_log::gaps(&flat));
         }
         Format::Dot => {
             select::fold_inlined(&mut profile);
             write_to(path, |out| dot::write(&profile, out))?;
         }
     }
-    profile.warnings.iter().for_each(|warning| output::warn(warning));
+    output::warn_of_notes(&profile);
     Ok(ExitCode::SUCCESS)
 }

@@ -9,7 +9,7 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use tallyprof_binary::Binary;
-use tallyprof_formats::gmon::traps::{self, Misfit};
+use tallyprof_formats::gmon::traps;
 use tallyprof_formats::gmon::{self, Dialect, Gmon, Layout};
 use tallyprof_gprof::{Listing, Options, list_gmon, list_profile, read_file};
 use tallyprof_report::text::printable;
@@ -93,14 +93,14 @@ fn list_gmon_files(binary: &Binary, paths: Vec<PathBuf>, options: &Options) -> R
             .with_context(|| format!("cannot read {}", path.display()))?;
         // With -S, the executable only says how wide a pointer is.
         if options.symbol_file.is_none() {
-            let misfit = traps::misfit(&gmon, &path, binary).map(|(Misfit::Partly(text) | Misfit::Wholly(text))| text);
-            misfit.or_else(|| traps::staleness(&path, binary)).inspect(|warning| output::warn(warning));
+            let misfit = traps::misfit(&gmon, binary).map(|misfit| misfit.note(&path, binary));
+            misfit.or_else(|| traps::staleness(&path, binary)).inspect(output::warn_of);
         }
         sum.add(gmon)
             .with_context(|| format!("{} and the files before it come from different builds", path.display()))?;
         files.push((path, records));
     }
-    traps::gaps(&sum, binary).iter().for_each(|warning| output::warn(warning));
+    traps::gaps(&sum, binary).iter().for_each(output::warn_of);
     if options.wants(Listing::Sum) {
         write_sum(&sum, Layout::of(binary))?;
     }
@@ -113,7 +113,7 @@ fn list_profiles(executable: Option<&Path>, profiles: Vec<PathBuf>, options: &Op
     }
     let inputs = Inputs { profiles, executables: executable.into_iter().map(PathBuf::from).collect() };
     let profile = inputs.load()?;
-    profile.warnings.iter().for_each(|warning| output::warn(warning));
+    output::warn_of_notes(&profile);
     let binary = match executable {
         Some(path) => Some(Binary::open(path)?),
         None => program_module(&profile, &[]).ok().and_then(|(_, binary)| binary),
@@ -121,7 +121,7 @@ fn list_profiles(executable: Option<&Path>, profiles: Vec<PathBuf>, options: &Op
     if options.wants(Listing::Sum) {
         let (module, binary) = program_module(&profile, &inputs.executables)?;
         let (sum, loss) = gmon::from_profile(&profile, module)?;
-        loss.inspect(|loss| output::warn(loss));
+        loss.inspect(output::warn_of);
         write_sum(&sum, binary.as_ref().map_or(Layout::NATIVE, Layout::of))?;
     }
     Ok(list_profile(&profile, binary.as_ref(), options, &mut |warning| output::warn(&warning))?)

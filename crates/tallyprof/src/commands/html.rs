@@ -13,6 +13,7 @@ use tallyprof_analysis::coverage::{Basis, Summary};
 use tallyprof_analysis::diff::Diff;
 use tallyprof_profile::{FunctionId, Profile};
 use tallyprof_report::html::{Html, Limits, functions_to_disassemble};
+use tallyprof_report::notes;
 use tallyprof_report::numbers::counted;
 use tallyprof_report::page::Rows;
 use tallyprof_report::text::printable;
@@ -115,9 +116,9 @@ fn coverage(
     if Basis::of(profile).is_none() && profile.coverage.raw.is_empty() && !args.files.has_patterns() {
         return Ok(None);
     }
-    let known = profile.warnings.len();
+    let known = profile.notes.len();
     let summary = args.files.summarise(profile, &args.view.inputs.executables);
-    let warnings = profile.warnings.split_off(known);
+    let warnings = notes::sentences(&profile.notes.split_off(known));
     match summary {
         Ok(summary) => Ok(Some((summary, warnings))),
         Err(error) if args.files.has_patterns() || profile.functions.is_empty() => Err(error),

@@ -21,6 +21,6 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let profile = args.inputs.load()?;
     output::write_to(Some(&args.output), |out| out.write_all(&profile.to_bytes()?))?;
-    profile.warnings.iter().for_each(|warning| output::warn(warning));
+    output::warn_of_notes(&profile);
     Ok(ExitCode::SUCCESS)
 }

@@ -95,7 +95,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // With stderr closed, the order itself has still been written.
     crate::progress::erase();
     let _ = writeln!(io::stderr(), "{}", lines.join("\n"));
-    profile.warnings.iter().for_each(|warning| output::warn(warning));
+    output::warn_of_notes(&profile);
     Ok(ExitCode::SUCCESS)
 }
 

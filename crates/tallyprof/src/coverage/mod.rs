@@ -10,7 +10,7 @@ use patterns::Patterns;
 use std::path::{Path, PathBuf};
 use tallyprof_analysis::coverage::{Basis, Summary};
 use tallyprof_analysis::standard_library::is_standard_source;
-use tallyprof_profile::Profile;
+use tallyprof_profile::{Note, Profile};
 use tallyprof_report::numbers::counted;
 
 /// Which source files count.
@@ -63,21 +63,20 @@ impl FileArgs {
             bail!("the program has no line information; build it with `-g`, and record it again");
         }
         if is_recording {
-            profile.warnings.extend(gaps_in_recording(profile, keep));
+            profile.notes.extend(gaps_in_recording(profile, keep));
         } else if profile.rows(|counts| &counts.lines).next().is_some() {
-            profile.warnings.push("Coverage comes from the .profraw files alone, without the recordings.".into());
+            profile.notes.push(Note::CoverageWithoutRecordings);
         }
         Ok(summary)
     }
 }
 
-/// The code of which it is unknown whether it ran, as warnings.
-fn gaps_in_recording(profile: &Profile, keep: impl Fn(&Path) -> bool) -> Vec<String> {
+/// The code of which it is unknown whether it ran.
+fn gaps_in_recording(profile: &Profile, keep: impl Fn(&Path) -> bool) -> Vec<Note> {
     let mut gaps = Vec::new();
     for code in profile.coverage.unreached.iter().filter(|code| code.functions.is_empty()) {
         if !profile.functions.iter().any(|function| function.module == Some(code.module) && function.source.is_some()) {
-            let name = profile[code.module].path.base_name();
-            gaps.push(format!("Coverage leaves out {name}, which has no line information."));
+            gaps.push(Note::CoverageLacksModule { module: profile[code.module].path.base_name().into() });
         }
     }
     let uncounted = profile.functions.iter().filter(|function| function.uncounted.is_some());
@@ -85,9 +84,7 @@ fn gaps_in_recording(profile: &Profile, keep: impl Fn(&Path) -> bool) -> Vec<Str
         uncounted.filter_map(|function| function.source).filter(|line| keep(profile[line.file].path.as_path()));
     match left_out.count() as u64 {
         0 => {}
-        left_out => {
-            gaps.push(format!("Coverage leaves out {} that could not be counted.", counted(left_out, "function")))
-        }
+        functions => gaps.push(Note::CoverageLacksFunctions { functions }),
     }
     gaps
 }

@@ -12,7 +12,7 @@ use tallyprof_profile::*;
 /// For `record --embed-sources`: keeps the code that never ran in the profile, so that it needs no binary later.
 pub fn embed_unreached_code(profile: &mut Profile) {
     if add_unreached_code(profile, &[]).is_err() {
-        profile.warnings.push("A binary changed while it ran, so the code that never ran is not embedded.".into());
+        profile.notes.push(Note::UnreachedCodeNotEmbedded);
     }
 }
 

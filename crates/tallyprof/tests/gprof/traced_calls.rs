@@ -1,7 +1,7 @@
 //! `record --trace-calls`, against the times that the program takes of itself.
 
 use crate::*;
-use tallyprof_profile::Profile;
+use tallyprof_profile::{Note, Profile};
 use tallyprof_testkit::named;
 
 /// Each measured call sleeps at least this long.
@@ -48,7 +48,7 @@ fn calls_end_where_the_program_sees_them_end() {
     let all: u64 = counts.functions.iter().map(|count| count.calls).sum();
     assert!(timeline.left_out > 200_000 && timeline.calls.len() as u64 + timeline.left_out == all);
     assert!(timeline.calls.iter().any(|call| profile[call.function].name == "main"));
-    assert!(!profile.warnings.iter().any(|warning| warning.contains("another stack")), "{:?}", profile.warnings);
+    assert!(!profile.notes.iter().any(|note| matches!(note, Note::CallsOnOtherStack { .. })), "{:?}", profile.notes);
 }
 
 #[test]

@@ -42,7 +42,7 @@ fn calls(profile: &Profile, part: &str) -> Vec<(String, u64)> {
 }
 
 fn warns(profile: &Profile, words: &str) -> bool {
-    profile.warnings.iter().any(|warning| warning.contains(words))
+    tallyprof_report::notes::of(profile).iter().any(|warning| warning.contains(words))
 }
 
 fn shell(scratch: &Scratch, script: &str) {

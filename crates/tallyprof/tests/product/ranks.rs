@@ -1,6 +1,6 @@
 //! Four ranks under Open MPI, with the manual's commands.
 
-use tallyprof_profile::Profile;
+use tallyprof_profile::{Note, Profile};
 use tallyprof_testkit::{Scratch, named, run};
 
 #[test]
@@ -24,7 +24,7 @@ fn each_rank_is_kept_and_the_imbalance_shows() {
     let mut steps: Vec<u64> = rows.filter(|row| profile[row.function].name == "step").map(|row| row.calls).collect();
     steps.sort();
     assert_eq!(steps, [3_000_000, 6_000_000, 9_000_000, 12_000_000]);
-    assert!(!profile.warnings.iter().any(|warning| warning.contains("[jit]")), "{:?}", profile.warnings);
+    assert!(!profile.notes.contains(&Note::UnnamedJitCode), "{:?}", profile.notes);
     let report = dir.tallyprof(&["report", "--by", "process", "--json", "all.prof"]).json();
     let calls = &named(&report["imbalance"], "step")["calls"];
     assert_eq!(["min", "mean", "max"].map(|figure| calls[figure].as_f64()), [3e6, 7.5e6, 12e6].map(Some));

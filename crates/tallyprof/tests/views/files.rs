@@ -78,7 +78,7 @@ fn a_small_file_cannot_ask_for_much_memory() {
 
 #[test]
 fn a_profile_that_compresses_very_well_still_loads() {
-    let profile = Profile { warnings: vec!["x".repeat(20 << 20)], ..Profile::default() };
+    let profile = Profile { notes: vec![Note::SkippedInput { cause: "x".repeat(20 << 20) }], ..Profile::default() };
     assert!(Profile::from_bytes(&profile.to_bytes().unwrap()) == Ok(profile));
 }
 

@@ -131,10 +131,16 @@ fn the_function_that_waits_in_read_comes_first() {
 fn the_heap_leaves_out_the_warnings_about_time() {
     let mut profile = made::profile("main 100");
     profile.heaps = vec![Heap { allocators: vec!["malloc".into()], ..Heap::default() }];
-    profile.warnings = vec!["No sample located 61% of the time.".into(), "The heap of app is unknown.".into()];
+    profile.notes = vec![
+        Note::ShareOfTime { doubt: TimeDoubt::Unlocated, share: Percent::of(0.61) },
+        Note::HeapUntouched { process: "app".into() },
+    ];
     let dir = made::saved(&profile);
     for view in [&["heap", "--json"][..], &["report", "--json", "--metric=bytes"]] {
-        assert_eq!(dir.tallyprof(view).json()["warnings"], serde_json::json!(["The heap of app is unknown."]));
+        assert_eq!(
+            dir.tallyprof(view).json()["warnings"],
+            serde_json::json!(["The heap of app is unknown: its allocator's code was left untouched."])
+        );
     }
 }
 

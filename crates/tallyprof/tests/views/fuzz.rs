@@ -96,7 +96,7 @@ fn show_everything(rng: &mut SmallRng, profile: Profile) {
             width,
         ));
         folded::write(profile, measure, &mut sink()).unwrap();
-        pprof::write(profile, measure, &[], &mut sink()).unwrap();
+        pprof::write(profile, measure, &[], &[], &mut sink()).unwrap();
         firefox::write(profile, measure, &mut sink()).unwrap();
         report::flame::write(profile, measure, &mut sink()).unwrap();
     }

@@ -2,6 +2,7 @@
 
 use crate::made::{self, count, line_with, milliseconds, saved};
 use tallyprof_profile::*;
+use tallyprof_report::notes;
 use tallyprof_testkit::{Scratch, named};
 
 fn rank(number: u32, work_milliseconds: u32) -> Profile {
@@ -57,26 +58,23 @@ fn unlike_times_are_refused_and_unlike_counts_called_out() {
 
     let mut uncounted = made::profile("main;work 100");
     uncounted.modules[0].counting = Counting::None;
-    assert!(Merger::sum([uncounted, rank(0, 200)]).unwrap().warnings[0].contains("different detail"));
+    assert!(notes::of(&Merger::sum([uncounted, rank(0, 200)]).unwrap())[0].contains("different detail"));
 }
 
 #[test]
 fn ranks_share_the_warnings_that_differ_only_in_a_share() {
+    let cut = |least, most| Note::ShareOfTime { doubt: TimeDoubt::CutStacks, share: Percent { least, most } };
+    let gone = |number: u32| Note::SplitDebugInfoMissing { path: format!("lib{number}%.dwo") };
     let warned = |share: u32| Profile {
-        warnings: vec![
-            format!("The stacks of {share}% of the time are cut short."),
-            format!("There are too few samples ({share}) to say well where the time went."),
-            format!("lib{}%.so is gone.", share % 2),
-        ],
+        notes: vec![cut(share, share), Note::FewSamples { samples: share.into() }, gone(share % 2)],
         ..rank(share, 100)
     };
     let first_two = Merger::sum([warned(4), warned(4)]).unwrap();
-    assert_eq!(first_two.warnings, ["The stacks of 4% of the time are cut short.", "lib0%.so is gone."]);
+    assert_eq!(first_two.notes, [cut(4, 4), gone(0)]);
     let others = Merger::sum([warned(12), warned(7)]).unwrap();
-    assert_eq!(
-        Merger::sum([first_two, others]).unwrap().warnings,
-        ["The stacks of 4% to 12% of the time are cut short.", "lib0%.so is gone.", "lib1%.so is gone."]
-    );
+    let all = Merger::sum([first_two, others]).unwrap();
+    assert_eq!(all.notes, [cut(4, 12), gone(0), gone(1)]);
+    assert!(notes::of(&all)[0].starts_with("The stacks of 4% to 12% of the time are cut short"));
 }
 
 #[test]

@@ -11,6 +11,7 @@ use tallyprof::commands::coverage::Presentation;
 use tallyprof::coverage::FileArgs;
 use tallyprof::input::Inputs;
 use tallyprof::output;
+use tallyprof_report::notes;
 
 /// Set where cargo calls this program in place of rustc. That reaches only the workspace's own crates, and, unlike
 /// `RUSTFLAGS`, keeps the flags in the user's configuration.
@@ -147,7 +148,7 @@ impl Args {
         output::write_to(Some(&saved), |out| out.write_all(&profile.to_bytes()?))?;
 
         let summary = self.files.summarise(&mut profile, &[])?;
-        let code = self.presentation.show(&summary, &profile.warnings, &workspace.workspace_root)?;
+        let code = self.presentation.show(&summary, &notes::of(&profile), &workspace.workspace_root)?;
         if !self.quiet {
             let here = std::env::current_dir().unwrap_or_default();
             let saved = saved.strip_prefix(here).unwrap_or(&saved).display();

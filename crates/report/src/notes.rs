@@ -1,0 +1,258 @@
+//! The words of each note.
+
+use crate::numbers::counted;
+use tallyprof_profile::{Lack, Note, PerProcess, Percent, Profile, TimeDoubt};
+
+const PARTIAL: &str = "This profile is partial: it is the last checkpoint of a recorder that did not finish, so its \
+                       counts are lower bounds.";
+
+/// All the notes of a profile, as sentences.
+pub fn of(profile: &Profile) -> Vec<String> {
+    chosen(profile, |_| true)
+}
+
+/// For a view that shows no sampled time.
+pub fn apart_from_time(profile: &Profile) -> Vec<String> {
+    chosen(profile, |note| !note.is_of_time())
+}
+
+fn chosen(profile: &Profile, is_wanted: impl Fn(&Note) -> bool) -> Vec<String> {
+    let partial = profile.runs.iter().any(|run| run.partial).then(|| PARTIAL.to_owned());
+    partial.into_iter().chain(profile.all_notes().iter().filter(|note| is_wanted(note)).map(sentence)).collect()
+}
+
+pub fn sentences(notes: &[Note]) -> Vec<String> {
+    notes.iter().map(sentence).collect()
+}
+
+#[rustfmt::skip]
+pub fn sentence(note: &Note) -> String {
+    use Note::*;
+    match note {
+        // Running and tracing the program.
+        Untraced { reason } => format!("Nothing was counted, because {reason}."),
+        LostPrivileges { program } =>
+            format!("{program} ran without its setuid or setgid rights; record as root, or with --no-ptrace."),
+        SanitizerNeedsPtrace { program } =>
+            format!("{program} was not measured: its sanitizer needs ptrace for itself; record it directly."),
+        NoSharedMemory { process, cause } =>
+            format!("Nothing was counted in {process}: it could not share memory with the recorder ({cause})."),
+        LibrariesUncounted { process, cause } => format!("The libraries of {process} were not counted: {cause}."),
+        ProcessUncounted { library, reason } =>
+            format!("Nothing was counted in a process that loaded {library}: {reason}."),
+        SharedCounters { cause } => format!(
+            "Some counts are too low: a thread had to share its counters ({cause}); --count none does without."),
+        ThreadVanished =>
+            "A thread vanished without a last stop, so the counts of the function that it was in may be off by \
+             one.".into(),
+        Reset { milliseconds } => format!(
+            "A signal reset this profile {:.1} s into the run, so it covers only what came after.",
+            *milliseconds as f64 / 1000.0),
+        NotStarted { start_at: None } => "The profile is empty, because --delay had not passed when it was taken.".into(),
+        NotStarted { start_at: Some(function) } =>
+            format!("The profile is empty, because {function} had not been called when it was taken."),
+        NoStartFunction { function } => format!(
+            "No counted module has a function '{function}'. It may be inlined or stripped, or in a library that \
+             --instrument must name."),
+        UnmatchedPattern { option, pattern } => format!("{option} '{pattern}' matched nothing that the program loaded."),
+        OnlySamplesKept { cause } =>
+            format!("Only samples are kept, as {cause}; the program may have overwritten its counters."),
+
+        // Counting.
+        ModuleUncounted { module, reason } => format!("{module} was sampled but not counted: {reason}."),
+        ModulePartlyCounted { module, reason } => format!("{module} was not counted in every process: {reason}."),
+        FunctionsUncounted { reason, functions, more } =>
+            format!("Sampled but not counted, as {reason}: {}.", some_of(functions, *more)),
+        CountersContradict { function } => format!(
+            "The counts of {function} are left out, as they contradict each other; the program may have overwritten \
+             them."),
+        LostArcs { calls } => format!("{calls} indirect calls are missing from the arcs, as their table was full."),
+
+        // Sampling.
+        FewSamples { samples } => format!(
+            "There are too few samples ({samples}) to say well where the time went; run for longer, or raise -F."),
+        LostSamples { samples } => format!("{samples} samples were lost because the recorder fell behind; lower -F."),
+        ShareOfTime { doubt, share } => share_of_time(*doubt, &percent(*share)),
+
+        // Names and lines.
+        NoDebugInfo { program, lack, advice } => format!("{program} {}. {advice}", lacking(*lack)),
+        SplitDebugInfoMissing { path } => format!(
+            "The split debug info {path} is missing or from another build, so inlined functions there are not shown. \
+             Put the .dwo files, or the .dwp package, beside the binary."),
+        UnnamedJitCode =>
+            "Code that was made while the program ran has no names, and shows as [jit]. Have its runtime write \
+             /tmp/perf-PID.map: node --perf-basic-prof, java -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit, \
+             or DOTNET_PerfMapEnabled=1.".into(),
+
+        // The heap.
+        HeapUntouched { process } => format!("The heap of {process} is unknown: its allocator's code was left untouched."),
+        HeapLacksFunctions { process, functions } => format!(
+            "The heap of {process} lacks the calls of {}: their code was left untouched.", functions.join(", ")),
+        HeapLacksAllocations { process, calls } =>
+            format!("The heap of {process} lacks {calls} allocations, whose calls were not seen to return."),
+        HeapOverwritten { process } =>
+            format!("The heap of {process} is not to be trusted: the program overwrote the records of it."),
+        NoAllocator { process } => format!(
+            "No allocator was found in {process}, so its heap is unknown; record a build with symbols, or name the \
+             allocator's functions with --allocator."),
+        StrippedAllocator { module } => format!(
+            "{module} is stripped and has an allocator built in, whose blocks are missing; record a build with \
+             symbols, or name its functions with --allocator."),
+        InlinedAllocator { module } => format!(
+            "rustc inlined the global allocator of {module}, so some of its calls are missing; declare the \
+             #[global_allocator] in a library crate, or name the allocator's own functions with --allocator."),
+        NoSuchAllocator { function } =>
+            format!("--allocator names '{function}', which is no function; it may be inlined or stripped."),
+        LeaksUnknown { process, reason } => format!("The leaks of {process} are unknown: {reason}."),
+        HighestPeak { process, pid: None } => format!("The peak is that of {process}, the highest of any process."),
+        HighestPeak { process, pid: Some(pid) } =>
+            format!("The peak is that of {process} ({pid}), the highest of any process."),
+
+        // Data locality.
+        TooMuchCodeForAccesses { module } =>
+            format!("The accesses of {module} are left out: there is over 512 MB of code in all."),
+        OnlySomeAccesses { patterns } => format!(
+            "Only the accesses in {} were measured, so distances leave out all others.", patterns.join(", ")),
+        TooMuchData =>
+            "A thread had too much data to follow, so some reuses count as first touches; a larger --line-size needs \
+             less.".into(),
+        AccessesOverwritten => "The program overwrote the log of its accesses, so some are missing or wrong.".into(),
+        TraceEndsEarly { path, accesses, cause } => format!(
+            "The trace in {path} ends early, after {accesses} accesses: {cause}. Write it elsewhere, or narrow it \
+             with --accesses-in."),
+        TraceLacksTable { path, cause } =>
+            format!("The trace has no table of instructions: cannot write {path}: {cause}."),
+
+        // Value probes, timed calls and named counters.
+        ProbeUnbound { probe } => format!("The probe '{probe}' never bound; `tallyprof probes` says why."),
+        CallsOnOtherStack { calls } => format!(
+            "{calls} calls ended on another stack than the one last in use, as with fibres; their times stop at the \
+             switch."),
+        CallsOverwritten => "The program overwrote some records of its calls, so their times are wrong or missing.".into(),
+        NoFunctionToTime { pattern } =>
+            format!("--trace-only '{pattern}' matched no function; it may be inlined, or need --instrument."),
+        NamedCountersUnreadable { module, fault } => format!("Some named counters of {module} {fault}, and are left out."),
+        NamedCountersReadLate { module } => format!(
+            "Some named counters of {module} may be missing: a process called exec, or vanished, before they were \
+             read."),
+        NamedCountersUntraced => "The named counters were not read, because the program was not traced.".into(),
+        NamedCountersNotReset => "The named counters include what was counted before this profile began.".into(),
+
+        // Sums of profiles.
+        SomeRunsUnsampled => "Some of these runs have no samples, so the stacks cover only the others.".into(),
+        UnlikeDetail { module } =>
+            format!("These runs counted {module} in different detail, so its counts cover only some of them."),
+        UnlikeBuilds { path } =>
+            format!("These runs used different builds of {path}; each build's functions have their own rows."),
+
+        // Other tools' files.
+        GmonScope =>
+            "A gmon.out covers only the executable: it has no time spent in shared libraries or waiting, and no calls \
+             made from libraries, such as that of main.".into(),
+        GmonMisfit { path, program, evidence } =>
+            format!("{path} does not fit {program}: {evidence}. Name the build that wrote it, or run this one again."),
+        GmonOlder { path, program } => format!(
+            "{path} is older than {program}. If the program was rebuilt since, the names are wrong: run it again."),
+        GmonUnsampled { has_other_profiler } => format!(
+            "No time was sampled. Either the run used less CPU time than one sample stands for, or it spent its time \
+             waiting or in shared libraries, which -pg does not see, or {} took over SIGPROF. `tallyprof record` sees \
+             all of these.",
+            if *has_other_profiler { "the other profiler that is linked into it" } else { "something else in it" }),
+        GmonWithoutCalls { was_compiled_for_it: true } =>
+            "No calls were counted: none ran between functions built with -pg, or all were inlined.".into(),
+        GmonWithoutCalls { was_compiled_for_it: false } =>
+            "No calls were counted: the program was linked with -pg, but not compiled with it.".into(),
+        GmonThreads =>
+            "The program can start threads, and -pg loses calls that threads make at the same moment, so the counts \
+             may be too low. `tallyprof record` counts threads exactly.".into(),
+        UnknownTickRate => "This trace.log does not say how fast its clock ticks, so times are in ticks, not seconds.".into(),
+        SkippedInput { cause } => format!("Skipped: {cause}."),
+        NoCoverageMapping { path } => format!("{path} has no coverage mapping, which clang adds with `-fcoverage-mapping`."),
+        ProfrawsOfSeveralBuilds =>
+            "These .profraw files come from different builds or programs, whose functions have their own rows; \
+             `--exe` picks one.".into(),
+        ProfrawsWithoutCalls =>
+            "Files made for profile-guided optimisation do not say how often a function was called; \
+             `tallyprof coverage --counters` lists what they hold.".into(),
+        CountsBelowZero { counts } => format!(
+            "Some counts came out below zero and are shown as 0 ({counts} in all). Threads raced on their counters, \
+             or a function was left midway; the counts around them may be off too."),
+
+        // What a selection, a view or an export leaves out.
+        NamedCountersOfAllProcesses => "Named counters are kept only for all processes together.".into(),
+        ArcsOfAllProcesses =>
+            "In a sum of so many processes, arcs and lines are counted only for all of them together; read one \
+             process's own file to see its own.".into(),
+        OfWholeProcess(what) => of_whole_process(*what).into(),
+        TimesStayUnhidden => "Times without stacks cannot be charged to callers, so those functions stay.".into(),
+        UnmatchedWrapper { pattern } => format!("--wrapper '{pattern}' matches no function that ran."),
+        EstimatedStacks =>
+            "This profile has no call stacks, so these are estimated: self times are right, but each is shared among \
+             the paths to its function as if it made no difference who called the caller.".into(),
+        CoverageWithoutRecordings => "Coverage comes from the .profraw files alone, without the recordings.".into(),
+        CoverageLacksModule { module } => format!("Coverage leaves out {module}, which has no line information."),
+        CoverageLacksFunctions { functions } =>
+            format!("Coverage leaves out {} that could not be counted.", counted(*functions, "function")),
+        UnreachedCodeUnknown { cause } => format!("Functions that never ran are not marked: {cause}."),
+        UnreachedCodeNotEmbedded => "A binary changed while it ran, so the code that never ran is not embedded.".into(),
+        NoMachineCode { cause } => format!("Instructions are not shown: {cause}."),
+        TimelineCapped { kept, left_out } => format!(
+            "The timeline is capped: it holds {kept} calls and leaves out {left_out}. The totals in \
+             `tallyprof report` are whole."),
+        GmonLeavesOut { module, milliseconds, calls } => format!(
+            "A gmon.out covers only {module}, so {:.3} s and {calls} calls in other modules are left out.",
+            *milliseconds as f64 / 1000.0),
+        TraceLogWithoutTimes => "This profile has no times, so the trace.log has 0 for each.".into(),
+        TraceLogWithoutCalls => "Calls that were sampled but not counted are written as 0.".into(),
+
+        Worded { sentence, .. } => sentence.clone(),
+    }
+}
+
+fn share_of_time(doubt: TimeDoubt, share: &str) -> String {
+    match doubt {
+        TimeDoubt::TightLoops => format!(
+            "{share} of the time is in loops so tight that the cost of counting cannot be told from the program's own, \
+             which can shift time between very small functions; --count none measures them undisturbed."
+        ),
+        TimeDoubt::CutStacks => format!(
+            "The stacks of {share} of the time are cut short, being too deep or in code that cannot be unwound; \
+             the totals of their outer callers are too low."
+        ),
+        TimeDoubt::KernelEstimated => format!(
+            "Perf events may not sample the kernel here. The {share} of the time spent in it was measured, \
+             but its split between functions is estimated from fewer samples."
+        ),
+        TimeDoubt::Unlocated => format!(
+            "No sample located {share} of the time, which is shown as [kernel] or [unsampled]; \
+             a higher -F catches more of short threads and processes."
+        ),
+    }
+}
+
+fn lacking(lack: Lack) -> &'static str {
+    match lack {
+        Lack::Symbols => "is stripped of its symbols, so functions are named by address",
+        Lack::Lines => "has no debug info, so there are no source lines",
+        Lack::OwnLines => "has debug info only for Rust's standard library",
+    }
+}
+
+fn of_whole_process(what: PerProcess) -> &'static str {
+    match what {
+        PerProcess::Counts => "Counts are kept for each process, so a single thread has only its time.",
+        PerProcess::TimedCalls => "Timed calls are summed for each process, so a single thread has only its timeline.",
+        PerProcess::Locality => "Data reuse is summed for each process, so it covers its other threads too.",
+        PerProcess::Heap => "Allocations are summed for each process, so they cover its other threads too.",
+        PerProcess::Probes => "Probes are summed for each process, so they cover its other threads too.",
+    }
+}
+
+fn percent(Percent { least, most }: Percent) -> String {
+    if least < most { format!("{least}% to {most}%") } else { format!("{least}%") }
+}
+
+fn some_of(names: &[String], more: u64) -> String {
+    let names = names.join(", ");
+    if more > 0 { format!("{names} and {more} more") } else { names }
+}
