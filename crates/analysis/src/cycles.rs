@@ -68,12 +68,12 @@ pub fn instructions_per_call(profile: &Profile, flat: &Flat) -> FxHashMap<(Funct
     let mut totals = vec![0.0; groups.len()];
     let mut entries = totals.clone();
     for row in &flat.functions {
-        group_of[row.function.index()].inspect(|&group| totals[group] += row.instructions.unwrap_or(0) as f64);
+        group_of[row.function.index()].inspect(|&group| totals[group] += row.instructions.seen() as f64);
     }
     let mut between = Vec::new();
     for arc in &flat.arcs {
-        if let (Some(from), Some(to), Some(calls)) =
-            (group_of[arc.caller.index()], group_of[arc.callee.index()], arc.calls)
+        if let (Some(from), Some(to), calls @ 1..) =
+            (group_of[arc.caller.index()], group_of[arc.callee.index()], arc.calls.seen())
             && from != to
         {
             entries[to] += calls as f64;

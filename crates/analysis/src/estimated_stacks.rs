@@ -71,7 +71,7 @@ fn caller_shares(profile: &Profile, flat: &Flat) -> CallerShares {
     let shares = |arcs: Vec<&ArcRow>| {
         let time = |arc: &ArcRow| arc.time.map(|time| time.weight.max(0.0));
         let by_time = arcs.iter().all(|arc| time(arc).is_some()) && arcs.iter().any(|arc| time(arc) > Some(0.0));
-        let weight = |arc: &ArcRow| time(arc).filter(|_| by_time).unwrap_or(arc.calls.unwrap_or(1).max(1) as f64);
+        let weight = |arc: &ArcRow| time(arc).filter(|_| by_time).unwrap_or(arc.calls.seen().max(1) as f64);
         let sum: f64 = arcs.iter().map(|arc| weight(arc)).sum();
         let mut shares: Vec<_> = arcs.iter().map(|arc| (arc.caller, weight(arc) / sum)).collect();
         shares.sort_by(|a, b| b.1.total_cmp(&a.1));

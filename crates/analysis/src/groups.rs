@@ -1,27 +1,29 @@
 //! Time and counts summed by line, file, module, thread or process.
 
-use crate::flat::Flat;
-use crate::measure::{Amount, add_known};
+use crate::flat::{Flat, FunctionRow};
+use crate::measure::Amount;
 use crate::system::Charges;
 use crate::times;
 use crate::walk::frame_of;
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
-use tallyprof_profile::{FileId, FunctionId, ModuleId, ProcessId, Profile, SourceLine, ThreadId};
+use tallyprof_profile::{
+    Completeness, Count, Counting, FileId, FunctionId, ModuleId, ProcessId, Profile, SourceLine, ThreadId,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Cost {
     pub time: Amount,
     /// How often a line ran; for the other groups, the calls of their functions.
-    pub count: Option<u64>,
-    pub instructions: Option<u64>,
+    pub count: Count,
+    pub instructions: Count,
 }
 
 impl Cost {
     pub fn add(&mut self, other: &Self) {
         self.time += other.time;
-        add_known(&mut self.count, other.count);
-        add_known(&mut self.instructions, other.instructions);
+        self.count.add_known(other.count);
+        self.instructions.add_known(other.instructions);
     }
 
     /// Costliest first.
@@ -63,16 +65,19 @@ pub fn by_line(profile: &Profile, flat: &Flat) -> Vec<LineRow> {
         let unplaced = times::self_times(times).filter(|(_, time)| times.places.is_empty() && time.weight != 0.0);
         unplaced.for_each(|(function, time)| add(None, function, cost(time)));
     }
+    let completeness = Completeness::of(profile);
     let mut placed = vec![0; profile.functions.len()];
     for line in profile.rows(|counts| &counts.lines).filter(|line| line.count > 0 || line.instructions > 0) {
         placed[line.function.index()] += line.instructions;
-        let cost = Cost { count: Some(line.count), instructions: Some(line.instructions), ..Cost::default() };
-        add(Some(line.source), line.function, cost);
+        let [count, instructions] =
+            [line.count, line.instructions].map(|seen| completeness.detailed_count(line.function, seen));
+        add(Some(line.source), line.function, Cost { count, instructions, ..Cost::default() });
     }
     for row in &flat.functions {
-        let rest = row.instructions.unwrap_or(0).saturating_sub(placed[row.function.index()]);
+        let rest = row.instructions.seen().saturating_sub(placed[row.function.index()]);
         if rest > 0 {
-            add(None, row.function, Cost { instructions: Some(rest), ..Cost::default() });
+            let instructions = completeness.detailed_count(row.function, rest);
+            add(None, row.function, Cost { instructions, ..Cost::default() });
         }
     }
     let mut rows: Vec<LineRow> = rows.into_values().collect();
@@ -87,9 +92,9 @@ pub fn by_file(profile: &Profile, flat: &Flat) -> Vec<(Option<FileId>, Cost)> {
             Place::Line(source) => Some(source),
             Place::Unplaced(function) => profile[function].source,
         };
-        (source.map(|source| source.file), Cost { count: None, ..row.cost })
+        (source.map(|source| source.file), Cost { count: Count::Unknown, ..row.cost })
     });
-    let calls = flat.functions.iter().filter(|row| row.calls.is_some()).map(|row| {
+    let calls = flat.functions.iter().filter(|row| own_calls(profile, row).is_known()).map(|row| {
         (profile[row.function].source.map(|source| source.file), Cost { count: row.calls, ..Cost::default() })
     });
     summed(lines.chain(calls))
@@ -98,8 +103,19 @@ pub fn by_file(profile: &Profile, flat: &Flat) -> Vec<(Option<FileId>, Cost)> {
 /// `None` stands for the functions of inputs that name no module.
 pub fn by_module(profile: &Profile, flat: &Flat) -> Vec<(Option<ModuleId>, Cost)> {
     summed(flat.functions.iter().map(|row| {
-        (profile[row.function].module, Cost { time: row.self_time, count: row.calls, instructions: row.instructions })
+        (
+            profile[row.function].module,
+            Cost { time: row.self_time, count: own_calls(profile, row), instructions: row.instructions },
+        )
     }))
+}
+
+/// The calls that counted code made to an uncounted function are in no sum.
+fn own_calls(profile: &Profile, row: &FunctionRow) -> Count {
+    let function = &profile[row.function];
+    let is_counted =
+        function.uncounted.is_none() && function.module.is_some_and(|id| profile[id].counting > Counting::None);
+    if is_counted || row.calls.exact().is_some() || row.instructions.is_known() { row.calls } else { Count::Unknown }
 }
 
 pub fn by_thread(profile: &Profile) -> Vec<(ThreadId, Cost)> {
@@ -118,9 +134,12 @@ pub(crate) fn process_costs(profile: &Profile) -> impl Iterator<Item = (ProcessI
         let function = frame_of(profile, charges.stack_of(sample)).function;
         (profile[sample.thread].process, function, Cost { time: sample.into(), ..Cost::default() })
     });
-    let counts = profile.counts.iter().flat_map(|counts| {
-        counts.functions.iter().map(|row| {
-            let cost = Cost { count: Some(row.calls), instructions: row.instructions, ..Cost::default() };
+    let completeness = Completeness::of(profile);
+    let counts = profile.counts.iter().flat_map(move |counts| {
+        let is_whole = completeness.covers_process(counts.process);
+        counts.functions.iter().map(move |row| {
+            let instructions = row.instructions.map(|seen| Count::new(seen, is_whole)).unwrap_or_default();
+            let cost = Cost { count: Count::new(row.calls, is_whole), instructions, ..Cost::default() };
             (counts.process, row.function, cost)
         })
     });

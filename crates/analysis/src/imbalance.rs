@@ -57,8 +57,8 @@ pub fn imbalance(profile: &Profile) -> Vec<Imbalance> {
                 function,
                 processes,
                 time: spread(|cost| cost.time.weight),
-                instructions: spread(|cost| cost.instructions.unwrap_or(0) as f64),
-                calls: spread(|cost| cost.count.unwrap_or(0) as f64),
+                instructions: spread(|cost| cost.instructions.seen() as f64),
+                calls: spread(|cost| cost.count.seen() as f64),
             });
         }
     }

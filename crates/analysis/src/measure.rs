@@ -58,34 +58,6 @@ impl Measure {
     }
 }
 
-/// A sum of counts, which is unknown when it has no part or an unknown one.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum KnownSum {
-    #[default]
-    Empty,
-    Known(u64),
-    Unknown,
-}
-
-impl KnownSum {
-    pub fn add(&mut self, part: Option<u64>) {
-        *self = match (*self, part) {
-            (Self::Unknown, _) | (_, None) => Self::Unknown,
-            (Self::Empty, Some(part)) => Self::Known(part),
-            (Self::Known(sum), Some(part)) => Self::Known(sum + part),
-        };
-    }
-
-    /// The sum, or `empty` where nothing was added.
-    pub fn or(self, empty: Option<u64>) -> Option<u64> {
-        match self {
-            Self::Empty => empty,
-            Self::Known(sum) => Some(sum),
-            Self::Unknown => None,
-        }
-    }
-}
-
 /// Adds what is known of a part to what is known of a sum.
 pub fn add_known(sum: &mut Option<u64>, part: Option<u64>) {
     if let Some(part) = part {

@@ -40,15 +40,15 @@ impl Cluster {
 impl<'a> Candidates<'a> {
     /// Work is measured in instructions where they were counted, and else by shares of the time and of the calls.
     pub fn new(profile: &'a Profile, flat: &'a Flat, chosen: impl Fn(FunctionId) -> bool) -> Self {
-        let calls = |row: &FunctionRow| row.calls.unwrap_or(row.calls_seen) as f64;
+        let calls = |row: &FunctionRow| row.calls.seen() as f64;
         let time = |row: &FunctionRow| row.self_time.weight.max(0.0);
-        let instructions = |row: &FunctionRow| row.instructions.unwrap_or(0) as f64;
+        let instructions = |row: &FunctionRow| row.instructions.seen() as f64;
         let rows: Vec<&FunctionRow> = flat.functions.iter().filter(|row| chosen(row.function)).collect();
         let sum = |of: &dyn Fn(&FunctionRow) -> f64| rows.iter().map(|row| of(row)).sum::<f64>().max(f64::MIN_POSITIVE);
         let (all_calls, all_time, all_instructions) = (sum(&calls), sum(&time), sum(&instructions));
-        let work_of = |row: &FunctionRow| match row.instructions {
-            Some(_) => instructions(row) / all_instructions,
-            None => (calls(row) / all_calls + time(row) / all_time) / 2.0,
+        let work_of = |row: &FunctionRow| match row.instructions.is_known() {
+            true => instructions(row) / all_instructions,
+            false => (calls(row) / all_calls + time(row) / all_time) / 2.0,
         };
         let mut work: Vec<_> = rows.iter().map(|row| (row.function, work_of(row))).collect();
         work.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));

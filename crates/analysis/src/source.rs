@@ -80,7 +80,7 @@ pub fn line_facts<'a>(profile: &'a Profile, flat: &Flat, within: Option<&[Functi
         *line(&mut by_id, unite(row.source)).instructions.get_or_insert(0) += row.instructions;
     }
     for row in flat.functions.iter().filter(|row| is_within(row.function)) {
-        if let Some((source, calls)) = profile[row.function].source.zip(row.calls) {
+        if let Some((source, calls)) = profile[row.function].source.zip(row.calls.exact()) {
             add_known(&mut line(&mut by_id, unite(source)).calls, Some(calls));
         }
     }

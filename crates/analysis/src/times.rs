@@ -1,12 +1,9 @@
-//! Times that do not come from stacks: how they enter the flat profile, and how totals are estimated from calls.
+//! Times that do not come from stacks: which of them are shown, and how totals are estimated from calls.
 
 use crate::components::components;
-use crate::flat::{ArcKind, Builder};
-use crate::measure::{Amount, Measure};
+use crate::measure::Amount;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tallyprof_profile::{
-    ArcTime, Counts, Durations, FunctionId, FunctionTime, ProcessId, Profile, TimeBasis, TimeUnit, Times, Unit,
-};
+use tallyprof_profile::{ArcTime, Counts, Durations, FunctionId, FunctionTime, ProcessId, Profile, TimeBasis, Times};
 
 fn sampled_processes(profile: &Profile) -> FxHashSet<ProcessId> {
     profile.samples.iter().flatten().map(|sample| profile[sample.thread].process).collect()
@@ -66,39 +63,6 @@ pub fn durations(profile: &Profile) -> FxHashMap<FunctionId, Durations> {
         row.durations.iter().for_each(|durations| merged.entry(row.function).or_default().merge(durations));
     }
     merged
-}
-
-impl Builder<'_> {
-    pub(crate) fn add_times(&mut self) {
-        let shown = shown(self.profile);
-        let mut knowing: FxHashMap<(FunctionId, FunctionId), usize> = FxHashMap::default();
-        for times in &shown {
-            let unit = if times.unit == TimeUnit::Ticks { Unit::Ticks } else { Unit::Seconds };
-            let whole = amount(times, times.functions.iter().map(|row| row.self_time).sum());
-            self.measure.get_or_insert(Measure { unit, whole: Amount::default() }).whole += whole;
-            for time in &times.functions {
-                let row = self.row(time.function);
-                row.self_time += amount(times, time.self_time);
-                row.total_time += amount(times, time.total_time);
-            }
-            for arc in &times.arcs {
-                *self.arc(arc.caller, arc.callee, ArcKind::Call).time.get_or_insert_default() +=
-                    amount(times, arc.time);
-                *knowing.entry((arc.caller, arc.callee)).or_default() += 1;
-            }
-        }
-        // An arc's time is unknown if any process that took it does not know it.
-        let timed: FxHashSet<ProcessId> = shown.iter().map(|times| times.process).collect();
-        let mut taking: FxHashMap<(FunctionId, FunctionId), usize> = FxHashMap::default();
-        for counts in self.profile.counts.iter().filter(|counts| timed.contains(&counts.process)) {
-            let pairs: FxHashSet<_> =
-                counts.arcs.iter().filter(|arc| arc.calls > 0).map(|arc| (arc.caller, arc.callee)).collect();
-            pairs.into_iter().for_each(|pair| *taking.entry(pair).or_default() += 1);
-        }
-        for ((caller, callee), _) in taking.into_iter().filter(|(pair, count)| knowing.get(pair) < Some(count)) {
-            self.arc(caller, callee, ArcKind::Call).time = None;
-        }
-    }
 }
 
 /// Passes self times up to callers in proportion to their calls. Functions in a cycle pass their time up together,

@@ -24,7 +24,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let flat = Flat::new(profile);
     let time = flat.measure.map(|measure| (measure.unit, Ticker::finest(profile, &measure, i64::MAX as f64 / 2.0)));
     // A file needs one event, even if only its calls were counted.
-    let has_instructions = flat.instructions.is_some();
+    let has_instructions = flat.instructions.is_known();
     let first_event = if has_instructions { Some("Ir") } else { time.is_none().then_some("Calls") };
 
     writeln!(out, "# callgrind format\nversion: 1\ncreator: tallyprof {}", env!("CARGO_PKG_VERSION"))?;
@@ -32,9 +32,10 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "cmd: {}", one_line(&run.command.join(" ")))?;
     }
     if has_instructions {
-        writeln!(out, "desc: Ir: self counts are exact; those of calls are estimated from the call counts")?;
+        let basis = if flat.instructions.exact().is_some() { "exact" } else { "lower bounds" };
+        writeln!(out, "desc: Ir: self counts are {basis}; those of calls are estimated from the call counts")?;
     }
-    if flat.arcs.iter().any(|arc| arc.kind == ArcKind::Call && arc.calls.is_none()) {
+    if flat.arcs.iter().any(|arc| arc.kind == ArcKind::Call && !arc.calls.is_known()) {
         writeln!(out, "desc: Calls: one that was sampled but not counted is written as 1")?;
     }
     let time_event = time.as_ref().map(|(unit, (_, tick))| if *unit == Unit::Seconds { tick } else { unit.name() });
@@ -104,7 +105,7 @@ fn add_unplaced(costs: &mut Costs, profile: &Profile, flat: &Flat, calls_are_the
         let placed: u64 = sites.iter().filter(|(site, _)| site.1.is_none()).map(|(_, cost)| cost.instructions).sum();
         let count = if calls_are_the_event { row.calls } else { row.instructions };
         let rest = sites.entry((None, None)).or_default();
-        rest.instructions += count.unwrap_or(0).saturating_sub(placed);
+        rest.instructions += count.seen().saturating_sub(placed);
         rest.time += if has_stacks { 0.0 } else { row.self_time.weight };
     }
     for arc in flat.arcs.iter().filter(|arc| !has_stacks && arc.caller != arc.callee) {

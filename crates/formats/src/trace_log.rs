@@ -169,7 +169,7 @@ impl<'a> Log<'a> {
 pub fn gaps(flat: &Flat) -> Vec<Note> {
     let gaps = [
         (flat.measure.is_none(), Note::TraceLogWithoutTimes),
-        (flat.arcs.iter().any(|arc| arc.calls.is_none()), Note::TraceLogWithoutCalls),
+        (flat.arcs.iter().any(|arc| !arc.calls.is_known()), Note::TraceLogWithoutCalls),
     ];
     gaps.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect()
 }
@@ -184,15 +184,15 @@ pub fn write(profile: &Profile, flat: &Flat, out: &mut dyn Write) -> io::Result<
     let in_seconds = flat.measure.is_some_and(|measure| measure.unit == Unit::Seconds);
     let rate = in_seconds.then(|| stated.reduce(f64::max).unwrap_or(NANOSECONDS).round().max(1.0));
     let ticks = |weight: f64| (weight * rate.unwrap_or(1.0)).round() as i64;
-    let calls = |row: &FunctionRow| row.calls.unwrap_or(row.calls_seen);
+    let calls = |row: &FunctionRow| row.calls.seen();
 
     let mut rows: Vec<&FunctionRow> = flat.functions.iter().collect();
     let names = unique_names(profile, &rows);
     let mut callers = vec![Vec::new(); profile.functions.len()];
     let mut callees = callers.clone();
     for arc in flat.arcs.iter().filter(|arc| arc.kind == ArcKind::Call) {
-        callers[arc.callee.index()].push((arc.caller, arc.calls.unwrap_or(0)));
-        callees[arc.caller.index()].push((arc.callee, arc.calls.unwrap_or(0)));
+        callers[arc.callee.index()].push((arc.caller, arc.calls.seen()));
+        callees[arc.caller.index()].push((arc.callee, arc.calls.seen()));
     }
     rows.sort_by_key(|row| &names[&row.function]);
     for row in &rows {

@@ -1,6 +1,6 @@
 //! Counting that covered only a part of a run, and what that makes of the counts.
 
-use crate::{FunctionId, ModuleId, Note, ProcessId, Profile};
+use crate::{Counting, FunctionId, ModuleId, Note, ProcessId, Profile};
 use serde::{Deserialize, Serialize};
 
 /// In one process, some code ran uncounted for a part of the run, or for all of it.
@@ -59,6 +59,27 @@ impl Count {
     pub fn is_known(self) -> bool {
         self != Self::Unknown
     }
+
+    /// For a sum of "all that was counted", which leaves out an unknown part and is unknown while it has no other.
+    pub fn add_known(&mut self, part: Self) {
+        if part.is_known() {
+            *self = if self.is_known() { *self + part } else { part };
+        }
+    }
+}
+
+/// By what was seen, and an unknown count before all others.
+impl Ord for Count {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        let key = |count: &Self| (count.is_known(), count.seen(), count.lower_bound().is_some());
+        key(self).cmp(&key(other))
+    }
+}
+
+impl PartialOrd for Count {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 /// A sum is exact only if both its parts are.
@@ -77,20 +98,30 @@ pub struct Completeness<'a> {
     /// Some gap may be in any module.
     has_gap_anywhere: bool,
     modules_with_gaps: Vec<bool>,
+    /// Those of which some run counted the lines, and another only the calls.
+    modules_in_unlike_detail: Vec<bool>,
+    processes_with_gaps: Vec<bool>,
 }
 
 impl<'a> Completeness<'a> {
     pub fn of(profile: &'a Profile) -> Self {
-        let is_of_checkpoint = |process: ProcessId| profile[profile[process].run].partial;
-        let mut has_gap_anywhere = profile.counts.iter().any(|counts| is_of_checkpoint(counts.process));
+        let mut processes_with_gaps: Vec<bool> =
+            profile.processes.iter().map(|process| profile[process.run].partial).collect();
+        let mut has_gap_anywhere = profile.counts.iter().any(|counts| processes_with_gaps[counts.process.index()]);
         let mut modules_with_gaps = vec![false; profile.modules.len()];
         for gap in &profile.gaps {
+            processes_with_gaps[gap.process.index()] = true;
             match gap.module {
                 Some(module) => modules_with_gaps[module.index()] = true,
                 None => has_gap_anywhere = true,
             }
         }
-        Self { profile, has_gap_anywhere, modules_with_gaps }
+        let mut modules_in_unlike_detail = vec![false; profile.modules.len()];
+        let only_called = profile.rows(|counts| &counts.functions).filter(|row| row.instructions.is_none());
+        for module in only_called.filter_map(|row| profile[row.function].module) {
+            modules_in_unlike_detail[module.index()] = profile[module].counting == Counting::Lines;
+        }
+        Self { profile, has_gap_anywhere, modules_with_gaps, modules_in_unlike_detail, processes_with_gaps }
     }
 
     /// Whether nothing has a gap.
@@ -98,20 +129,44 @@ impl<'a> Completeness<'a> {
         !self.has_gap_anywhere && !self.modules_with_gaps.contains(&true)
     }
 
+    /// As [`Self::is_whole`], of instructions, lines, blocks and branches too.
+    pub fn is_whole_in_detail(&self) -> bool {
+        self.is_whole() && !self.modules_in_unlike_detail.contains(&true)
+    }
+
+    /// Whether this process's own counts are exact.
+    pub fn covers_process(&self, process: ProcessId) -> bool {
+        !self.processes_with_gaps[process.index()]
+    }
+
+    pub fn covers_module_in_detail(&self, module: ModuleId) -> bool {
+        self.covers_module(module) && !self.modules_in_unlike_detail[module.index()]
+    }
+
     pub fn covers_module(&self, module: ModuleId) -> bool {
         !self.has_gap_anywhere && !self.modules_with_gaps[module.index()]
     }
 
-    /// Whether the rows that this function has, and the arcs from it, are exact.
+    /// Whether the calls of this function, and the arcs from it, are exact.
     pub fn covers(&self, function: FunctionId) -> bool {
         let function = &self.profile[function];
         let covers_module = function.module.map_or(!self.has_gap_anywhere, |module| self.covers_module(module));
         covers_module && function.uncounted.is_none()
     }
 
-    /// What is known of a sum of this function's rows.
+    /// Whether its instructions, lines, blocks and branches are exact too.
+    pub fn covers_in_detail(&self, function: FunctionId) -> bool {
+        self.covers(function) && self.profile[function].module.is_none_or(|module| self.covers_module_in_detail(module))
+    }
+
+    /// What is known of calls of this function, or from it.
     pub fn count(&self, function: FunctionId, seen: u64) -> Count {
         Count::new(seen, self.covers(function))
+    }
+
+    /// What is known of a count within this function.
+    pub fn detailed_count(&self, function: FunctionId, seen: u64) -> Count {
+        Count::new(seen, self.covers_in_detail(function))
     }
 }
 

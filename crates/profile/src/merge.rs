@@ -3,6 +3,7 @@
 use crate::pool::Pool;
 use crate::*;
 use rustc_hash::FxHashMap;
+use std::ops::Range;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum MergeError {
@@ -30,6 +31,8 @@ pub struct Merger {
     pool: Pool,
     clock: Option<Clock>,
     some_unsampled: bool,
+    /// Modules that a recording ran without counting them, or `None` for all, with that recording's processes.
+    uncounted: Vec<(Option<ModuleId>, Range<usize>)>,
 }
 
 /// Each build is a module of its own, so equal addresses of different builds never meet.
@@ -71,6 +74,7 @@ impl Merger {
             self.sum.notes.push(Note::SomeRunsUnsampled);
         }
         self.note_rebuilds();
+        self.add_gaps();
         self.sum.notes = Note::combine(self.sum.notes);
         self.pool.finish(&mut self.sum.counts);
         self.sum.coverage.combine(&self.sum.functions);
@@ -81,7 +85,11 @@ impl Merger {
 
     fn absorb(&mut self, mut profile: Profile) -> Result<(), MergeError> {
         self.check_measure(&profile)?;
+        let uncounted = uncounted_modules(&mut profile);
+        let first_process = self.sum.processes.len();
         let map = self.absorb_tables(&mut profile);
+        let processes = first_process..self.sum.processes.len();
+        self.uncounted.extend(uncounted.into_iter().map(|module| (map.apply(module), processes.clone())));
         // No `..` here: a new section of the model must say how it adds up.
         let Profile {
             runs: _,
@@ -217,6 +225,23 @@ impl Merger {
         id
     }
 
+    /// What one run counted and another did not has counts for only a part of the sum.
+    fn add_gaps(&mut self) {
+        let has_counts =
+            self.sum.runs.iter().any(|run| run.origin == Origin::Recorded && run.counting > Counting::None);
+        for (module, processes) in std::mem::take(&mut self.uncounted) {
+            let cause = match module.map(|module| &self.sum[module]) {
+                Some(module) if module.counting > Counting::None => {
+                    Note::UnlikeDetail { module: module.path.base_name().into() }
+                }
+                None if has_counts => Note::SomeRunsUncounted,
+                _ => continue,
+            };
+            let gap = |process| Gap { process: ProcessId::from_index(process), module, cause: cause.clone() };
+            self.sum.gaps.extend(processes.map(gap));
+        }
+    }
+
     fn note_rebuilds(&mut self) {
         let mut paths: Vec<_> = self.sum.modules.iter().map(|module| module.path.clone()).collect();
         paths.sort();
@@ -224,6 +249,21 @@ impl Merger {
             self.sum.notes.push(Note::UnlikeBuilds { path: builds[0].text().into() });
         }
     }
+}
+
+/// What a recording ran uncounted. One that counted nothing does not even know all its modules, which `None` stands for.
+fn uncounted_modules(profile: &mut Profile) -> Vec<Option<ModuleId>> {
+    let recordings = || profile.runs.iter().filter(|run| run.origin == Origin::Recorded);
+    let Some(counting) = recordings().map(|run| run.counting).max() else { return Vec::new() };
+    if counting > Counting::None {
+        let uncounted = profile.modules.iter().enumerate().filter(|(_, module)| module.counting == Counting::None);
+        return uncounted.map(|(index, _)| Some(ModuleId::from_index(index))).collect();
+    }
+    // A run that was too short for a sample has no process yet, and a gap needs one.
+    if profile.processes.is_empty() {
+        profile.processes.push(Process::default());
+    }
+    vec![None]
 }
 
 fn push<T>(table: &mut Vec<T>, row: T) -> usize {

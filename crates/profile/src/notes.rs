@@ -76,6 +76,7 @@ pub enum Note {
 
     // Sums of profiles.
     SomeRunsUnsampled,
+    SomeRunsUncounted,
     UnlikeDetail { module: String },
     UnlikeBuilds { path: String },
 

@@ -1,5 +1,6 @@
 //! The call graph for Graphviz, cut down to what a picture can hold.
 
+use crate::counts::with_noun;
 use crate::numbers::{counted, lone_weight, share};
 use crate::page::{describe, title};
 use crate::text::{cut_end, cut_name, markup};
@@ -14,10 +15,10 @@ const MAX_EDGES: usize = 240;
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let flat = Flat::new(profile);
     let measure = flat.measure.filter(|measure| measure.whole.weight > 0.0);
-    let all_instructions = flat.instructions.unwrap_or(0).max(1) as f64;
+    let all_instructions = flat.instructions.seen().max(1) as f64;
     let importance = |row: &FunctionRow| {
         let of_time = measure.map_or(0.0, |measure| measure.share(row.total_time.weight));
-        of_time.max(row.instructions.unwrap_or(0) as f64 / all_instructions)
+        of_time.max(row.instructions.seen() as f64 / all_instructions)
     };
     let mut nodes: Vec<&FunctionRow> = flat.functions.iter().collect();
     nodes.sort_by(|a, b| importance(b).total_cmp(&importance(a)));
@@ -25,7 +26,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
 
     let mut heading = vec![cut_end(&title(profile), 120).into_owned()];
     heading.extend(flat.measure.map(|measure| describe(profile, &measure)));
-    heading.extend(flat.instructions.map(|instructions| counted(instructions, "instruction")));
+    heading.extend(with_noun(flat.instructions, "instruction"));
     heading.push(format!("{} of {}", nodes.len(), counted(flat.functions.len() as u64, "function")));
     writeln!(out, "digraph profile {{\n  graph [label={} labelloc=t fontname=sans];", label(&heading))?;
     writeln!(out, "  node [shape=box style=\"filled,rounded\" fontname=sans];\n  edge [fontname=sans fontsize=10];")?;
@@ -36,7 +37,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         if let Some(measure) = &measure {
             lines.push(format!("{} total, {} self", share(measure, row.total_time), share(measure, row.self_time)));
         }
-        lines.extend(row.calls.map(|calls| counted(calls, "call")));
+        lines.extend(with_noun(row.calls, "call"));
         let saturation = 0.03 + 0.6 * importance(row).clamp(0.0, 1.0).sqrt();
         writeln!(out, "  f{} [label={} fillcolor=\"0.07 {saturation:.2} 1\"];", row.function.0, label(&lines))?;
     }
@@ -48,7 +49,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     for arc in edges.into_iter().take(MAX_EDGES) {
         let timed = measure.filter(|_| weight(arc.time) > 0.0 && arc.caller != arc.callee);
         let time = timed.map(|measure| lone_weight(measure.unit, weight(arc.time)));
-        let lines: Vec<String> = time.into_iter().chain(arc.calls.map(|calls| counted(calls, "call"))).collect();
+        let lines: Vec<String> = time.into_iter().chain(with_noun(arc.calls, "call")).collect();
         let thickness = 1.0 + 4.0 * timed.map_or(0.0, |measure| measure.share(weight(arc.time)).min(1.0));
         writeln!(out, "  f{} -> f{} [label={} penwidth={thickness:.1}];", arc.caller.0, arc.callee.0, label(&lines))?;
     }

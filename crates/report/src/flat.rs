@@ -1,6 +1,7 @@
 //! The flat profile as text, and the summary that ends a recording.
 
-use crate::numbers::{self, grouped};
+use crate::counts;
+use crate::numbers;
 use crate::page::{Page, Rows, function_cell, location_cell, total_title, warnings, weight_cell};
 use crate::table::{BOLD, CYAN, Cell, Column, DIM, PLAIN, Table};
 use std::path::Path;
@@ -34,7 +35,7 @@ pub fn summary(profile: &Profile, path: &Path, width: usize) -> String {
     let profile = &select::everything(profile.clone());
     let flat = Flat::new(profile);
     let mut page = Page::with_heading(profile, flat.measure.as_ref(), flat.instructions, width);
-    let has_own_cost = |row: &&FunctionRow| row.own_time().weight != 0.0 || row.calls.unwrap_or(row.calls_seen) > 0;
+    let has_own_cost = |row: &&FunctionRow| row.own_time().weight != 0.0 || row.calls.seen() > 0;
     let top: Vec<&FunctionRow> = flat.functions.iter().filter(has_own_cost).take(SUMMARY_ROWS).collect();
     let keys = function_table(&mut page, profile, &flat, &top);
     crate::named_counters::add_section(&mut page, profile);
@@ -107,7 +108,7 @@ fn function_table(page: &mut Page, profile: &Profile, flat: &Flat, rows: &[&Func
             weight_cell(measure, row.self_time.weight),
             weight_cell(measure.filter(|_| has_system), row.system_time.weight),
             weight_cell(measure, row.total_time.weight),
-            calls_cell(row),
+            counts::in_full(row.calls).into(),
             per_call.map(|(measure, per_call)| numbers::lone_weight(measure.unit, per_call)).into(),
             page.large_count(row.instructions),
             function_cell(function, PLAIN),
@@ -124,9 +125,5 @@ fn function_table(page: &mut Page, profile: &Profile, flat: &Flat, rows: &[&Func
 }
 
 pub(crate) fn has_lower_bound(row: &FunctionRow) -> bool {
-    row.calls.is_none() && row.calls_seen > 0
-}
-
-pub(crate) fn calls_cell(row: &FunctionRow) -> Cell {
-    if has_lower_bound(row) { format!("≥{}", grouped(row.calls_seen)).into() } else { row.calls.map(grouped).into() }
+    row.calls.lower_bound().is_some()
 }

@@ -1,7 +1,8 @@
 //! The call graph as text: each function between its callers and its callees.
 
-use crate::flat::{LOWER_BOUND_KEY, calls_cell, has_lower_bound};
-use crate::numbers::{self, counted, grouped};
+use crate::counts;
+use crate::flat::{LOWER_BOUND_KEY, has_lower_bound};
+use crate::numbers::{self, counted};
 use crate::page::{Page, Rows, full_name, location_cell, total_title, warnings, weight_cell};
 use crate::table::{BOLD, Cell, Column, DIM, PLAIN, Table};
 use tallyprof_analysis::cycles::Cycles;
@@ -100,7 +101,7 @@ impl Writer<'_> {
             self.page.share(self.measure, row.total_time),
             weight_cell(self.measure, row.total_time.weight),
             weight_cell(self.measure, row.self_time.weight),
-            calls_cell(row),
+            counts::in_full(row.calls).into(),
             Cell::new(full_name(function), BOLD).after(self.marks(row.function, None)),
             location_cell(self.profile, function),
         ];
@@ -120,7 +121,7 @@ impl Writer<'_> {
             self.page.share(self.measure, time),
             weight_cell(self.measure, time.weight),
             Cell::default(),
-            arc.calls.map(grouped).into(),
+            counts::in_full(arc.calls).into(),
             Cell::new(&*self.profile[other].name, PLAIN).before(guide).after(self.marks(other, Some(arc))),
         ];
         self.table.row(cells);
@@ -136,7 +137,7 @@ impl Writer<'_> {
         let marks = [
             self.profile[function].inlined.then(|| "inlined".into()),
             arc.filter(|arc| arc.caller == arc.callee).map(|_| "recursive".into()),
-            arc.filter(|arc| arc.calls == Some(arc.tail_calls)).map(|_| "tail call".into()),
+            arc.filter(|arc| arc.calls.is_known() && arc.calls.seen() == arc.tail_calls).map(|_| "tail call".into()),
             self.cycles.number_of(function).map(|number| format!("cycle {number}")),
         ];
         let marks: Vec<String> = marks.into_iter().flatten().collect();

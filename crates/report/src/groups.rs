@@ -1,5 +1,6 @@
 //! `report --by`: one table of costs, as text and as JSON.
 
+use crate::counts;
 use crate::numbers::{self, grouped};
 use crate::page::{Page, Rows, function_cell, line_label, warnings, weight_cell};
 use crate::table::{Cell, Column, DIM, PLAIN, Table};
@@ -92,7 +93,7 @@ impl<'a> Groups<'a> {
             table.row([
                 page.share(measure, cost.time),
                 weight_cell(measure, cost.time.weight),
-                cost.count.map(grouped).into(),
+                counts::in_full(cost.count).into(),
                 page.large_count(cost.instructions),
                 label(profile, key).into(),
                 if let Key::Line(_, function) = key { function_cell(&profile[function], DIM) } else { Cell::default() },
@@ -189,18 +190,23 @@ fn row_json(profile: &Profile, measure: Option<&Measure>, key: Key, cost: Cost) 
         Key::Line(place, function) => {
             let source = if let Place::Line(source) = place { Some(source) } else { None };
             json!({"file": source.map(|source| profile[source.file].path.text()), "line": source.map(|source| source.line),
-                   "function": profile[function].name, "count": cost.count})
+                   "function": profile[function].name})
         }
-        Key::File(file) => json!({"path": file.map(|file| profile[file].path.text()), "calls": cost.count}),
-        Key::Module(module) => json!({"path": module.map(|module| profile[module].path.text()), "calls": cost.count}),
+        Key::File(file) => json!({"path": file.map(|file| profile[file].path.text())}),
+        Key::Module(module) => json!({"path": module.map(|module| profile[module].path.text())}),
         Key::Thread(id) => {
             json!({"name": profile[id].name, "tid": profile[id].tid, "pid": profile[profile[id].process].pid})
         }
         Key::Process(id) => {
-            json!({"name": profile[id].name, "pid": profile[id].pid, "host": profile[profile[id].run].host, "calls": cost.count})
+            json!({"name": profile[id].name, "pid": profile[id].pid, "host": profile[profile[id].run].host})
         }
     };
-    row["instructions"] = cost.instructions.into();
+    match key {
+        Key::Line(..) => counts::set_json(&mut row, "count", cost.count),
+        Key::Thread(_) => {}
+        _ => counts::set_json(&mut row, "calls", cost.count),
+    }
+    counts::set_json(&mut row, "instructions", cost.instructions);
     row["self"] = measure.map(|_| cost.time.weight).into();
     row["self_seconds"] = measure.and_then(|measure| measure.seconds(cost.time.weight)).into();
     row

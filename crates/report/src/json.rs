@@ -17,6 +17,8 @@ pub struct Report<'a> {
     seconds: Option<f64>,
     samples: Option<u64>,
     instructions: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    instructions_at_least: Option<u64>,
     unit: Option<&'static str>,
     total: Option<f64>,
     sampler: Option<&'static str>,
@@ -39,6 +41,7 @@ struct Run<'a> {
     host: Option<&'a str>,
     wall_seconds: Option<f64>,
     exit_status: Option<i32>,
+    partial: bool,
 }
 
 #[derive(Serialize)]
@@ -48,7 +51,11 @@ struct Module<'a> {
     counted: &'static str,
     uncounted: Option<&'a str>,
     calls: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    calls_at_least: Option<u64>,
     instructions: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    instructions_at_least: Option<u64>,
     self_seconds: Option<f64>,
 }
 
@@ -65,7 +72,10 @@ struct Function<'a> {
     uncounted: Option<&'a str>,
     cycle: Option<usize>,
     calls: Option<u64>,
+    calls_at_least: Option<u64>,
     instructions: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    instructions_at_least: Option<u64>,
     self_seconds: Option<f64>,
     total_seconds: Option<f64>,
     system_seconds: Option<f64>,
@@ -82,6 +92,8 @@ struct Arc {
     caller: usize,
     callee: usize,
     calls: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    calls_at_least: Option<u64>,
     tail_calls: Option<u64>,
     inlined: bool,
     seconds: Option<f64>,
@@ -99,8 +111,9 @@ impl<'a> Report<'a> {
             Some(Arc {
                 caller: positions[arc.caller.index()]?,
                 callee: positions[arc.callee.index()]?,
-                calls: arc.calls,
-                tail_calls: arc.calls.map(|_| arc.tail_calls),
+                calls: arc.calls.exact(),
+                calls_at_least: arc.calls.lower_bound(),
+                tail_calls: arc.calls.exact().map(|_| arc.tail_calls),
                 inlined: arc.kind == ArcKind::Inlined,
                 seconds: arc.time.and_then(|time| seconds(flat, time.weight)),
                 total: arc.time.map(|time| time.weight),
@@ -111,6 +124,7 @@ impl<'a> Report<'a> {
             host: run.host.as_deref(),
             wall_seconds: run.wall_seconds,
             exit_status: run.exit_status,
+            partial: run.partial,
         });
         let cycles = Cycles::new(profile, flat);
         let whole = flat.measure.map(|measure| measure.whole);
@@ -127,7 +141,8 @@ impl<'a> Report<'a> {
             }),
             seconds: whole.and_then(|whole| seconds(flat, whole.weight)),
             samples: whole.filter(|_| is_sampled(flat)).map(|whole| whole.samples),
-            instructions: flat.instructions,
+            instructions: flat.instructions.exact(),
+            instructions_at_least: flat.instructions.lower_bound(),
             unit: flat.measure.map(|measure| measure.unit.name()),
             total: whole.map(|whole| whole.weight),
             sampler: profile.runs.iter().find_map(|run| run.sampler).map(|sampler| match sampler {
@@ -181,8 +196,10 @@ fn modules<'a>(profile: &'a Profile, flat: &Flat) -> Vec<Module<'a>> {
             Counting::Lines => "lines",
         },
         uncounted: module.uncounted.as_deref(),
-        calls: cost.count,
-        instructions: cost.instructions,
+        calls: cost.count.exact(),
+        calls_at_least: cost.count.lower_bound(),
+        instructions: cost.instructions.exact(),
+        instructions_at_least: cost.instructions.lower_bound(),
         self_seconds: seconds(flat, cost.time.weight),
     });
     rows.collect()
@@ -202,8 +219,10 @@ fn function<'a>(profile: &'a Profile, flat: &Flat, cycles: &Cycles, row: &Functi
         inlined: function.inlined,
         uncounted: function.uncounted.as_deref(),
         cycle: cycles.number_of(row.function),
-        calls: row.calls,
-        instructions: row.instructions,
+        calls: row.calls.exact(),
+        calls_at_least: row.calls.lower_bound(),
+        instructions: row.instructions.exact(),
+        instructions_at_least: row.instructions.lower_bound(),
         self_seconds: known(seconds(flat, row.self_time.weight)),
         total_seconds: known(seconds(flat, row.total_time.weight)),
         system_seconds: profile.samples.as_ref().and(seconds(flat, row.system_time.weight)),

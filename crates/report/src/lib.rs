@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod annotate;
+pub mod counts;
 pub mod coverage;
 pub mod diff;
 pub mod dot;

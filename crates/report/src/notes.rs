@@ -6,6 +6,8 @@ use tallyprof_profile::{Lack, Note, PerProcess, Percent, Profile, TimeDoubt};
 const PARTIAL: &str = "This profile is partial: it is the last checkpoint of a recorder that did not finish, so its \
                        counts are lower bounds.";
 
+const GAPS: &str = "Counting covered only a part of what ran, so the counts that this touches are lower bounds.";
+
 /// All the notes of a profile, as sentences.
 pub fn of(profile: &Profile) -> Vec<String> {
     chosen(profile, |_| true)
@@ -17,8 +19,10 @@ pub fn apart_from_time(profile: &Profile) -> Vec<String> {
 }
 
 fn chosen(profile: &Profile, is_wanted: impl Fn(&Note) -> bool) -> Vec<String> {
-    let partial = profile.runs.iter().any(|run| run.partial).then(|| PARTIAL.to_owned());
-    partial.into_iter().chain(profile.all_notes().iter().filter(|note| is_wanted(note)).map(sentence)).collect()
+    let mut sentences = Vec::from_iter(profile.runs.iter().any(|run| run.partial).then(|| PARTIAL.to_owned()));
+    sentences.extend(profile.all_notes().iter().filter(|note| is_wanted(note)).map(sentence));
+    sentences.extend((!profile.gaps.is_empty()).then(|| GAPS.to_owned()));
+    sentences
 }
 
 pub fn sentences(notes: &[Note]) -> Vec<String> {
@@ -140,6 +144,7 @@ pub fn sentence(note: &Note) -> String {
 
         // Sums of profiles.
         SomeRunsUnsampled => "Some of these runs have no samples, so the stacks cover only the others.".into(),
+        SomeRunsUncounted => "Some of these runs have no counts, so the counts cover only the others.".into(),
         UnlikeDetail { module } =>
             format!("These runs counted {module} in different detail, so its counts cover only some of them."),
         UnlikeBuilds { path } =>

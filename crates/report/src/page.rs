@@ -1,12 +1,13 @@
 //! What the text views share: the heading, the notes, and the cells for shares and functions.
 
+use crate::counts;
 use crate::numbers::{self, counted, grouped};
 use crate::table::{BOLD, Cell, Column, DIM, PLAIN, Table, YELLOW, heat, paint};
 use crate::text::{cut_end, printable, wrap};
 use anstyle::Style;
 use tallyprof_analysis::measure::{Amount, FEW_SAMPLES, Measure};
 use tallyprof_analysis::times;
-use tallyprof_profile::{Clock, Function, Profile, Sampler, SourceLine, TimeBasis, Topic, Unit};
+use tallyprof_profile::{Clock, Count, Function, Profile, Sampler, SourceLine, TimeBasis, Topic, Unit};
 
 /// From this width on, large counts are shown to the last digit.
 const WIDE: usize = 110;
@@ -31,14 +32,14 @@ impl Page {
     }
 
     /// Starts with what ran and what was measured.
-    pub fn with_heading(profile: &Profile, measure: Option<&Measure>, instructions: Option<u64>, width: usize) -> Self {
+    pub fn with_heading(profile: &Profile, measure: Option<&Measure>, instructions: Count, width: usize) -> Self {
         let mut page = Self::new(width);
         let title = title(profile);
         if !title.is_empty() {
             page.line(BOLD, &title);
         }
         let mut facts: Vec<String> = measure.iter().map(|measure| describe(profile, measure)).collect();
-        facts.extend(instructions.map(|instructions| counted(instructions, "instruction")));
+        facts.extend(counts::with_noun(instructions, "instruction"));
         if !facts.is_empty() {
             page.paragraph(PLAIN, &facts.join(", "));
         }
@@ -103,8 +104,8 @@ impl Page {
     }
 
     /// A count that matters for its size, and is rounded where room is short.
-    pub fn large_count(&self, count: Option<u64>) -> Cell {
-        count.map(if self.width >= WIDE { grouped } else { numbers::compact }).into()
+    pub fn large_count(&self, count: Count) -> Cell {
+        counts::marked(count, if self.width >= WIDE { grouped } else { numbers::compact }).into()
     }
 
     /// The column for [`Self::large_count`]s of instructions.

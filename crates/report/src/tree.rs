@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use tallyprof_analysis::measure::{Amount, Measure};
 use tallyprof_analysis::system::system_functions;
 use tallyprof_analysis::tree::{Node, Tree};
-use tallyprof_profile::Profile;
+use tallyprof_profile::{Count, Profile};
 
 const FOLD_KEY: &str = "↺ marks a function that recursion was folded into, and ↩ a call that went back up to one.";
 const CHAIN_KEY: &str = "↳ marks the only child of the line above.";
@@ -54,7 +54,7 @@ pub fn text(
     pruning: Pruning,
     width: usize,
 ) -> String {
-    let mut page = Page::with_heading(profile, Some(measure), None, width);
+    let mut page = Page::with_heading(profile, Some(measure), Count::Unknown, width);
     let mut table = Table::new([
         Column::number("share"),
         Column::number("total"),

@@ -90,9 +90,9 @@ impl Side {
 
     /// How far the user's own code was counted.
     fn counting(&self) -> Counting {
-        match self.flat.instructions {
+        match self.flat.instructions.exact() {
             Some(_) => Counting::Lines,
-            None if self.flat.functions.iter().any(|row| row.calls.is_some()) => Counting::Calls,
+            None if self.flat.functions.iter().any(|row| row.calls.exact().is_some()) => Counting::Calls,
             None => Counting::None,
         }
     }
@@ -162,9 +162,9 @@ fn warn_of_unlike_counts(sides: [&Side; 2], warnings: &mut Vec<String>) {
 
 fn whole_figures(side: &Side) -> Figures {
     let mut calls = None;
-    side.flat.functions.iter().for_each(|row| add_known(&mut calls, row.calls));
+    side.flat.functions.iter().for_each(|row| add_known(&mut calls, row.calls.exact()));
     let time = side.flat.measure.map(|measure| measure.whole).unwrap_or_default();
-    Figures { calls, calls_seen: 0, instructions: side.flat.instructions, time }
+    Figures { calls, calls_seen: 0, instructions: side.flat.instructions.exact(), time }
 }
 
 fn compare(sides: [&Side; 2], pair: &Pair, fate: impl Fn(usize) -> Fate) -> (Presence, [Figures; 2]) {
@@ -194,8 +194,8 @@ fn summed(side: &Side, rows: &[&FunctionRow]) -> Figures {
     let is_part = |row: &FunctionRow| side.profile[row.function].name.contains(".part.");
     let has_whole = rows.iter().any(|row| !is_part(row));
     for row in rows {
-        add_known(&mut figures.calls, row.calls.filter(|_| !(has_whole && is_part(row))));
-        add_known(&mut figures.instructions, row.instructions);
+        add_known(&mut figures.calls, row.calls.exact().filter(|_| !(has_whole && is_part(row))));
+        add_known(&mut figures.instructions, row.instructions.exact());
         figures.calls_seen += row.calls_seen;
         figures.time += row.own_time();
     }

@@ -17,7 +17,7 @@ use tallyprof_analysis::locality::Summary as Locality;
 use tallyprof_analysis::measure::{Amount, Measure};
 use tallyprof_analysis::source::{Files, LineFacts, add_misses, line_facts, lines_of};
 use tallyprof_analysis::standard_library::is_standard_source;
-use tallyprof_profile::{FunctionId, Profile, RawPath};
+use tallyprof_profile::{Count, FunctionId, Profile, RawPath};
 
 /// Lines around each of the top ones.
 const CONTEXT: u32 = 3;
@@ -173,7 +173,7 @@ impl<'a> Annotation<'a> {
             table.row([
                 page.share_or_amount(self.measure(), facts.own_time),
                 facts.count.or(facts.calls).map(grouped).into(),
-                page.large_count(facts.instructions),
+                page.large_count(facts.instructions.map_or(Count::Unknown, Count::Exact)),
                 misses_cell(page, facts),
                 format!("{}:{line}", path.base_name()).into(),
                 Cell::new(source.line(line).unwrap_or_default().trim(), DIM),
@@ -256,5 +256,11 @@ fn total_cell(page: &mut Page, measure: Option<&Measure>, own: Amount, total: Am
 
 /// Blank for none.
 fn misses_cell(page: &Page, facts: &LineFacts) -> Cell {
-    page.large_count(facts.misses.map(|misses| misses.round() as u64).filter(|&misses| misses > 0))
+    page.large_count(
+        facts
+            .misses
+            .map(|misses| misses.round() as u64)
+            .filter(|&misses| misses > 0)
+            .map_or(Count::Unknown, Count::Exact),
+    )
 }

@@ -10,7 +10,7 @@ use crate::page::{Page, Rows, function_cell, is_main, line_label, location_cell}
 use crate::table::{BOLD, Cell, Column, DIM, PLAIN, RED, Table, heat};
 use tallyprof_analysis::heap::{Figures, Grouping, Heaps, Metric, Site};
 use tallyprof_analysis::walk::frame_of;
-use tallyprof_profile::{BadFree, Blocks, Frame, Profile, StackId};
+use tallyprof_profile::{BadFree, Blocks, Count, Frame, Profile, StackId};
 
 const STACKS_SHOWN: usize = 5;
 const FRAMES_SHOWN: usize = 6;
@@ -32,7 +32,7 @@ impl Options<'_> {
 }
 
 pub fn text(profile: &Profile, heaps: &Heaps, options: Options, width: usize) -> String {
-    let mut page = Page::with_heading(profile, None, None, width);
+    let mut page = Page::with_heading(profile, None, Count::Unknown, width);
     totals(&mut page, heaps);
     page.gap();
     chart::draw(&mut page, heaps.highest);

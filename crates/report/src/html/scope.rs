@@ -59,7 +59,15 @@ pub fn add(html: &mut Html, number: usize, mut profile: Profile) -> Option<f64> 
     let pack = |amount| packed(flat.measure.map(|measure| measure.unit), amount);
     let rows = flat.functions.iter().map(|row| {
         let [own, total, system] = [row.self_time, row.total_time, row.system_time].map(pack);
-        Row(row.function, own, total, system, row.calls, row.calls_seen, row.instructions)
+        Row(
+            row.function,
+            own,
+            total,
+            system,
+            row.calls.exact(),
+            row.calls.lower_bound().unwrap_or(row.calls_seen),
+            row.instructions.exact(),
+        )
     });
     let arcs = flat.arcs.iter().map(|arc| {
         let kind = match arc.kind {
@@ -67,14 +75,14 @@ pub fn add(html: &mut Html, number: usize, mut profile: Profile) -> Option<f64> 
             ArcKind::Inlined => 1,
             ArcKind::FromInlined => 2,
         };
-        Arc(arc.caller, arc.callee, kind, arc.calls, arc.time.map(pack))
+        Arc(arc.caller, arc.callee, kind, arc.calls.exact(), arc.time.map(pack))
     });
     let durations: BTreeMap<_, _> = times::durations(&profile).into_iter().collect();
     let mut scope = Scope {
         measure: measure_json(flat.measure),
         description: flat.measure.map(|measure| describe(&profile, &measure)),
         total_title: total_title(&profile),
-        instructions: flat.instructions,
+        instructions: flat.instructions.exact(),
         warnings: warnings(&profile),
         rows: rows.collect(),
         arcs: arcs.collect(),

@@ -1,0 +1,143 @@
+//! The flat profile and the call graph: one row for each function, and one for each pair of caller and callee.
+
+mod builder;
+
+use crate::measure::{Amount, Measure};
+use rustc_hash::FxHashSet;
+use std::cmp::Ordering;
+use tallyprof_profile::{Count, FunctionId, Profile};
+
+#[derive(Clone, Debug, Default)]
+pub struct Flat {
+    /// `None` where no time was measured; every amount is then unknown rather than zero.
+    pub measure: Option<Measure>,
+    /// Of all the counted code.
+    pub instructions: Count,
+    /// The functions that ran, in the order of [`Order::Time`].
+    pub functions: Vec<FunctionRow>,
+    pub arcs: Vec<ArcRow>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FunctionRow {
+    pub function: FunctionId,
+    pub self_time: Amount,
+    /// With its callees; a sample counts once however often the function is on its stack.
+    pub total_time: Amount,
+    /// Time in the kernel under the library functions that it called. It is also their self time.
+    pub system_time: Amount,
+    /// The part of `self_time` that is also some caller's `system_time`.
+    pub passed_up: f64,
+    /// The most that one caller got of `passed_up`.
+    largest_passed_up: f64,
+    /// Calls were timed, but not its own: its times are unknown.
+    pub untimed: bool,
+    pub calls: Count,
+    /// The calls that counted code made.
+    pub calls_seen: u64,
+    pub instructions: Count,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum ArcKind {
+    /// From the function whose machine code makes the call.
+    Call,
+    /// To an inlined copy.
+    Inlined,
+    /// From an inlined copy. The same time is in a `Call` from the function that holds the copy.
+    FromInlined,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ArcRow {
+    pub caller: FunctionId,
+    pub callee: FunctionId,
+    pub kind: ArcKind,
+    pub calls: Count,
+    /// How many of `calls` were jumps.
+    pub tail_calls: u64,
+    /// In the callee and below; a sample counts once however often the pair is on its stack.
+    pub time: Option<Amount>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Order {
+    /// Self time plus system time.
+    #[default]
+    Time,
+    SelfTime,
+    Total,
+    Calls,
+    PerCall,
+    Instructions,
+    Name,
+}
+
+impl FunctionRow {
+    /// What this function answers for: self time plus system time. Only a wrapper's is also in its callers'.
+    pub fn own_time(&self) -> Amount {
+        let mut own = self.self_time;
+        own.weight -= if self.is_wrapper() { 0.0 } else { self.passed_up };
+        own += self.system_time;
+        own
+    }
+
+    /// Whether it is mostly a way into the kernel, like `read`, so that its time also shows in its callers' rows.
+    pub fn is_wrapper(&self) -> bool {
+        self.passed_up > self.self_time.weight.max(0.0) / 2.0
+    }
+
+    /// Total time for each call.
+    pub fn per_call(&self) -> Option<f64> {
+        self.calls.exact().filter(|&calls| calls > 0).map(|calls| self.total_time.weight / calls as f64)
+    }
+
+    /// For ties: a function that was counted goes before one that was only seen to be called.
+    fn counts(&self) -> impl Ord {
+        (self.instructions, self.calls.exact(), self.calls, self.calls_seen)
+    }
+
+    /// A wrapper goes just behind the caller that used it most.
+    fn rank(&self) -> f64 {
+        if self.is_wrapper() { self.largest_passed_up * (1.0 - 1e-9) } else { self.own_time().weight }
+    }
+}
+
+impl Order {
+    /// Largest first; ties go by time, then by the counts, then by name.
+    pub fn compare(self, profile: &Profile, a: &FunctionRow, b: &FunctionRow) -> Ordering {
+        let by_name = || profile[a.function].name.cmp(&profile[b.function].name);
+        let by_total = || b.total_time.weight.total_cmp(&a.total_time.weight);
+        match self {
+            Self::Time => Ordering::Equal,
+            Self::SelfTime => b.self_time.weight.total_cmp(&a.self_time.weight),
+            Self::Total => by_total(),
+            Self::Calls => b.calls.seen().cmp(&a.calls.seen()),
+            Self::PerCall => b.per_call().unwrap_or(-1.0).total_cmp(&a.per_call().unwrap_or(-1.0)),
+            Self::Instructions => b.instructions.cmp(&a.instructions),
+            Self::Name => by_name(),
+        }
+        .then_with(|| b.rank().total_cmp(&a.rank()))
+        .then_with(|| b.counts().cmp(&a.counts()))
+        .then_with(by_total)
+        .then_with(by_name)
+        .then(a.function.cmp(&b.function))
+    }
+}
+
+impl Flat {
+    pub fn new(profile: &Profile) -> Self {
+        builder::build(profile)
+    }
+
+    pub fn sort(&mut self, profile: &Profile, order: Order) {
+        self.functions.sort_unstable_by(|a, b| order.compare(profile, a, b));
+    }
+
+    /// Keeps only the `chosen` functions, their arcs, and the functions at the other ends.
+    pub fn keep_around(&mut self, chosen: &[FunctionId]) {
+        self.arcs.retain(|arc| chosen.contains(&arc.caller) || chosen.contains(&arc.callee));
+        let ends: FxHashSet<FunctionId> = self.arcs.iter().flat_map(|arc| [arc.caller, arc.callee]).collect();
+        self.functions.retain(|row| chosen.contains(&row.function) || ends.contains(&row.function));
+    }
+}

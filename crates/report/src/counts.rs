@@ -1,0 +1,32 @@
+//! Counts that may be lower bounds, as text and as JSON.
+
+use crate::numbers::{counted, grouped};
+use serde_json::Value;
+use tallyprof_profile::Count;
+
+/// A lower bound gets a `≥` before it, and an unknown count has no text.
+pub fn marked(count: Count, text: impl FnOnce(u64) -> String) -> Option<String> {
+    match count {
+        Count::Exact(count) => Some(text(count)),
+        Count::AtLeast(count) => Some(format!("≥{}", text(count))),
+        Count::Unknown => None,
+    }
+}
+
+/// To the last digit.
+pub fn in_full(count: Count) -> Option<String> {
+    marked(count, grouped)
+}
+
+/// As in `≥2 calls`.
+pub fn with_noun(count: Count, noun: &str) -> Option<String> {
+    marked(count, |count| counted(count, noun))
+}
+
+/// Sets `field` of an object to an exact count. A lower bound makes it null, and goes in `field_at_least`.
+pub fn set_json(object: &mut Value, field: &str, count: Count) {
+    object[field] = count.exact().into();
+    if let Some(least) = count.lower_bound() {
+        object[format!("{field}_at_least")] = least.into();
+    }
+}
