@@ -22,6 +22,9 @@ pub struct Run {
     /// This is a checkpoint of a recording that went on, so its counts are lower bounds.
     #[serde(default)]
     pub partial: bool,
+    /// Measuring began after the program did: by a delay, at a function, by a reset, or by attaching to it.
+    #[serde(default)]
+    pub began_late: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -102,7 +102,7 @@ impl Assembler {
 
     pub fn finish(mut self) -> Profile {
         if self.below_zero > 0 {
-            self.note(Note::CountsBelowZero { counts: self.below_zero });
+            self.note(Note::CountsBelowZero { counts: self.below_zero as u64 });
         }
         let Self { mut profile, calls, .. } = self;
         profile.coverage.combine(&profile.functions);

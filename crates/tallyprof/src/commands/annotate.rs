@@ -184,7 +184,7 @@ fn show_code(mut profile: Profile, focus: &Focus, binaries: &Binaries, sources: 
     let hint = (functions.len() > limit).then_some("--function shows another function, and --all shows them all.");
     functions.truncate(limit);
 
-    let mut gaps = BTreeSet::new();
+    let mut gaps = Vec::new();
     for &function in &functions {
         if profile[function].code.is_empty() {
             gaps.extend(
@@ -195,7 +195,7 @@ fn show_code(mut profile: Profile, focus: &Focus, binaries: &Binaries, sources: 
             );
         }
     }
-    profile.notes.extend(gaps);
+    profile.notes.extend(Note::combine(gaps));
     let name_at = |caller, address| binaries.name_at(&profile, caller, address);
     let disassembly = Disassembly::new(&profile, &flat, &functions, name_at);
     if args.json {

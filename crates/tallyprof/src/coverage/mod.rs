@@ -11,7 +11,6 @@ use std::path::{Path, PathBuf};
 use tallyprof_analysis::coverage::{Basis, Summary};
 use tallyprof_analysis::standard_library::is_standard_source;
 use tallyprof_profile::{Note, Profile};
-use tallyprof_report::numbers::counted;
 
 /// Which source files count.
 #[derive(clap::Args, Clone, Debug, Default)]
