@@ -2,6 +2,7 @@
 
 mod choice;
 mod naming;
+mod openmp;
 mod reading;
 mod trace;
 

@@ -1,12 +1,13 @@
 //! Turns the totals of a process into its section of the profile.
 
-use crate::naming::{Namer, Spot};
+use super::openmp::shared_loop_line;
+use crate::naming::{Namer, Spot, read_source};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use tallyprof_binary::FileAddress;
 use tallyprof_profile::{
-    Carrier, CodeLoop, DistanceBucket, FirstTouches, Locality, ProcessId, ReuseOrigin, Reuses, StackId, Step, Stride,
-    Walk,
+    Carrier, CodeLoop, DistanceBucket, FileId, FirstTouches, Frame, Locality, ProcessId, ReuseOrigin, Reuses,
+    SourceLine, Stack, StackId, StackInterner, Step, Stride, Walk,
 };
 use tallyprof_reuse::{Between, Kind, SiteId, Sites, Totals};
 
@@ -17,6 +18,11 @@ pub struct Places<'a> {
     pub namer: &'a mut Namer,
     pub sites: &'a Sites,
     by_instruction: FxHashMap<u32, StackId>,
+    loops: FxHashMap<SiteId, CodeLoop>,
+    /// The loops whose test has the same line as that of a loop within them.
+    repeat_inner_line: FxHashSet<SiteId>,
+    /// `None` for a file that does not use OpenMP.
+    openmp_sources: FxHashMap<FileId, Option<String>>,
 }
 
 /// By distance; and the sum of the reference distances.
@@ -24,7 +30,8 @@ type Row = (BTreeMap<DistanceBucket, f64>, f64);
 
 impl<'a> Places<'a> {
     pub fn new(namer: &'a mut Namer, sites: &'a Sites) -> Self {
-        Self { namer, sites, by_instruction: FxHashMap::default() }
+        let (by_instruction, loops, repeat_inner_line, openmp_sources) = Default::default();
+        Self { namer, sites, by_instruction, loops, repeat_inner_line, openmp_sources }
     }
 
     fn of_instruction(&mut self, number: u32) -> StackId {
@@ -39,6 +46,46 @@ impl<'a> Places<'a> {
     }
 
     fn code_loop(&mut self, site: SiteId) -> CodeLoop {
+        if let Some(&known) = self.loops.get(&site) {
+            return known;
+        }
+        let header = self.sites[site].instruction;
+        let test = self.loop_test(site);
+        let place = self.shared_loop(test, self.repeat_inner_line.contains(&site)).unwrap_or(test);
+        let address = self.sites.module_of(header).map_or(0, |module| module.address_of(header));
+        *self.loops.entry(site).or_insert(CodeLoop { place, address })
+    }
+
+    /// The same place, on the line of the OpenMP loop whose test it is.
+    fn shared_loop(&mut self, test: StackId, repeats_inner: bool) -> Option<StackId> {
+        let profile = self.namer.profile_mut();
+        let Stack { caller, frame } = profile[test];
+        let SourceLine { file, line } = profile[frame].source?;
+        let source = self.openmp_sources.entry(file).or_insert_with(|| {
+            let text = String::from_utf8_lossy(&read_source(profile[file].path.as_path())?).to_lowercase();
+            (text.contains(" omp ") || text.contains("$omp")).then_some(text)
+        });
+        let line = shared_loop_line(source.as_ref()?, line, repeats_inner)?;
+        let frame = Frame { source: Some(SourceLine { file, line }), ..profile[frame] };
+        Some(StackInterner::default().push(profile, caller, frame))
+    }
+
+    fn note_repeated_lines(&mut self, mut inner: SiteId) {
+        while inner != SiteId::NONE
+            && let Kind::Loop { parent, .. } = self.sites[inner].kind
+            && parent != SiteId::NONE
+        {
+            let tests = [inner, parent].map(|site| self.loop_test(site));
+            let profile = self.namer.profile_mut();
+            let [own, outer] = tests.map(|test| profile[profile[test].frame].source);
+            if own == outer {
+                self.repeat_inner_line.insert(parent);
+            }
+            inner = parent;
+        }
+    }
+
+    fn loop_test(&mut self, site: SiteId) -> StackId {
         let header = self.sites[site].instruction;
         let branch = if let Kind::Loop { branch, .. } = self.sites[site].kind { branch } else { header };
         let mut place = self.of_instruction(branch);
@@ -46,7 +93,7 @@ impl<'a> Places<'a> {
         if profile[profile[place].frame].source.is_none() && profile[place].caller.is_none() {
             place = self.of_instruction(header);
         }
-        CodeLoop { place, address: self.sites.module_of(header).map_or(0, |module| module.address_of(header)) }
+        place
     }
 
     fn step(&mut self, site: SiteId) -> Step {
@@ -77,9 +124,15 @@ impl<'a> Places<'a> {
     }
 
     pub fn add_process(&mut self, process: ProcessId, line_size: u32, totals: &Totals) {
+        let rows = rows(totals);
+        for &(reuse, origin) in rows.keys() {
+            for access in origin.map(|(used, _)| used).into_iter().chain([reuse]) {
+                self.note_repeated_lines(self.sites[access].within);
+            }
+        }
         let mut inner_loops = FxHashSet::default();
         let mut reuses = Vec::new();
-        for ((reuse, origin), (distances, references)) in rows(totals) {
+        for ((reuse, origin), (distances, references)) in rows {
             if let Some((_, Between::Iterations { inner, .. })) = origin {
                 inner_loops.insert(inner);
             }

@@ -10,6 +10,7 @@ mod stacks;
 
 pub use counts::ArcRun;
 pub use sources::code_at;
+pub(crate) use sources::read_source;
 pub use stacks::Spot;
 
 use rayon::prelude::*;

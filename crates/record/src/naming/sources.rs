@@ -8,7 +8,7 @@ use tallyprof_profile::{CodeBytes, Lack, Note, SourceLine};
 /// Debug info can name any file. A larger one is not source code.
 const LARGEST_SOURCE: u64 = 256 << 20;
 
-fn read_source(path: &Path) -> Option<Vec<u8>> {
+pub(crate) fn read_source(path: &Path) -> Option<Vec<u8>> {
     // Files in /proc have no size, and reading some of them never ends.
     std::fs::metadata(path).ok().filter(|meta| meta.is_file() && (1..=LARGEST_SOURCE).contains(&meta.len()))?;
     std::fs::read(path).ok()

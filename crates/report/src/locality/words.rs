@@ -59,7 +59,11 @@ pub fn title(profile: &Profile, finding: &Finding) -> String {
 /// What to do, for a suggestion.
 pub fn advice(profile: &Profile, finding: &Finding, cache: u64) -> String {
     let (first, last) = (&finding.locations[0], &finding.locations[finding.locations.len() - 1]);
-    let ([one, other], cache) = ([first, last].map(|location| noun(profile, location)), size(cache));
+    let ([mut one, mut other], cache) = ([first, last].map(|location| noun(profile, location)), size(cache));
+    if one == other && first.role == Role::Loop && finding.cause != Cause::Fusion {
+        // Loops can share a line, as in a macro or in an assignment of arrays.
+        (one, other) = (format!("the outer of the loops at {}", place(profile, first)), "the inner one".into());
+    }
     match finding.cause {
         Cause::Interchange => format!(
             "Make {one} the innermost, in place of {other}: it walks along the data, which the inner loop now jumps across."
