@@ -2,9 +2,13 @@
 
 use anyhow::{Context, Result, bail};
 use std::ffi::OsString;
+use std::fs::Permissions;
+use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use tallyprof_profile::Profile;
+use tempfile::NamedTempFile;
 
 pub struct Destination {
     path: PathBuf,
@@ -47,10 +51,9 @@ impl Destination {
         };
         saved.map_err(|error: anyhow::Error| {
             // The run may have taken hours, so any other place is better than none.
-            let rescue = std::env::temp_dir().join(format!("tally.{}.prof", std::process::id()));
-            match rescue.symlink_metadata().is_err() && profile.save(&rescue).is_ok() {
-                true => anyhow::anyhow!("{error:#}; the profile is in {} instead", rescue.display()),
-                false => anyhow::anyhow!("{error:#}; make room, or choose another place with -o"),
+            match rescue(profile) {
+                Ok(path) => anyhow::anyhow!("{error:#}; the profile is in {} instead", path.display()),
+                Err(_) => anyhow::anyhow!("{error:#}; make room, or choose another place with -o"),
             }
         })
     }
@@ -59,7 +62,7 @@ impl Destination {
     pub fn save_snapshot(&mut self, profile: &Profile) -> Result<PathBuf> {
         if self.append {
             let path = with_suffix(&self.path, ".snapshot");
-            profile.save(&path)?;
+            write_like(&self.path, &path, profile).with_context(|| format!("cannot write {}", path.display()))?;
             return Ok(path);
         }
         self.replace(profile)?;
@@ -75,14 +78,37 @@ impl Destination {
         let current = self.path.canonicalize()?;
         let new = with_suffix(&current, &format!(".{}.new", std::process::id()));
         let failed = || format!("cannot write {}", self.path.display());
-        let bytes = profile.to_bytes()?;
-        tallyprof_profile::write_atomically(&new, |out| out.write_all(&bytes)).with_context(failed)?;
+        write_like(&current, &new, profile).with_context(failed)?;
         let old = with_suffix(&current, ".old");
         // A second name keeps the file in place for readers; not every file system has those.
         _ = std::fs::remove_file(&old);
         _ = std::fs::hard_link(&current, &old).or_else(|_| std::fs::rename(&current, &old));
         std::fs::rename(&new, &current).with_context(failed)
     }
+}
+
+/// Writes a profile to `path`, for no other readers than `model` has, where that exists.
+fn write_like(model: &Path, path: &Path, profile: &Profile) -> Result<()> {
+    let mode = model.metadata().map_or(0o666, |meta| meta.permissions().mode() & 0o777);
+    let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
+    let mut builder = tempfile::Builder::new();
+    let file = builder.prefix(".tallyprof-").permissions(Permissions::from_mode(mode)).tempfile_in(folder);
+    write_through(file, profile)?.persist(path)?;
+    Ok(())
+}
+
+/// Anyone can look into the temporary folder, so the copy is readable by its owner alone.
+fn rescue(profile: &Profile) -> Result<PathBuf> {
+    let mut builder = tempfile::Builder::new();
+    let file = builder.prefix("tally.").suffix(".prof").permissions(Permissions::from_mode(0o600)).tempfile();
+    Ok(write_through(file, profile)?.keep()?.1)
+}
+
+fn write_through(file: io::Result<NamedTempFile>, profile: &Profile) -> Result<NamedTempFile> {
+    // The full error names the temporary file, which means nothing to the user.
+    let mut file = file.map_err(|error| io::Error::from(error.kind()))?;
+    file.as_file_mut().write_all(&profile.to_bytes()?)?;
+    Ok(file)
 }
 
 fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
