@@ -2,6 +2,7 @@
 
 use crate::groups::{Cost, by_process, process_costs};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeMap;
 use tallyprof_profile::{FunctionId, ProcessId, Profile};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,7 +32,9 @@ impl Spread {
 
 pub struct Imbalance {
     pub function: FunctionId,
-    /// How many processes are compared: all that have the name of one in which the function ran.
+    /// The name of the processes that are compared.
+    pub program: String,
+    /// How many have that name.
     pub processes: usize,
     /// Self time plus system time.
     pub time: Option<Spread>,
@@ -39,22 +42,25 @@ pub struct Imbalance {
     pub calls: Option<Spread>,
 }
 
-/// The functions that several processes could have run, by what an even spread would save the busiest.
+/// The functions that several processes of one program could have run, by what an even spread would save the busiest.
 pub fn imbalance(profile: &Profile) -> Vec<Imbalance> {
+    let launchers = launchers(profile);
     let mut namesakes: FxHashMap<&str, usize> = FxHashMap::default();
-    by_process(profile).iter().for_each(|&(process, _)| *namesakes.entry(&profile[process].name).or_default() += 1);
-    let mut costs: FxHashMap<FunctionId, FxHashMap<ProcessId, Cost>> = FxHashMap::default();
-    for (process, function, cost) in process_costs(profile) {
-        costs.entry(function).or_default().entry(process).or_default().add(&cost);
+    for (process, _) in by_process(profile).into_iter().filter(|(process, _)| !launchers.contains(process)) {
+        *namesakes.entry(&profile[process].name).or_default() += 1;
+    }
+    let mut costs: BTreeMap<(FunctionId, &str), FxHashMap<ProcessId, Cost>> = BTreeMap::new();
+    for (process, function, cost) in process_costs(profile).filter(|(process, ..)| !launchers.contains(process)) {
+        costs.entry((function, &profile[process].name)).or_default().entry(process).or_default().add(&cost);
     }
     let mut rows = Vec::new();
-    for (function, costs) in costs {
-        let names: FxHashSet<&str> = costs.keys().map(|&process| &*profile[process].name).collect();
-        let processes = names.iter().map(|name| namesakes[name]).sum();
+    for ((function, program), costs) in costs {
+        let processes = namesakes[program];
         let spread = |value: fn(&Cost) -> f64| Spread::of(costs.iter().map(|(&id, cost)| (id, value(cost))), processes);
         if processes > 1 {
             rows.push(Imbalance {
                 function,
+                program: program.into(),
                 processes,
                 time: spread(|cost| cost.time.weight),
                 instructions: spread(|cost| cost.instructions.seen() as f64),
@@ -65,7 +71,14 @@ pub fn imbalance(profile: &Profile) -> Vec<Imbalance> {
     let excess = |row: &Imbalance| {
         [row.time, row.instructions, row.calls].map(|spread| spread.map_or(0.0, |spread| spread.maximum - spread.mean))
     };
-    rows.sort_by_key(|row| row.function);
     rows.sort_by(|a, b| excess(b).partial_cmp(&excess(a)).unwrap_or(std::cmp::Ordering::Equal));
     rows
+}
+
+/// The processes that went on to run another program. A child that `cargo` or a shell forks has its parent's name
+/// until then, but is not its peer.
+fn launchers(profile: &Profile) -> FxHashSet<ProcessId> {
+    let mut latest = FxHashMap::default();
+    let with_pid = profile.processes.iter().enumerate().filter(|(_, process)| process.pid.is_some());
+    with_pid.filter_map(|(at, process)| latest.insert((process.run, process.pid), ProcessId::from_index(at))).collect()
 }

@@ -67,7 +67,8 @@ fn best_matches(profile: &Profile, query: &str, eligible: impl Fn(&Function) -> 
     let lowercase = query.to_lowercase();
     let rules: [&dyn Fn(&str) -> bool; 5] = [
         &|name| name == query,
-        &|name| bare_name(name) == query,
+        // gfortran appends an underscore to the name of an external procedure.
+        &|name| bare_name(name) == query || name.strip_suffix('_') == Some(query),
         &|name| bare_name(name).strip_suffix(query).is_some_and(|scope| scope.ends_with([':', '.', ' '])),
         &|name| name.contains(query),
         &|name| name.to_lowercase().contains(&lowercase),
@@ -97,6 +98,11 @@ fn bare_name(name: &str) -> String {
     };
     let bare: String = name.chars().filter(outside).collect();
     bare.trim_end_matches(" const").trim_end_matches("::").into()
+}
+
+/// What a function is called where it is defined. Its symbol and its debug info may spell the scopes differently.
+pub(crate) fn last_name(name: &str) -> String {
+    bare_name(name).rsplit([':', '.', ' ']).next().unwrap_or_default().into()
 }
 
 /// Splits at the first colon that is not half of `::`.

@@ -2,6 +2,8 @@
 //!
 //! Rows of the function table keep their ids. Ids of stacks change, and only `samples`, `locality` and `heaps` follow them.
 
+use crate::lookup::find_function;
+use crate::standard_library::standard_functions;
 use crate::wrappers::skip_wrappers;
 use crate::{tail_calls, walk};
 use tallyprof_profile::{
@@ -23,6 +25,8 @@ pub struct Selection {
     pub sum_generics: bool,
     /// Functions whose allocations are charged to their callers, besides the well-known ones.
     pub wrappers: Vec<String>,
+    /// Functions that the user asked about by name, which no other choice hides.
+    pub named: Vec<String>,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -46,11 +50,15 @@ impl Selection {
         }
         tail_calls::restore(&mut profile);
         skip_wrappers(&mut profile, &self.wrappers);
+        // The view reports a name that matches no function, or several.
+        let named: Vec<_> = self.named.iter().flat_map(|name| find_function(&profile, name)).flatten().collect();
         if self.fold_inlined {
-            fold_inlined(&mut profile);
+            let inlined: Vec<bool> = profile.functions.iter().map(|function| function.inlined).collect();
+            hide_functions(&mut profile, |function| inlined[function.index()] && !named.contains(&function));
         }
         if self.hide_standard_library {
-            crate::standard_library::hide_standard_library(&mut profile);
+            let standard = standard_functions(&profile);
+            hide_functions(&mut profile, |function| standard[function.index()] && !named.contains(&function));
         }
         if self.sum_generics {
             crate::generics::sum_instances(&mut profile);

@@ -13,6 +13,8 @@ use tallyprof_profile::{FileId, FunctionId, ModuleId, Profile, RawPath, SourceLi
 
 /// A few bytes of regions can claim millions of lines.
 const MAX_LINES: usize = 1 << 22;
+/// GCC and Clang move each parallel region into a function with one of these in its name.
+const OPENMP_MARKS: [&str; 2] = ["._omp_fn.", ".omp_outlined"];
 
 #[derive(Clone, Debug, Default)]
 pub struct LineFacts {
@@ -97,17 +99,6 @@ pub fn line_facts<'a>(profile: &'a Profile, flat: &Flat, within: Option<&[Functi
             file.lines.entry(region.start.line).or_default().regions.push(*region);
         }
     }
-    // The spare copy of a function that only ran inlined would mark its first and last lines as never run.
-    for function in profile.coverage.unreached.iter().flat_map(|code| &code.functions) {
-        let Some(start) = function.source else { continue };
-        let mut own = function.lines.iter().filter(|line| line.file == start.file && line.line >= start.line).take(2);
-        if own.any(|&own| line(&mut by_id, unite(own)).count > Some(0)) {
-            for &source in &function.lines {
-                let facts = line(&mut by_id, unite(source));
-                facts.count = facts.count.filter(|_| facts.instructions.is_some());
-            }
-        }
-    }
     let files = profile.files.iter().zip(by_id).filter(|(_, facts)| !facts.lines.is_empty());
     files.map(|(file, facts)| (&file.path, facts.with_totals())).collect()
 }
@@ -155,7 +146,9 @@ pub fn lines_of(profile: &Profile, function: FunctionId) -> Option<(&RawPath, Ra
     let path = &profile[start.file].path;
     let name = generic_name(&profile[function].name);
     let stem = name.split(['<', '(']).next().filter(|stem| !stem.is_empty()).unwrap_or(&name);
-    let is_nested = |other: &str| other.contains(stem) && (other.contains('{') || other.contains("$_"));
+    let is_nested = |other: &str| {
+        is_parallel_region(other) || (other.contains(stem) && (other.contains('{') || other.contains("$_")))
+    };
     let ran = profile.functions.iter().map(|other| (&other.name, other.source));
     let unreached =
         profile.coverage.unreached.iter().flat_map(|code| &code.functions).map(|other| (&other.name, other.source));
@@ -163,6 +156,21 @@ pub fn lines_of(profile: &Profile, function: FunctionId) -> Option<(&RawPath, Ra
         source.filter(|source| source.line > start.line && profile[source.file].path == *path && !is_nested(name))
     });
     Some((path, start.line..=later.map(|source| source.line - 1).min().unwrap_or(u32::MAX)))
+}
+
+fn is_parallel_region(name: &str) -> bool {
+    OPENMP_MARKS.iter().any(|mark| name.contains(mark))
+}
+
+/// The functions that hold the code of the OpenMP regions within `functions`.
+pub fn parallel_regions_of(profile: &Profile, functions: &[FunctionId]) -> Vec<FunctionId> {
+    let outer = functions.iter().filter(|&&id| !is_parallel_region(&profile[id].name));
+    let extents: Vec<_> = outer.filter_map(|&id| lines_of(profile, id)).collect();
+    let is_within = |source: SourceLine| {
+        extents.iter().any(|(path, lines)| profile[source.file].path == **path && lines.contains(&source.line))
+    };
+    let ids = (0..profile.functions.len()).map(FunctionId::from_index);
+    ids.filter(|&id| is_parallel_region(&profile[id].name) && profile[id].source.is_some_and(is_within)).collect()
 }
 
 /// The functions with machine code that are among `functions`, or that ran the lines of an inlined one.

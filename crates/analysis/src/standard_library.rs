@@ -1,6 +1,5 @@
-//! Telling the standard library of Rust, C or C++ from the user's code, and hiding it.
+//! Telling the standard library of Rust, C or C++ from the user's code.
 
-use crate::select::hide_functions;
 use crate::system::system_functions;
 use crate::walk::frame_of;
 use rustc_hash::FxHashSet;
@@ -18,11 +17,11 @@ pub fn is_standard_source(path: &Path) -> bool {
         || INNER_FOLDERS.iter().any(|folder| path.windows(folder.len()).any(|part| part == folder.as_bytes()))
 }
 
-/// Charges the time of the standard library and the system's libraries to the user's code that called them.
-pub fn hide_standard_library(profile: &mut Profile) {
+/// For each function, whether it is part of the standard library or of the system's libraries.
+pub fn standard_functions(profile: &Profile) -> Vec<bool> {
     let mut hidden = system_functions(profile);
     add_internals(profile, &mut hidden);
-    hide_functions(profile, |function| hidden[function.index()]);
+    hidden
 }
 
 /// A static C library's own helpers have no source, in a program that has, and only hidden code calls them.

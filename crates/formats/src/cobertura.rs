@@ -39,7 +39,7 @@ fn write_class(path: &Path, file: &FileCoverage, out: &mut dyn Write) -> io::Res
     let path = escape(&path.to_string_lossy());
     writeln!(out, "<class name=\"{path}\" filename=\"{path}\" {}>\n<methods>", rates(tallies([file])))?;
     for function in &file.functions {
-        let (name, line, calls) = (escape(&function.name), function.line, function.calls);
+        let (name, line, calls) = (escape(&function.name), function.line, function.entries_at_least());
         let rates = rates([Tally::of([calls]), Tally::default()]);
         let lines = format!(r#"<lines><line number="{line}" hits="{calls}" branch="false"/></lines>"#);
         writeln!(out, r#"<method name="{name}" signature="" {rates}>{lines}</method>"#)?;

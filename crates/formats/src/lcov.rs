@@ -45,7 +45,7 @@ fn write_functions(file: &FileCoverage, out: &mut dyn Write) -> io::Result<()> {
         names.push(name);
     }
     for (function, name) in file.functions.iter().zip(names) {
-        writeln!(out, "FNDA:{},{name}", function.calls)?;
+        writeln!(out, "FNDA:{},{name}", function.entries_at_least())?;
     }
     writeln!(out, "FNF:{}\nFNH:{}", file.totals.functions.total, file.totals.functions.covered)
 }

@@ -1,18 +1,22 @@
 //! What changed between two profiles, as text and as JSON.
 
+use crate::counts;
+use crate::gate::{Named, ending};
 use crate::numbers::{self, compact, grouped};
 use crate::page::{Page, Rows, title};
 use crate::table::{BOLD, Cell, Column, DIM, GREEN, PLAIN, RED, Table};
 use anstyle::Style;
 use serde_json::{Value, json};
-use tallyprof_analysis::diff::{Change, Diff, Fate, Figures, Presence};
-use tallyprof_profile::Profile;
+use tallyprof_analysis::diff::{Caveat, Change, Diff, Fate, Figures, Presence};
+use tallyprof_profile::{Count, Unit};
 
+const SIDES: [&str; 2] = ["old", "new"];
+const SAME_SOURCE: &str = "no source file that ran has changed";
 const NOISE_KEY: &str = "~ marks a change of time that is within the sampling noise.";
 
-pub fn text(diff: &Diff, profiles: [(&str, &Profile); 2], rows: &Rows, width: usize) -> String {
+pub fn text(diff: &Diff, profiles: Named, rows: &Rows, width: usize) -> String {
     let mut page = Page::new(width);
-    for (side, (path, profile)) in ["old", "new"].into_iter().zip(profiles) {
+    for (side, (path, profile)) in SIDES.into_iter().zip(profiles) {
         page.line(BOLD, format!("{side}: {path}  {}", title(profile)).trim_end());
     }
     page.gap();
@@ -27,15 +31,14 @@ pub fn text(diff: &Diff, profiles: [(&str, &Profile); 2], rows: &Rows, width: us
     ]);
     let (shown, left_out) = rows.cut(diff.changes.iter().filter(|change| rows.admits(&change.name)));
     for change in &shown {
-        let [old, new] = change.figures;
-        let pair = old.instructions.zip(new.instructions).filter(|(old, new)| old != new);
+        let pair = change.exact_instructions().filter(|(old, new)| old != new);
         let count = |count| if width >= 110 { grouped(count) } else { compact(count) };
         let style = pair.map_or(PLAIN, |(old, new)| direction(new > old));
         table.row([
             Cell::new(pair.map(|(old, new)| signed(new > old, count(old.abs_diff(new)))).unwrap_or_default(), style),
             Cell::new(pair.map(|(old, new)| relative(old as f64, new as f64)).unwrap_or_default(), style),
             time_cell(diff, change),
-            calls_cell(old, new, count),
+            calls_cell(change.figures.map(|figures| figures.calls), count),
             Cell::new(&change.name, PLAIN).after(match change.presence {
                 Presence::Both => "",
                 Presence::Appeared(_) => " (appeared)",
@@ -54,17 +57,38 @@ pub fn text(diff: &Diff, profiles: [(&str, &Profile); 2], rows: &Rows, width: us
         explanation(change).inspect(|sentence| page.paragraph(PLAIN, sentence));
     }
     let has_noise = std::iter::once(&diff.whole).chain(shown).any(|change| change.time_is_noise == Some(true));
-    page.finish(if has_noise { &[NOISE_KEY] } else { &[] }, &diff.warnings)
+    page.finish(if has_noise { &[NOISE_KEY] } else { &[] }, &warnings(diff))
+}
+
+pub(crate) fn warnings(diff: &Diff) -> Vec<String> {
+    let sentence = |caveat: &Caveat| match caveat {
+        Caveat::UnlikeUnits => "Times are not compared, because their units differ.".into(),
+        Caveat::UnlikeClocks => "Times are not compared, because their clocks differ.".into(),
+        Caveat::OneWithoutTimes => "Times are not compared, because only one profile has any.".into(),
+        Caveat::UnlikeDetail { module } => {
+            format!("{module} was counted in different detail in the two, so the totals are not alike.")
+        }
+        Caveat::LowerBounds { side } => {
+            format!("The {} profile counted only a part of its run, so those counts are not compared.", SIDES[*side])
+        }
+        Caveat::UnlikeEndings([old, new]) if old == new => "A different share of the runs failed.".into(),
+        Caveat::UnlikeEndings([old, new]) => format!("The old run {}, and the new one {}.", ending(*old), ending(*new)),
+    };
+    let [old, new] = diff.runs;
+    let per_run = format!("The profiles sum different numbers of runs, {old} and {new}, so their means are compared.");
+    diff.is_per_run().then_some(per_run).into_iter().chain(diff.caveats.iter().map(sentence)).collect()
 }
 
 fn totals(page: &mut Page, diff: &Diff) {
     let [old, new] = diff.whole.figures;
     let columns = ["old", "new", "change"].map(Column::number);
-    let mut table = Table::new([[Column::text("")].as_slice(), &columns].concat());
+    let mut table =
+        Table::new([[Column::text(if diff.is_per_run() { "per run" } else { "" })].as_slice(), &columns].concat());
     for (name, old, new) in [("instructions", old.instructions, new.instructions), ("calls", old.calls, new.calls)] {
-        let change = old.zip(new).map(|(old, new)| Cell::new(relative(old as f64, new as f64), change_style(old, new)));
-        if old.or(new).is_some() {
-            let figure = |count: Option<u64>| Cell::from(count.map_or("unknown".into(), grouped));
+        let exact = old.exact().zip(new.exact());
+        let change = exact.map(|(old, new)| Cell::new(relative(old as f64, new as f64), change_style(old, new)));
+        if old.is_known() || new.is_known() {
+            let figure = |count: Count| Cell::from(counts::in_full(count).unwrap_or("unknown".into()));
             table.row([Cell::new(name, PLAIN), figure(old), figure(new), change.unwrap_or_default()]);
         }
     }
@@ -115,31 +139,34 @@ fn time_cell(diff: &Diff, change: &Change) -> Cell {
     }
 }
 
-fn calls_cell(old: Figures, new: Figures, count: impl Fn(u64) -> String) -> Cell {
-    match old.calls.zip(new.calls) {
-        Some((old, new)) if old == new => Cell::new(count(old), DIM),
+fn calls_cell([old, new]: [Count; 2], count: impl Fn(u64) -> String) -> Cell {
+    let arrow = |number: &dyn Fn(u64) -> String| {
+        let [old, new] = [old, new].map(|calls| counts::marked(calls, number).unwrap_or("≥0".into()));
+        format!("{old} → {new}").into()
+    };
+    match old {
+        Count::Exact(calls) if old == new => Cell::new(count(calls), DIM),
+        _ if old == new => Cell::default(),
+        _ if old.exact().is_some() != new.exact().is_some() && !(old.is_known() && new.is_known()) => Cell::default(),
         // Rounding must not make a change look like none.
-        Some((old, new)) if count(old) == count(new) => format!("{} → {}", grouped(old), grouped(new)).into(),
-        Some((old, new)) => format!("{} → {}", count(old), count(new)).into(),
-        None if old.calls_seen != new.calls_seen => {
-            format!("≥{} → ≥{}", count(old.calls_seen), count(new.calls_seen)).into()
-        }
-        None => Cell::default(),
+        _ if count(old.seen()) == count(new.seen()) => arrow(&grouped),
+        _ => arrow(&count),
     }
 }
 
-fn explanation(change: &Change) -> Option<String> {
+pub(crate) fn explanation(change: &Change) -> Option<String> {
     let name = crate::text::cut_name(&change.name, 60);
     let into = |holder: &str| crate::text::cut_name(holder, 60).into_owned();
     Some(match &change.presence {
         Presence::Vanished(Fate::Inlined(holder)) => format!("{name} is now inlined into {}.", into(holder)),
         Presence::Appeared(Fate::Inlined(holder)) => format!("{name} is no longer inlined into {}.", into(holder)),
         Presence::Vanished(Fate::OptimisedOut) => {
-            format!("{name} was removed by the optimiser: the same source now runs without calling it.")
+            format!("{name} was removed by the optimiser or by conditional compilation: {SAME_SOURCE}.")
         }
         Presence::Appeared(Fate::OptimisedOut) => {
-            format!("{name} had been removed by the optimiser: the same source ran without calling it.")
+            format!("{name} had been removed by the optimiser or by conditional compilation: {SAME_SOURCE}.")
         }
+        Presence::Vanished(Fate::NotCalled) => format!("{name} is not called any more."),
         Presence::Vanished(Fate::NotInBinary) => {
             format!("{name} is gone from the binary: inlined, removed or renamed.")
         }
@@ -150,8 +177,17 @@ fn explanation(change: &Change) -> Option<String> {
 pub fn json(diff: &Diff, rows: &Rows) -> Value {
     let side = |figures: Figures, seconds_field: &str| {
         let weight = diff.unit.map(|_| figures.time.weight);
-        let seconds = weight.filter(|_| diff.unit == Some(tallyprof_profile::Unit::Seconds));
-        json!({"calls": figures.calls, "instructions": figures.instructions, seconds_field: seconds, "weight": weight})
+        let seconds = weight.filter(|_| diff.unit == Some(Unit::Seconds));
+        let mut object = json!({seconds_field: seconds, "weight": weight});
+        counts::set_json(&mut object, "calls", figures.calls);
+        counts::set_json(&mut object, "instructions", figures.instructions);
+        object
+    };
+    let figures = |change: &Change, seconds_field: &str| {
+        let [old, new] = change.sums.map(|sums| side(sums, seconds_field));
+        let [old_mean, new_mean] = change.figures.map(|means| side(means, seconds_field));
+        let per_run = diff.is_per_run().then(|| json!({"old": old_mean, "new": new_mean}));
+        json!({"old": old, "new": new, "per_run": per_run, "time_within_noise": change.time_is_noise})
     };
     let function = |change: &Change| {
         let (status, fate) = match &change.presence {
@@ -166,12 +202,14 @@ pub fn json(diff: &Diff, rows: &Rows) -> Value {
             Fate::NotCalled => (Some("not-called"), None),
             Fate::Unknown => (None, None),
         };
-        json!({"name": change.name, "status": status, "reason": reason, "inlined_into": holder,
-               "old": side(change.figures[0], "self_seconds"), "new": side(change.figures[1], "self_seconds"),
-               "time_within_noise": change.time_is_noise})
+        let mut row = figures(change, "self_seconds");
+        (row["name"], row["status"]) = (json!(change.name), json!(status));
+        (row["reason"], row["inlined_into"]) = (json!(reason), json!(holder));
+        row
     };
-    let functions: Vec<Value> = diff.changes.iter().filter(|change| rows.admits(&change.name)).map(function).collect();
-    json!({"unit": diff.unit.map(|unit| unit.name()), "warnings": diff.warnings,
-           "old": side(diff.whole.figures[0], "seconds"), "new": side(diff.whole.figures[1], "seconds"),
-           "time_within_noise": diff.whole.time_is_noise, "functions": functions})
+    let mut all = figures(&diff.whole, "seconds");
+    (all["old"]["runs"], all["new"]["runs"]) = (diff.runs[0].into(), diff.runs[1].into());
+    (all["unit"], all["warnings"]) = (json!(diff.unit.map(Unit::name)), json!(warnings(diff)));
+    all["functions"] = diff.changes.iter().filter(|change| rows.admits(&change.name)).map(function).collect();
+    all
 }

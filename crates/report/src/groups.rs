@@ -150,7 +150,7 @@ impl<'a> Groups<'a> {
                 Cell::new(process_label(self.profile, spread.busiest), DIM),
             ]);
         }
-        page.section(&format!("Imbalance of {what} between processes"), &table);
+        page.section(&format!("Imbalance of {what} between processes of the same name"), &table);
         page.more(left_out, "function");
     }
 
@@ -176,7 +176,8 @@ impl<'a> Groups<'a> {
                 })
             };
             let rows = imbalance(profile).into_iter().map(|row| {
-                json!({"name": profile[row.function].name, "processes": row.processes, "self": spread(row.time),
+                json!({"name": profile[row.function].name, "program": row.program, "processes": row.processes,
+                       "self": spread(row.time),
                        "instructions": spread(row.instructions), "calls": spread(row.calls)})
             });
             fields.insert("imbalance".into(), rows.collect());

@@ -12,6 +12,7 @@ pub mod dot;
 pub mod durations;
 pub mod flame;
 pub mod flat;
+pub mod gate;
 pub mod graph;
 pub mod groups;
 pub mod heap;

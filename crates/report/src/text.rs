@@ -61,12 +61,18 @@ pub fn cut_name(name: &str, room: usize) -> Cow<'_, str> {
     if width(&short) > room {
         short = without_trait(&short).unwrap_or(short);
     }
-    if width(&short) <= room || !short.contains("::") {
+    let Some(separator) = scope_separator(&short).filter(|_| width(&short) > room) else {
         return cut_end(&short, room).into_owned().into();
-    }
+    };
     let end = cut_start(&short, room);
     // Half the name of a scope reads worse than none of it.
-    end.find("::").map_or(end.replacen("…:", "…", 1), |scope_end| format!("…{}", &end[scope_end..])).into()
+    end.find(separator).map_or(end.replacen("…:", "…", 1), |scope_end| format!("…{}", &end[scope_end..])).into()
+}
+
+/// D, Go and Java put dots between scopes. So do a clone such as `parse.part.0` and a library, but with a number.
+fn scope_separator(name: &str) -> Option<&'static str> {
+    let is_dotted = name.contains('.') && !name.split('.').any(|part| part.starts_with(|c: char| c.is_ascii_digit()));
+    if name.contains("::") { Some("::") } else { is_dotted.then_some(".") }
 }
 
 /// Rust's `<Type as Trait>::method` as `Type::method`.

@@ -8,7 +8,7 @@ use tallyprof_analysis::heap::{Metric, weigh_by};
 use tallyprof_analysis::measure::Measure;
 use tallyprof_analysis::select::Selection;
 use tallyprof_profile::Profile;
-use tallyprof_report::annotate::sources::Sources;
+use tallyprof_report::annotate::sources::{Audience, Sources};
 use tallyprof_report::page::Rows;
 
 /// Profiles, and what to see of them.
@@ -25,6 +25,12 @@ impl View {
     /// The sum of the profiles, prepared for any view or export.
     pub fn load(&self) -> Result<Profile> {
         self.selection.apply(self.inputs.load()?)
+    }
+
+    /// For a view of the `functions` that the user named, which `--hide-std` and `--no-inline` then leave in.
+    pub fn load_showing<'a>(&self, functions: impl IntoIterator<Item = &'a String>) -> Result<Profile> {
+        SelectionArgs { named: functions.into_iter().cloned().collect(), ..self.selection.clone() }
+            .apply(self.inputs.load()?)
     }
 }
 
@@ -57,6 +63,9 @@ pub struct SelectionArgs {
     /// Charge this function's allocations to its callers; may end in `*`. Repeatable
     #[arg(long = "wrapper", value_name = "FUNCTION", help_heading = "Selection")]
     wrappers: Vec<String>,
+
+    #[arg(skip)]
+    named: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -84,6 +93,7 @@ impl SelectionArgs {
             hide_standard_library: self.hide_std,
             sum_generics: self.sum_generics,
             wrappers: self.wrappers.clone(),
+            named: self.named.clone(),
         };
         let mut profile = selection.apply(profile)?;
         self.metric().map(|metric| weigh_by(&mut profile, metric)).transpose()?;
@@ -94,6 +104,12 @@ impl SelectionArgs {
     pub fn load(&self, path: &Path, executables: &[PathBuf]) -> Result<Profile> {
         let profile = Inputs { profiles: vec![path.into()], executables: executables.into() }.load()?;
         self.apply(profile).with_context(|| format!("in {}", path.display()))
+    }
+
+    /// Only what chooses the processes and the metric to compare. How they are shown must not change a verdict.
+    pub fn without_view_flags(&self) -> Self {
+        let Self { processes, metric, wrappers, .. } = self.clone();
+        Self { processes, metric, wrappers, ..Self::default() }
     }
 
     /// `None` for time.
@@ -142,8 +158,25 @@ pub struct SourceArgs {
 }
 
 impl SourceArgs {
+    pub fn sources(&self, audience: Audience) -> Sources {
+        Sources::new(self.path_map.clone(), audience)
+    }
+}
+
+/// The same, for views in the terminal.
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct ListingArgs {
+    #[command(flatten)]
+    places: SourceArgs,
+
+    /// Show the text of a source that has changed since it was recorded, though its lines may have moved
+    #[arg(long)]
+    show_edited: bool,
+}
+
+impl ListingArgs {
     pub fn sources(&self) -> Sources {
-        Sources::new(self.path_map.clone())
+        self.places.sources(Audience::User { wants_edited: self.show_edited })
     }
 }
 

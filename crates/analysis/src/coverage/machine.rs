@@ -1,7 +1,10 @@
 //! Coverage from a recording: the counted machine code, and the functions that it never reached.
 
 use super::{Branch, FileCoverage, FunctionCoverage, NamedCalls, Tally, Totals, push_run};
+use crate::diff::{is_part, source_name};
 use crate::generics::generic_name;
+use crate::lookup::last_name;
+use crate::measure::add_known;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -13,7 +16,8 @@ struct Instance<'a> {
     name: &'a str,
     symbol: Option<&'a str>,
     source: Option<SourceLine>,
-    calls: u64,
+    /// `None` where it ran without being called.
+    calls: Option<u64>,
     /// In address order.
     branches: Vec<(SourceLine, [u64; 2])>,
 }
@@ -32,6 +36,30 @@ struct Files<'a> {
     by_path: FxHashMap<&'a RawPath, Gathered<'a>>,
 }
 
+/// The functions of which an inlined copy ran, by where they are defined.
+struct RanInlined<'a> {
+    profile: &'a Profile,
+    names: FxHashMap<(&'a RawPath, u32), Vec<&'a str>>,
+}
+
+impl<'a> RanInlined<'a> {
+    fn new(profile: &'a Profile) -> Self {
+        let mut names: FxHashMap<_, Vec<&str>> = FxHashMap::default();
+        for function in profile.functions.iter().filter(|function| function.inlined) {
+            if let Some(source) = function.source {
+                names.entry((&profile[source.file].path, source.line)).or_default().push(&function.name);
+            }
+        }
+        Self { profile, names }
+    }
+
+    /// A macro can define several functions on one line, so the name counts too.
+    fn has(&self, source: SourceLine, name: &str) -> bool {
+        let names = self.names.get(&(&self.profile[source.file].path, source.line));
+        names.into_iter().flatten().any(|other| last_name(other) == last_name(name))
+    }
+}
+
 pub fn files(profile: &Profile, kept: &[bool]) -> Vec<FileCoverage> {
     let mut files = Files { profile, kept, by_path: FxHashMap::default() };
     let mut reached = FxHashSet::default();
@@ -45,16 +73,18 @@ pub fn files(profile: &Profile, kept: &[bool]) -> Vec<FileCoverage> {
     // Whether these ran is unknown.
     let uncounted = profile.functions.iter().filter(|function| function.uncounted.is_some());
     reached.extend(uncounted.filter_map(|function| function.module.zip(function.address)));
+    let ran_inlined = RanInlined::new(profile);
     for code in &profile.coverage.unreached {
         for function in code.functions.iter().filter(|function| !reached.contains(&(code.module, function.address))) {
-            function.lines.iter().for_each(|&line| files.add_line(line, 0));
-            files.add_instance(Instance {
-                name: &function.name,
-                symbol: function.symbol.as_deref(),
-                source: function.source,
-                calls: 0,
-                branches: function.branches.iter().map(|&line| (line, [0, 0])).collect(),
-            });
+            let (name, symbol, source) = (source_name(&function.name), function.symbol.as_deref(), function.source);
+            let mut instance = Instance { name, symbol, source, ..Instance::default() };
+            // The inlined copies have the counts. Of a line that only the spare copy has, nothing is known.
+            if !source.is_some_and(|source| ran_inlined.has(source, name)) {
+                function.lines.iter().for_each(|&line| files.add_line(line, 0));
+                instance.calls = Some(0);
+                instance.branches = function.branches.iter().map(|&line| (line, [0, 0])).collect();
+            }
+            files.add_instance(instance);
         }
     }
     files.by_path.into_iter().map(|(path, gathered)| gathered.finish(path)).collect()
@@ -64,9 +94,15 @@ fn counted_instances(profile: &Profile) -> BTreeMap<FunctionId, Instance<'_>> {
     let mut instances = BTreeMap::new();
     for row in profile.rows(|counts| &counts.functions).filter(|row| row.instructions.is_some()) {
         let function = &profile[row.function];
-        let (name, symbol, source) = (function.name.as_str(), function.symbol.as_deref(), function.source);
-        instances.entry(row.function).or_insert(Instance { name, symbol, source, ..Instance::default() }).calls +=
-            row.calls;
+        let (name, symbol, source) = (source_name(&function.name), function.symbol.as_deref(), function.source);
+        let instance =
+            instances.entry(row.function).or_insert(Instance { name, symbol, source, ..Instance::default() });
+        // A part is entered from the rest of its function, and a function can be running when counting starts.
+        if row.calls > 0 && !is_part(&function.name) {
+            add_known(&mut instance.calls, Some(row.calls));
+        } else if row.instructions == Some(0) {
+            add_known(&mut instance.calls, Some(0));
+        }
     }
     let mut branches = BTreeMap::new();
     for row in profile.rows(|counts| &counts.branches) {
@@ -123,7 +159,7 @@ impl Gathered<'_> {
             lines: Tally::of_lines(&file.lines),
             regions: Tally::default(),
             branches: Tally::of_branches(&file.branches),
-            functions: Tally::of(file.functions.iter().map(|function| function.calls)),
+            functions: Tally::of(file.functions.iter().map(FunctionCoverage::entries_at_least)),
         };
         file
     }

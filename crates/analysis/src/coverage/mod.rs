@@ -84,12 +84,15 @@ pub struct FunctionCoverage {
     /// Of its first instance.
     pub symbol: Option<String>,
     pub line: u32,
+    /// Those of inlined copies are not among them.
     pub calls: u64,
+    /// Whether it ran inlined, or only in a part that the compiler split off, with no call of its own.
+    pub ran_uncalled: bool,
     pub instances: Tally,
 }
 
-/// An instance's name, symbol and calls.
-type NamedCalls<'a> = (&'a str, Option<&'a str>, u64);
+/// An instance's name, symbol and calls. The calls are `None` where it ran without any.
+type NamedCalls<'a> = (&'a str, Option<&'a str>, Option<u64>);
 
 impl Summary {
     /// Of the files that `keep` accepts. A profile with both bases goes by its regions; one with neither has none.
@@ -176,15 +179,22 @@ impl FunctionCoverage {
     /// `instances` is not empty.
     fn of(line: u32, instances: &[NamedCalls]) -> Self {
         let (name, symbol, _) = instances[0];
-        let calls = || instances.iter().map(|&(.., calls)| calls);
+        let each = || instances.iter().map(|&(.., calls)| calls);
+        let calls = each().flatten().fold(0, u64::saturating_add);
         let has_one_name = instances.iter().all(|&(other, ..)| other == name);
         Self {
             name: if has_one_name { name.into() } else { crate::generics::generic_name(name).into() },
             symbol: symbol.map(String::from),
             line,
-            calls: calls().fold(0, u64::saturating_add),
-            instances: Tally::of(calls()),
+            calls,
+            ran_uncalled: calls == 0 && each().any(|calls| calls.is_none()),
+            instances: Tally::of(each().map(|calls| calls.unwrap_or(1))),
         }
+    }
+
+    /// How often it was entered, at the least.
+    pub fn entries_at_least(&self) -> u64 {
+        self.calls.max(self.ran_uncalled.into())
     }
 }
 

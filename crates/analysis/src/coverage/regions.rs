@@ -47,7 +47,7 @@ fn file_coverage(profile: &Profile, path: &RawPath, gathered: Gathered) -> FileC
         file.branches.extend(branches_of(&instances));
         let named = instances.iter().map(|(instance, _)| {
             let function = &profile[instance.function];
-            (function.name.as_str(), function.symbol.as_deref(), instance.calls())
+            (function.name.as_str(), function.symbol.as_deref(), Some(instance.calls()))
         });
         file.functions.push(FunctionCoverage::of(start.line, &named.collect::<Vec<_>>()));
     }

@@ -2,6 +2,7 @@
 
 use super::Side;
 use super::pairing::{Pair, source_name};
+use crate::standard_library::is_standard_source;
 use crate::walk::{self, frame_of, stack_ids};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tallyprof_profile::{ArcCount, FileId, FunctionId, Profile, SourceLine};
@@ -13,7 +14,7 @@ const MAX_CHAIN: usize = 8;
 pub enum Fate {
     /// Its code is within this function.
     Inlined(String),
-    /// The same source ran, in another build, with neither the call nor the function's code.
+    /// The same source files ran, in another build, with neither the call nor the function's code.
     OptimisedOut,
     NotInBinary,
     /// It is in the binary.
@@ -60,13 +61,30 @@ pub(super) struct Judge<'a> {
     lines: FxHashMap<SourceLine, (u64, FunctionId)>,
     lines_of: FxHashMap<FunctionId, Vec<SourceLine>>,
     calls_into: FxHashMap<FunctionId, Vec<&'a ArcCount>>,
+    /// Whether the two sides differ only in how they were compiled, as far as the profiles can tell.
+    same_program: bool,
+    /// On the absent side: the lines that chose not to do something, or called something new.
+    deciding_lines: FxHashSet<SourceLine>,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(sides: [&'a Side; 2], pairs: &'a [Pair<'a>], absent_at: usize) -> Self {
         let (present, absent) = (sides[1 - absent_at], sides[absent_at]);
-        let (pair_of, same_file, lines, lines_of, calls_into) = Default::default();
-        let mut judge = Self { present, absent, absent_at, pairs, pair_of, same_file, lines, lines_of, calls_into };
+        let (pair_of, same_file, lines, lines_of, calls_into, deciding_lines) = Default::default();
+        let same_program = is_same_program(&present.profile, &absent.profile);
+        let mut judge = Self {
+            present,
+            absent,
+            absent_at,
+            pairs,
+            pair_of,
+            same_file,
+            lines,
+            lines_of,
+            calls_into,
+            same_program,
+            deciding_lines,
+        };
         if pairs.iter().all(|pair| !pair.rows[absent_at].is_empty()) {
             return judge;
         }
@@ -89,7 +107,24 @@ impl<'a> Judge<'a> {
         for arc in present.profile.rows(|counts| &counts.arcs).filter(|arc| arc.calls > 0) {
             judge.calls_into.entry(arc.callee).or_default().push(arc);
         }
+        judge.find_deciding_lines();
         judge
+    }
+
+    fn find_deciding_lines(&mut self) {
+        let (present, absent) = (&self.present.profile, &self.absent.profile);
+        let mut known_calls = FxHashSet::default();
+        for arc in present.rows(|counts| &counts.arcs).filter(|arc| arc.calls > 0) {
+            let line = arc.source.and_then(|line| self.same_line(line));
+            known_calls.insert((line, source_name(&present[arc.callee].name)));
+        }
+        // The optimiser itself turns a call of `printf` into one of `puts`.
+        let is_own = |function: FunctionId| absent[function].module.is_some_and(|module| !absent[module].system);
+        let calls = absent.rows(|counts| &counts.arcs).filter(|arc| arc.calls > 0 && is_own(arc.callee));
+        let new = calls.filter(|arc| !known_calls.contains(&(arc.source, source_name(&absent[arc.callee].name))));
+        self.deciding_lines.extend(new.filter_map(|arc| arc.source));
+        let one_way = absent.rows(|counts| &counts.branches).filter(|it| it.taken == 0 || it.not_taken == 0);
+        self.deciding_lines.extend(one_way.filter_map(|branch| branch.source));
     }
 
     pub fn fate(&self, pair: usize) -> Fate {
@@ -132,25 +167,36 @@ impl<'a> Judge<'a> {
 
     /// `None` where the file changed; `Some(None)` where the line has no code on the absent side.
     fn line_there(&self, line: SourceLine) -> Option<Option<(u64, FunctionId)>> {
-        Some(self.lines.get(&SourceLine { file: *self.same_file.get(&line.file)?, ..line }).copied())
+        Some(self.lines.get(&self.same_line(line)?).copied())
     }
 
-    /// Whether a line that called it is unchanged and was passed on the absent side, or was itself optimised out.
+    fn same_line(&self, line: SourceLine) -> Option<SourceLine> {
+        Some(SourceLine { file: *self.same_file.get(&line.file)?, ..line })
+    }
+
+    /// Whether a line that called it was passed on the absent side with no choice made, or was itself optimised out.
     fn lost_its_calls(&self, function: FunctionId, seen: &mut FxHashSet<FunctionId>, chain: usize) -> bool {
-        let same_arguments = |side: &'a Side| side.profile.runs.first().and_then(|run| run.command.get(1..));
-        if chain == 0 || !seen.insert(function) || same_arguments(self.present) != same_arguments(self.absent) {
+        if chain == 0 || !seen.insert(function) || !self.same_program {
             return false;
         }
         self.calls_into.get(&function).into_iter().flatten().any(|arc| {
-            let Some(there) = arc.source.and_then(|line| self.line_there(line)) else { return false };
+            let Some(line) = arc.source.and_then(|line| self.same_line(line)) else { return false };
             let caller_ran =
                 self.pair_of.get(&arc.caller).is_some_and(|&pair| !self.pairs[pair].rows[self.absent_at].is_empty());
-            match there {
-                Some((count, _)) => count > 0,
+            match self.lines.get(&line) {
+                Some(&(count, _)) => count > 0 && !self.deciding_lines.contains(&line),
                 None => {
                     caller_ran || self.holder(arc.caller).is_some() || self.lost_its_calls(arc.caller, seen, chain - 1)
                 }
             }
         })
     }
+}
+
+/// An edit anywhere can stop a function from being called, so every file that ran without it must be unchanged.
+fn is_same_program(present: &Profile, absent: &Profile) -> bool {
+    let known: FxHashSet<u64> = present.files.iter().filter_map(|file| file.checksum).collect();
+    let mut own_files = absent.files.iter().filter(|file| !is_standard_source(file.path.as_path()));
+    let [old, new] = [present, absent].map(|profile| profile.runs.first().and_then(|run| run.command.get(1..)));
+    old == new && own_files.all(|file| file.checksum.is_none_or(|sum| known.contains(&sum)))
 }

@@ -1,27 +1,29 @@
 //! What changed between two profiles, with functions paired by name so that they may come from different builds.
 
 mod fate;
+mod gate;
 mod pairing;
+mod uncounted;
 
 pub use fate::{Build, Fate};
-pub use pairing::source_name;
+pub use gate::{Excess, Gate, Obstacle, Verdict};
+pub use pairing::{is_part, source_name};
+pub use uncounted::{Growth, Unchecked};
 
 use crate::flat::{Flat, FunctionRow};
-use crate::measure::{Amount, Measure, add_known};
+use crate::measure::{Amount, Measure};
 use crate::select::fold_inlined;
 use pairing::Pair;
 use std::collections::BTreeSet;
-use tallyprof_profile::{Counting, Profile, Unit};
+use tallyprof_profile::{Completeness, Count, Counting, FunctionId, Profile, Unit};
 
 /// A change of time counts as real from this many standard errors on. Many functions are compared at once.
 const NOISE_SIGMAS: f64 = 3.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Figures {
-    pub calls: Option<u64>,
-    /// The calls that counted code made: a lower bound where `calls` is unknown.
-    pub calls_seen: u64,
-    pub instructions: Option<u64>,
+    pub calls: Count,
+    pub instructions: Count,
     /// Self time, with inlined code and system time.
     pub time: Amount,
 }
@@ -34,11 +36,16 @@ pub enum Presence {
     Vanished(Fate),
 }
 
+/// Each pair is old, then new.
 #[derive(Clone, Debug)]
 pub struct Change {
     pub name: String,
+    /// The rows of the profiles that it stands for: a function and the compiler's clones of it.
+    pub functions: [Vec<FunctionId>; 2],
     pub presence: Presence,
-    /// Old, then new.
+    /// Over all the runs of a profile.
+    pub sums: [Figures; 2],
+    /// What is compared: the sums or, where the profiles have different numbers of runs, the means.
     pub figures: [Figures; 2],
     /// `None` where the time did not change, or the number of samples is not known.
     pub time_is_noise: Option<bool>,
@@ -47,10 +54,34 @@ pub struct Change {
 pub struct Diff {
     /// `None` where the times cannot be compared.
     pub unit: Option<Unit>,
+    pub runs: [usize; 2],
     pub whole: Change,
     /// The largest first.
     pub changes: Vec<Change>,
-    pub warnings: Vec<String>,
+    pub caveats: Vec<Caveat>,
+}
+
+/// What makes the two profiles unlike. A `side` is 0 for the old one and 1 for the new.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Caveat {
+    UnlikeUnits,
+    UnlikeClocks,
+    OneWithoutTimes,
+    UnlikeDetail { module: String },
+    LowerBounds { side: usize },
+    UnlikeEndings([Option<i32>; 2]),
+}
+
+impl Figures {
+    fn mean(self, runs: usize) -> Self {
+        let runs = runs.max(1) as u64;
+        let mean = |count: Count| match count {
+            Count::Exact(sum) => Count::Exact(sum / runs + u64::from(sum % runs * 2 >= runs)),
+            _ => Count::at_least(count.seen() / runs),
+        };
+        let time = Amount { weight: self.time.weight / runs as f64, ..self.time };
+        Self { calls: mean(self.calls), instructions: mean(self.instructions), time }
+    }
 }
 
 impl Change {
@@ -58,18 +89,19 @@ impl Change {
         self.figures[1].time.weight - self.figures[0].time.weight
     }
 
-    /// In the calls or, where those are unknown, in their lower bounds.
+    /// In the calls or, where neither is exact, in their lower bounds.
     fn calls_delta(&self) -> u64 {
-        let [old, new] = self.figures;
-        if old.calls.or(new.calls).is_some() {
-            self.delta(|figures| figures.calls)
-        } else {
-            old.calls_seen.abs_diff(new.calls_seen)
-        }
+        let [old, new] = self.figures.map(|figures| figures.calls);
+        if old.exact().is_some() == new.exact().is_some() { old.seen().abs_diff(new.seen()) } else { 0 }
     }
 
-    fn delta(&self, count: fn(&Figures) -> Option<u64>) -> u64 {
-        count(&self.figures[0]).zip(count(&self.figures[1])).map_or(0, |(old, new)| old.abs_diff(new))
+    /// `None` unless both are exact.
+    pub fn exact_instructions(&self) -> Option<(u64, u64)> {
+        self.figures[0].instructions.exact().zip(self.figures[1].instructions.exact())
+    }
+
+    fn instructions_delta(&self) -> u64 {
+        self.exact_instructions().map_or(0, |(old, new)| old.abs_diff(new))
     }
 }
 
@@ -78,6 +110,12 @@ pub struct Side {
     pub profile: Profile,
     pub build: Build,
     flat: Flat,
+    /// How far the user's own code was counted.
+    counting: Counting,
+    /// Whether counting covered all of the run.
+    is_whole: bool,
+    /// By [`source_name`]: the functions of counted modules that were left uncounted, whether they ran or not.
+    untouched: BTreeSet<String>,
 }
 
 impl Side {
@@ -85,131 +123,166 @@ impl Side {
     pub fn new(mut profile: Profile, mut build: Build) -> Self {
         build.note_sampled_inlining(&profile);
         fold_inlined(&mut profile);
-        Self { flat: Flat::new(&profile), profile, build }
+        let flat = Flat::new(&profile);
+        let counting = if flat.instructions.is_known() {
+            Counting::Lines
+        } else if flat.functions.iter().any(|row| row.calls.is_known()) {
+            Counting::Calls
+        } else {
+            Counting::None
+        };
+        let untouched = profile.functions.iter().filter(|function| function.uncounted.is_some());
+        let untouched = untouched.map(|function| source_name(&function.name).into()).collect();
+        Self { flat, counting, untouched, is_whole: Completeness::of(&profile).is_whole_in_detail(), profile, build }
     }
 
-    /// How far the user's own code was counted.
-    fn counting(&self) -> Counting {
-        match self.flat.instructions.exact() {
-            Some(_) => Counting::Lines,
-            None if self.flat.functions.iter().any(|row| row.calls.exact().is_some()) => Counting::Calls,
-            None => Counting::None,
-        }
+    fn runs(&self) -> f64 {
+        self.profile.runs.len().max(1) as f64
     }
 }
 
 impl Diff {
     pub fn new(sides: [&Side; 2]) -> Self {
-        let mut warnings = Vec::new();
-        let measures = comparable_measures(sides, &mut warnings);
-        warn_of_unlike_counts(sides, &mut warnings);
-        let change = |name, presence, mut figures: [Figures; 2]| {
-            if measures.is_none() {
-                figures.iter_mut().for_each(|figures| figures.time = Amount::default());
-            }
-            if sides.iter().any(|side| side.counting() == Counting::None) {
-                figures.iter_mut().for_each(|figures| figures.calls_seen = 0);
-            }
-            let time_is_noise = measures.and_then(|measures| is_noise(figures.map(|figures| figures.time), measures));
-            Change { name, presence, figures, time_is_noise }
-        };
-        let whole = change(String::new(), Presence::Both, sides.map(whole_figures));
-        let pairs = pairing::pair(sides);
-        let judges = [fate::Judge::new(sides, &pairs, 0), fate::Judge::new(sides, &pairs, 1)];
-        let mut changes = Vec::new();
-        for (index, pair) in pairs.iter().enumerate() {
-            let (presence, figures) = compare(sides, pair, |absent_from| judges[absent_from].fate(index));
-            changes.push(change(pair.name.clone(), presence, figures));
-        }
+        let mut caveats = Vec::new();
+        let measures = comparable_measures(sides).unwrap_or_else(|caveat| {
+            caveats.push(caveat);
+            None
+        });
+        caveats.extend(unlike_counts(sides));
+        let whole = change(sides, measures, &Pair::default(), Presence::Both, sides.map(whole_figures));
+        let mut changes = all_changes(sides, measures);
         changes.retain(|change| {
-            let counts = change.calls_delta().max(change.delta(|figures| figures.instructions));
+            let counts = change.calls_delta().max(change.instructions_delta());
             counts > 0 || change.time_delta() != 0.0 || change.presence != Presence::Both
         });
         sort(&mut changes, &whole);
         if measures.is_some_and(|measures| measures[0].unit.is_of_heap()) {
             changes.sort_by(|a, b| b.time_delta().abs().total_cmp(&a.time_delta().abs()));
         }
-        Self { unit: measures.map(|measures| measures[0].unit), whole, changes, warnings }
+        let (unit, runs) = (measures.map(|measures| measures[0].unit), sides.map(|side| side.profile.runs.len()));
+        Self { unit, runs, whole, changes, caveats }
+    }
+
+    /// Whether the figures are means rather than sums.
+    pub fn is_per_run(&self) -> bool {
+        self.runs[0] != self.runs[1]
     }
 }
 
-fn comparable_measures(sides: [&Side; 2], warnings: &mut Vec<String>) -> Option<[Measure; 2]> {
-    let [old, new] = sides.map(|side| side.flat.measure.map(|measure| (measure, side.profile.clock())));
-    let reason = match (old, new) {
-        (None, None) => return None,
-        (Some((old, _)), Some((new, _))) if old.unit != new.unit => "their units differ",
-        (Some((_, Some(old))), Some((_, Some(new)))) if old != new => "their clocks differ",
-        (Some((old, _)), Some((new, _))) => return Some([old, new]),
-        _ => "only one profile has any",
-    };
-    warnings.push(format!("Times are not compared, because {reason}."));
-    None
+/// Every function of either side, whether it changed or not.
+fn all_changes(sides: [&Side; 2], measures: Option<[Measure; 2]>) -> Vec<Change> {
+    let pairs = pairing::pair(sides);
+    let judges = [fate::Judge::new(sides, &pairs, 0), fate::Judge::new(sides, &pairs, 1)];
+    let changes = pairs.iter().enumerate().map(|(index, pair)| {
+        let (presence, sums) = compare(sides, pair, |absent_from| judges[absent_from].fate(index));
+        change(sides, measures, pair, presence, sums)
+    });
+    changes.collect()
 }
 
-fn warn_of_unlike_counts(sides: [&Side; 2], warnings: &mut Vec<String>) {
-    let [old, new] = sides.map(|side| side.profile.runs.len());
-    if old != new {
-        warnings.push(format!("The profiles sum different numbers of runs: {old} and {new}."));
+fn change(
+    sides: [&Side; 2],
+    measures: Option<[Measure; 2]>,
+    pair: &Pair,
+    presence: Presence,
+    sums: [Figures; 2],
+) -> Change {
+    let runs = sides.map(|side| side.profile.runs.len());
+    let divisors = if runs[0] == runs[1] { [1, 1] } else { runs };
+    let mut figures = [0, 1].map(|at| sums[at].mean(divisors[at]));
+    for figures in &mut figures {
+        if measures.is_none() {
+            figures.time = Amount::default();
+        }
+        // A lower bound cannot be set against calls that nobody counted.
+        if sides.iter().any(|side| side.counting == Counting::None) && figures.calls.exact().is_none() {
+            figures.calls = Count::Unknown;
+        }
     }
+    let time_is_noise = measures.and_then(|measures| {
+        let wholes =
+            [0, 1].map(|at| Figures { time: measures[at].whole, ..Figures::default() }.mean(divisors[at]).time);
+        is_noise(figures.map(|figures| figures.time), wholes)
+    });
+    let functions = [0, 1].map(|at| pair.rows[at].iter().map(|row| row.function).collect());
+    Change { name: pair.name.clone(), functions, presence, sums, figures, time_is_noise }
+}
+
+fn comparable_measures(sides: [&Side; 2]) -> Result<Option<[Measure; 2]>, Caveat> {
+    match sides.map(|side| side.flat.measure.map(|measure| (measure, side.profile.clock()))) {
+        [None, None] => Ok(None),
+        [Some((old, _)), Some((new, _))] if old.unit != new.unit => Err(Caveat::UnlikeUnits),
+        [Some((_, Some(old))), Some((_, Some(new)))] if old != new => Err(Caveat::UnlikeClocks),
+        [Some((old, _)), Some((new, _))] => Ok(Some([old, new])),
+        _ => Err(Caveat::OneWithoutTimes),
+    }
+}
+
+fn unlike_counts(sides: [&Side; 2]) -> Vec<Caveat> {
+    let mut caveats = Vec::from_iter(gate::unlike_endings(sides.map(|side| &side.profile)).map(Caveat::UnlikeEndings));
+    caveats.extend((0..2).filter(|&side| !sides[side].is_whole).map(|side| Caveat::LowerBounds { side }));
     let [old, new] = sides.map(|side| {
         let modules = side.profile.modules.iter();
         modules.map(|module| (module.path.base_name(), module.counting)).collect::<BTreeSet<_>>()
     });
     for (name, _) in old.difference(&new).filter(|(name, _)| new.iter().any(|other| other.0 == *name)) {
-        warnings.push(format!("{name} was counted in different detail in the two, so the totals are not alike."));
+        caveats.push(Caveat::UnlikeDetail { module: name.to_string() });
     }
+    caveats
 }
 
+/// Of all the counted code.
 fn whole_figures(side: &Side) -> Figures {
-    let mut calls = None;
-    side.flat.functions.iter().for_each(|row| add_known(&mut calls, row.calls.exact()));
+    let mut calls = Count::Unknown;
+    // In a whole profile, a lower bound is that of a function which is not counted.
+    for row in side.flat.functions.iter().filter(|row| !side.is_whole || row.calls.exact().is_some()) {
+        calls.add_known(Count::new(row.calls.seen(), side.is_whole));
+    }
     let time = side.flat.measure.map(|measure| measure.whole).unwrap_or_default();
-    Figures { calls, calls_seen: 0, instructions: side.flat.instructions.exact(), time }
+    Figures { calls, instructions: side.flat.instructions, time }
 }
 
 fn compare(sides: [&Side; 2], pair: &Pair, fate: impl Fn(usize) -> Fate) -> (Presence, [Figures; 2]) {
     let mut figures = [0, 1].map(|at| summed(sides[at], &pair.rows[at]));
     let Some(absent) = pair.rows.iter().position(Vec::is_empty) else { return (Presence::Both, figures) };
     let (present, side) = (figures[1 - absent], sides[absent]);
-    let has_counts = present.calls.is_some() && side.counting() >= Counting::Calls;
-    // That no sample fell on a function does not show that it did not run.
-    if !has_counts && (present.time.samples > 0 || present.time.weight == 0.0) {
+    let has_counts = present.calls.exact().is_some() && side.counting >= Counting::Calls;
+    // Neither a lack of samples nor a lack of counts in a part of the run shows that a function did not run.
+    if !side.is_whole || (!has_counts && (present.time.samples > 0 || present.time.weight == 0.0)) {
         return (Presence::Both, figures);
     }
-    let module = sides[1 - absent].profile[pair.rows[1 - absent][0].function].module;
-    let module_name = module.map(|module| sides[1 - absent].profile[module].path.base_name());
+    let function = &sides[1 - absent].profile[pair.rows[1 - absent][0].function];
+    let module_name = function.module.map(|module| sides[1 - absent].profile[module].path.base_name());
     let namesake = side.profile.modules.iter().find(|module| Some(module.path.base_name()) == module_name);
-    let counting = namesake.map_or(side.counting(), |module| module.counting.min(side.counting()));
-    if has_counts && counting == Counting::None {
+    let counting = namesake.map_or(side.counting, |module| module.counting.min(side.counting));
+    if has_counts && (counting == Counting::None || side.untouched.contains(source_name(&function.name))) {
         return (Presence::Both, figures);
     }
-    figures[absent].calls = present.calls.filter(|_| counting >= Counting::Calls).map(|_| 0);
-    figures[absent].instructions = present.instructions.filter(|_| counting == Counting::Lines).map(|_| 0);
+    let zero = |count: Count, level| {
+        if count.exact().is_some() && counting >= level { Count::Exact(0) } else { Count::Unknown }
+    };
+    figures[absent].calls = zero(present.calls, Counting::Calls);
+    figures[absent].instructions = zero(present.instructions, Counting::Lines);
     (if absent == 0 { Presence::Appeared(fate(absent)) } else { Presence::Vanished(fate(absent)) }, figures)
 }
 
 fn summed(side: &Side, rows: &[&FunctionRow]) -> Figures {
-    let mut figures = Figures::default();
-    // A part that gcc split off is called by the rest of its function.
-    let is_part = |row: &FunctionRow| side.profile[row.function].name.contains(".part.");
-    let has_whole = rows.iter().any(|row| !is_part(row));
-    for row in rows {
-        add_known(&mut figures.calls, row.calls.exact().filter(|_| !(has_whole && is_part(row))));
-        add_known(&mut figures.instructions, row.instructions.exact());
-        figures.calls_seen += row.calls_seen;
-        figures.time += row.own_time();
+    let is_whole = |row: &&&FunctionRow| !is_part(&side.profile[row.function].name);
+    let called = rows.iter().filter(|row| is_whole(row) || !rows.iter().any(|row| is_whole(&row)));
+    let mut time = Amount::default();
+    rows.iter().for_each(|row| time += row.own_time());
+    Figures {
+        calls: called.map(|row| row.calls).reduce(|a, b| a + b).unwrap_or_default(),
+        instructions: rows.iter().map(|row| row.instructions).reduce(|a, b| a + b).unwrap_or_default(),
+        time,
     }
-    figures
 }
 
 /// Samples arrive as a Poisson process, so the variance of a count is the count. One more allows for having none.
-fn is_noise(times: [Amount; 2], measures: [Measure; 2]) -> Option<bool> {
-    let period =
-        |measure: &Measure| Some(measure.whole.weight / measure.whole.samples as f64).filter(|p| p.is_normal());
-    let periods = [period(&measures[0]), period(&measures[1])];
-    let unsampled = |measure: &Measure| measure.whole.samples == 0 && measure.whole.weight != 0.0;
+fn is_noise(times: [Amount; 2], wholes: [Amount; 2]) -> Option<bool> {
+    let periods = wholes.map(|whole| Some(whole.weight / whole.samples as f64).filter(|period| period.is_normal()));
     let delta = times[1].weight - times[0].weight;
-    if delta == 0.0 || measures.iter().any(unsampled) {
+    if delta == 0.0 || wholes.iter().any(|whole| whole.samples == 0 && whole.weight != 0.0) {
         return None;
     }
     let usual = periods[0].or(periods[1])?;
@@ -220,11 +293,11 @@ fn is_noise(times: [Amount; 2], measures: [Measure; 2]) -> Option<bool> {
 /// By the share of the whole that changed, in instructions or in time that is not noise.
 fn sort(changes: &mut [Change], whole: &Change) {
     let [old, new] = whole.figures;
-    let all_instructions = old.instructions.max(new.instructions).unwrap_or(0).max(1) as f64;
+    let all_instructions = old.instructions.seen().max(new.instructions.seen()).max(1) as f64;
     let all_time = old.time.weight.max(new.time.weight).max(f64::MIN_POSITIVE);
     let size = |change: &Change| {
         let time = change.time_delta().abs() / all_time;
-        let instructions = change.delta(|figures| figures.instructions) as f64 / all_instructions;
+        let instructions = change.instructions_delta() as f64 / all_instructions;
         let real_time = if change.time_is_noise == Some(true) { 0.0 } else { time };
         [instructions.max(real_time), change.calls_delta() as f64, time]
     };

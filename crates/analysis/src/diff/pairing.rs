@@ -11,6 +11,7 @@ const CLONE_MARKS: [&str; 9] =
     [" [clone ", ".constprop.", ".isra.", ".part.", ".lto_priv.", ".llvm.", ".specialized.", ".__uniq.", ".argprom"];
 
 /// The rows of one source function in the old and the new profile. Either list may be empty.
+#[derive(Default)]
 pub(super) struct Pair<'a> {
     pub name: String,
     pub rows: [Vec<&'a FunctionRow>; 2],
@@ -19,6 +20,11 @@ pub(super) struct Pair<'a> {
 /// A function's name without what the optimiser added.
 pub fn source_name(name: &str) -> &str {
     &name[..CLONE_MARKS.iter().filter_map(|mark| name.find(mark)).min().unwrap_or(name.len())]
+}
+
+/// Whether it is a piece that gcc split off, which the rest of its function calls.
+pub fn is_part(name: &str) -> bool {
+    name.contains(".part.")
 }
 
 pub(super) fn pair<'a>(sides: [&'a Side; 2]) -> Vec<Pair<'a>> {
@@ -55,7 +61,7 @@ fn place<'a>(profile: &'a Profile, function: &Function) -> Cow<'a, str> {
 }
 
 /// A name that is only an address means nothing in another build.
-fn build_of_unnamed<'a>(profile: &'a Profile, function: &Function) -> Option<&'a str> {
+pub(super) fn build_of_unnamed<'a>(profile: &'a Profile, function: &Function) -> Option<&'a str> {
     let is_unnamed = function.symbol.is_none() && function.name.contains("+0x");
     profile[function.module.filter(|_| is_unnamed)?].build_id.as_deref()
 }

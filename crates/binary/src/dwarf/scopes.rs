@@ -36,7 +36,7 @@ impl Scopes {
     }
 
     /// The innermost calls that the code in `range` belongs to.
-    pub(crate) fn calls_in(&self, range: Range<u64>) -> impl Iterator<Item = Option<u32>> {
+    pub fn calls_in(&self, range: Range<u64>) -> impl Iterator<Item = Option<u32>> {
         let later = &self.innermost[self.innermost.partition_point(|&(start, _)| start <= range.start)..];
         let later = later.iter().take_while(move |&&(start, _)| start < range.end).map(|&(_, call)| call);
         std::iter::once(self.call_at(FileAddress(range.start))).chain(later)

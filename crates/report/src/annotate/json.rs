@@ -71,7 +71,7 @@ impl Annotation<'_> {
                     State::Found => "found",
                     State::Embedded => "embedded",
                     State::Edited => "edited",
-                    State::Missing => "missing",
+                    State::Missing | State::Unverified => "missing",
                 },
                 lines_run: tally(facts.lines_run),
                 branch_ways_taken: tally(facts.ways_taken),

@@ -15,9 +15,20 @@ const TAB_STOP: usize = 4;
 /// Reads each file once.
 #[derive(Default)]
 pub struct Sources {
+    audience: Audience,
     /// Folders that moved, each with its new place; the first that holds the file wins.
     path_map: Vec<(PathBuf, PathBuf)>,
     read: RefCell<BTreeMap<RawPath, Rc<Source>>>,
+}
+
+/// Who will see the text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Audience {
+    /// `wants_edited` shows a file that has changed, although the counts may then be beside the wrong lines.
+    User { wants_edited: bool },
+    /// The text goes into a file that is passed on. A profile can name any path, so it must not choose what goes in.
+    #[default]
+    Others,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +37,8 @@ pub enum State {
     Found,
     Embedded,
     Edited,
+    /// There is a file, but nothing shows that it is the source.
+    Unverified,
     Missing,
 }
 
@@ -38,8 +51,8 @@ pub struct Source {
 }
 
 impl Sources {
-    pub fn new(path_map: Vec<(PathBuf, PathBuf)>) -> Self {
-        Self { path_map, read: RefCell::default() }
+    pub fn new(path_map: Vec<(PathBuf, PathBuf)>, audience: Audience) -> Self {
+        Self { audience, path_map, read: RefCell::default() }
     }
 
     pub fn read(&self, profile: &Profile, path: &RawPath) -> Rc<Source> {
@@ -54,19 +67,38 @@ impl Sources {
 
     fn find(&self, profile: &Profile, path: &RawPath) -> Source {
         let rows: Vec<_> = profile.files.iter().filter(|file| file.path == *path).collect();
-        let differs_from = |sum: Option<u64>| rows.iter().any(|file| file.checksum.is_some() && file.checksum != sum);
-        if let Some((file, text)) = rows.iter().rev().find_map(|file| Some((file, file.text.as_ref()?))) {
-            let state = if differs_from(file.checksum) { State::Edited } else { State::Embedded };
-            return Source::new(state, path.as_path().into(), text.as_bytes());
+        let checksums: Vec<u64> = rows.iter().filter_map(|file| file.checksum).collect();
+        // A sum can hold several versions of one file, and then no text fits all of its counts.
+        let has_versions = checksums.iter().any(|&sum| sum != checksums[0]);
+        let unless_versions = |state| if has_versions { State::Edited } else { state };
+        if let Some(text) = rows.iter().rev().find_map(|file| file.text.as_ref()) {
+            return Source::new(unless_versions(State::Embedded), path.as_path().into(), text.as_bytes());
         }
         let places = self.places(path.as_path());
-        match places.iter().find_map(|place| Some((place, read_file(place)?))) {
-            Some((place, bytes)) => {
-                let state = if differs_from(Some(checksum(&bytes))) { State::Edited } else { State::Found };
-                Source::new(state, place.clone(), &bytes)
+        let mut refused = None;
+        for (place, bytes) in places.iter().filter_map(|place| Some((place, read_file(place)?))) {
+            if checksums.contains(&checksum(&bytes)) {
+                return Source::new(unless_versions(State::Found), place.clone(), &bytes);
             }
-            None => Source::new(State::Missing, places[0].clone(), &[]),
+            let (state, text) = match self.audience {
+                Audience::Others if checksums.is_empty() && !self.is_offered(place) => (State::Unverified, &[][..]),
+                _ if checksums.is_empty() => return Source::new(State::Found, place.clone(), &bytes),
+                Audience::User { wants_edited: true } => (State::Edited, &bytes[..]),
+                _ => (State::Edited, &[][..]),
+            };
+            refused.get_or_insert_with(|| Source::new(state, place.clone(), text));
         }
+        refused.unwrap_or_else(|| Source::new(State::Missing, places[0].clone(), &[]))
+    }
+
+    /// Whether a file really lies in a folder that the user pointed at, and is not among the hidden ones there.
+    fn is_offered(&self, place: &Path) -> bool {
+        let Ok(place) = place.canonicalize() else { return false };
+        let folders = self.path_map.iter().map(|(_, new)| new.as_path()).chain([Path::new(".")]);
+        let is_hidden = |inner: &Path| inner.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
+        // The root is the current folder of many a container, and says nothing of what may be shown.
+        let mut folders = folders.filter_map(|folder| folder.canonicalize().ok()).filter(|it| it.parent().is_some());
+        folders.any(|folder| place.strip_prefix(folder).is_ok_and(|inner| !is_hidden(inner)))
     }
 }
 
@@ -114,7 +146,7 @@ impl Source {
         match self.state {
             State::Found | State::Embedded => "",
             State::Edited => " (edited since it was recorded)",
-            State::Missing => " (missing)",
+            State::Missing | State::Unverified => " (missing)",
         }
     }
 
@@ -122,9 +154,13 @@ impl Source {
         let path = self.path.display();
         match self.state {
             State::Found | State::Embedded => None,
+            State::Edited if self.text.is_empty() => Some(format!(
+                "{path} has changed since it was recorded, so its text is left out; record again, or use --show-edited."
+            )),
             State::Edited => {
                 Some(format!("{path} has changed since it was recorded, so counts may be beside the wrong lines."))
             }
+            State::Unverified => Some(format!("{path} is left out, as the profile has no checksum of it.")),
             State::Missing => Some(format!("The source {path} is missing; if it has moved, use --path-map OLD=NEW.")),
         }
     }

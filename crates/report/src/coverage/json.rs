@@ -67,7 +67,7 @@ struct Branch {
 struct Function<'a> {
     name: &'a str,
     line: u32,
-    calls: u64,
+    calls: Option<u64>,
     instances: u64,
     instances_covered: u64,
 }
@@ -114,7 +114,7 @@ fn file<'a>(summary: &Summary, file: &'a FileCoverage) -> File<'a> {
     let functions = file.functions.iter().map(|function| Function {
         name: &function.name,
         line: function.line,
-        calls: function.calls,
+        calls: Some(function.calls).filter(|_| !function.ran_uncalled),
         instances: function.instances.total,
         instances_covered: function.instances.covered,
     });

@@ -52,7 +52,7 @@ pub fn text(summary: &Summary, root: &Path, with_functions: bool, width: usize) 
     }
     let mut uncalled = Table::new([Column::path(""), Column::name("")]);
     for file in summary.files.iter().filter(|_| with_functions) {
-        for function in file.functions.iter().filter(|function| function.calls == 0) {
+        for function in file.functions.iter().filter(|function| function.entries_at_least() == 0) {
             uncalled.row([format!("{}:{}", label(file), function.line).into(), function.name.clone().into()]);
         }
     }

@@ -12,6 +12,8 @@ use tallyprof_analysis::source::{FileFacts, line_facts};
 use tallyprof_analysis::standard_library::is_standard_source;
 use tallyprof_profile::{FunctionId, Profile};
 
+const CHANGED: &str = "changed";
+const UNVERIFIED: &str = "unverified";
 /// Lines that are kept on each side of one that ran.
 const CONTEXT: u32 = 6;
 /// Even a tiny function costs the page as much as this many bytes of code.
@@ -68,8 +70,13 @@ pub fn add_sources(html: &mut Html, sources: &Sources) -> usize {
     let (mut added, mut cut, mut dropped) = (0, 0, 0);
     for (path, facts) in files {
         let (number, source) = (html.files.by_path[path], sources.read(profile, path));
-        if source.state == State::Missing {
-            html.source_states.insert(number, "missing");
+        if source.text.is_empty() {
+            let state = match source.state {
+                State::Edited => CHANGED,
+                State::Unverified => UNVERIFIED,
+                _ => "missing",
+            };
+            html.source_states.insert(number, state);
             continue;
         }
         // Nobody reads a library's header for its own sake.
@@ -85,6 +92,7 @@ pub fn add_sources(html: &mut Html, sources: &Sources) -> usize {
         html.source_states.insert(number, if source.state == State::Edited { "edited" } else { "found" });
         html.document.add(&format!("source-{number}"), &lines);
     }
+    withheld_sources(html).into_iter().for_each(|sentence| html.leave_out(sentence));
     if cut > 0 {
         let files = counted(cut, "large or library source file");
         html.leave_out(format!("Of {files}, only the parts that ran are here; --all keeps whole files."));
@@ -94,6 +102,31 @@ pub fn add_sources(html: &mut Html, sources: &Sources) -> usize {
         html.leave_out(format!("There was no room for the text of {files}; --all keeps every file."));
     }
     added
+}
+
+/// Names the files that are there, but could not be shown to be the sources.
+pub fn withheld_sources(html: &Html) -> Vec<String> {
+    const NAMED: usize = 5;
+    let reasons = [
+        (CHANGED, "changed since it was recorded", "record again"),
+        (
+            UNVERIFIED,
+            "has no checksum in the profile and lies outside the current folder",
+            "--path-map DIR=DIR admits a folder",
+        ),
+    ];
+    let mut sentences = Vec::new();
+    for (state, reason, way_out) in reasons {
+        let files =
+            html.source_states.iter().filter(|(_, own)| **own == state).map(|(&at, _)| &html.profile.files[at].path);
+        let paths: Vec<_> = files.filter(|path| !is_standard_source(path.as_path())).map(|path| path.text()).collect();
+        if !paths.is_empty() {
+            let more = if paths.len() > NAMED { format!(" and {} more", paths.len() - NAMED) } else { String::new() };
+            let named = paths[..paths.len().min(NAMED)].join(", ");
+            sentences.push(format!("The page leaves out source that {reason}: {named}{more}; {way_out}."));
+        }
+    }
+    sentences
 }
 
 fn text(source: &Source, keep: impl Fn(u32) -> bool) -> Vec<Option<&str>> {

@@ -169,6 +169,11 @@ impl<'a> Html<'a> {
         code::add_sources(self, sources)
     }
 
+    /// Says which files [`Self::add_sources`] found, and did not trust.
+    pub fn withheld_sources(&self) -> Vec<String> {
+        code::withheld_sources(self)
+    }
+
     /// `name_at` is that of [`Disassembly::new`].
     pub fn add_assembly(&mut self, functions: &[FunctionId], name_at: impl Fn(FunctionId, u64) -> Option<String>) {
         let mut profile = self.profile.clone();

@@ -30,7 +30,7 @@ impl Html<'_> {
         let files = summary.files.iter().map(|file| {
             let totals = file.totals;
             let tallies = [totals.lines, totals.branches, totals.regions, totals.functions];
-            let uncalled = file.functions.iter().filter(|function| function.calls == 0);
+            let uncalled = file.functions.iter().filter(|function| function.entries_at_least() == 0);
             json!({
                 "file": self.files.by_path.get(&file.path),
                 "tallies": tallies.map(|Tally { covered, total }| (covered, total)),

@@ -3,7 +3,7 @@
 use crate::binaries::Binaries;
 use crate::coverage::add_unreached_code;
 use crate::output;
-use crate::view::{SourceArgs, View};
+use crate::view::{ListingArgs, View};
 use anyhow::{Result, bail, ensure};
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
@@ -51,7 +51,7 @@ pub struct Args {
     cache: Option<u64>,
 
     #[command(flatten)]
-    sources: SourceArgs,
+    sources: ListingArgs,
 
     /// Show this many of the top lines, or with --asm of the top functions
     #[arg(short = 'n', long, value_name = "ROWS")]
@@ -73,7 +73,7 @@ impl Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut profile = args.view.load()?;
+    let mut profile = args.view.load_showing(&args.functions)?;
     tallyprof_analysis::times::prefer_samples(&mut profile);
     let sources = args.sources.sources();
     let binaries = Binaries::new(&profile, &args.view.inputs.executables);
@@ -88,6 +88,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.functions.is_empty() && !args.asm {
         focus.knows_unreached = add_unreached(&mut profile, &args);
     }
+    focus.functions.extend(source::parallel_regions_of(&profile, &focus.functions));
     for query in &args.files {
         focus.files.push(find_file(&profile, &sources, query)?);
     }

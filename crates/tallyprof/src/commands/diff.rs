@@ -1,14 +1,17 @@
 //! `tallyprof diff`.
 
 use crate::binaries::side;
+use crate::input::Inputs;
 use crate::values::percent;
 use crate::view::{RowArgs, SelectionArgs};
 use crate::{EXIT_THRESHOLD, output};
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
+use serde_json::{Value, json};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use tallyprof_analysis::diff::Diff;
-use tallyprof_report::numbers::grouped;
+use tallyprof_analysis::diff::{Diff, Gate, Side};
+use tallyprof_profile::Profile;
+use tallyprof_report::gate;
 
 const SCREENFUL: usize = 15;
 
@@ -16,7 +19,8 @@ const SCREENFUL: usize = 15;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tallyprof diff tally.prof.old tally.prof           The last run against the one before
-  tallyprof diff --fail-above 2 main.prof new.prof   Fail if instructions grew by over 2%")]
+  tallyprof diff --fail-above 2 main.prof new.prof   Fail if the work grew by over 2%
+  tallyprof diff --fail-above 2 --function parse main.prof new.prof")]
 pub struct Args {
     /// The earlier profile, or a folder of them to sum
     old: PathBuf,
@@ -28,9 +32,14 @@ pub struct Args {
     #[arg(long = "exe", value_name = "FILE")]
     executables: Vec<PathBuf>,
 
-    /// Exit with 1 if the exact count of instructions, or the heap's --metric, grew by more than this
+    /// Exit with 1 if the instructions of a run, or the heap's --metric, grew by more than this, or the time in
+    /// uncounted code beyond any noise; with 2 if the runs cannot be compared
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     fail_above: Option<f64>,
+
+    /// With --fail-above, hold this function to the limit too; repeatable
+    #[arg(short, long = "function", value_name = "FUNCTION", requires = "fail_above")]
+    functions: Vec<String>,
 
     #[command(flatten)]
     rows: RowArgs,
@@ -44,32 +53,40 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let load = |path| args.selection.load(path, &args.executables).map(|profile| side(profile, &args.executables));
-    let (old, new) = (load(&args.old)?, load(&args.new)?);
-    let diff = Diff::new([&old, &new]);
-    let verdict = args.fail_above.map(|limit| excess(&args, &diff, limit)).transpose()?.flatten();
-    let rows = args.rows.rows(SCREENFUL);
-    if args.json {
-        output::print_json(&tallyprof_report::diff::json(&diff, &rows))?;
-    } else {
-        let profiles = [(&*args.old.to_string_lossy(), &old.profile), (&*args.new.to_string_lossy(), &new.profile)];
-        output::print(&tallyprof_report::diff::text(&diff, profiles, &rows, output::width()))?;
-    }
-    Ok(verdict.map_or(ExitCode::SUCCESS, |message| output::fail(&anyhow!(message), EXIT_THRESHOLD)))
-}
-
-/// Says by how much the instructions or the metric grew, if that is more than `limit` percent.
-fn excess(args: &Args, diff: &Diff, limit: f64) -> Result<Option<String>> {
-    let unit = diff.unit.filter(|unit| unit.is_of_heap());
-    let what = unit.map_or("instructions", |unit| unit.name());
-    let [old, new] = diff.whole.figures.map(|it| unit.map_or(it.instructions, |_| Some(it.time.weight as u64)));
-    let (Some(old), Some(new)) = (old, new) else {
-        let path = if old.is_none() { &args.old } else { &args.new };
-        bail!("--fail-above compares instructions, and {} has none; record it with `--count lines`", path.display());
+    let paths = [&args.old, &args.new].map(|path| path.to_string_lossy());
+    let read = |path: &PathBuf| Inputs { profiles: vec![path.clone()], executables: args.executables.clone() }.load();
+    let profiles = [read(&args.old)?, read(&args.new)?];
+    let select = |selection: &SelectionArgs, [old, new]: [Profile; 2]| -> Result<[Side; 2]> {
+        let prepare = |profile, path| selection.apply(profile).with_context(|| format!("in {path}"));
+        Ok([prepare(old, &paths[0])?, prepare(new, &paths[1])?].map(|profile| side(profile, &args.executables)))
     };
-    let growth = new.saturating_sub(old) as f64 * 100.0;
-    Ok((growth > limit * old as f64).then(|| {
-        let (percent, old, new) = (growth / old.max(1) as f64, grouped(old), grouped(new));
-        format!("{what} grew by {percent:.2}%, from {old} to {new}, and the limit is {limit}%")
-    }))
+    let plain = args.selection.without_view_flags();
+    let needs_own_sides = args.fail_above.is_some() && plain != args.selection;
+    let judged = needs_own_sides.then(|| select(&plain, profiles.clone())).transpose()?;
+    let shown = select(&args.selection, profiles)?;
+    let named = [0, 1].map(|at| (&*paths[at], &shown[at].profile));
+
+    let (mut failures, mut gate_json) = (Vec::new(), Value::Null);
+    if let Some(limit) = args.fail_above {
+        let verdict = Gate { limit, functions: &args.functions }.judge(judged.as_ref().unwrap_or(&shown).each_ref());
+        let verdict = verdict.map_err(|obstacle| anyhow!(gate::obstacle(&obstacle, named)))?;
+        if let Some(unchecked) = verdict.unchecked {
+            output::warn(gate::unchecked(unchecked));
+        }
+        failures = verdict.excesses.iter().map(|excess| gate::excess(excess, named, limit)).collect();
+        gate_json = json!({"limit": limit, "passed": failures.is_empty(), "failures": failures});
+    }
+    let (diff, rows) = (Diff::new(shown.each_ref()), args.rows.rows(SCREENFUL));
+    if args.json {
+        let mut json = tallyprof_report::diff::json(&diff, &rows);
+        json["gate"] = gate_json;
+        output::print_json(&json)?;
+    } else {
+        output::print(&tallyprof_report::diff::text(&diff, named, &rows, output::width()))?;
+    }
+    let mut code = ExitCode::SUCCESS;
+    for failure in failures {
+        code = output::fail(&anyhow!(failure), EXIT_THRESHOLD);
+    }
+    Ok(code)
 }

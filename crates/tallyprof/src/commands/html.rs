@@ -12,6 +12,7 @@ use std::process::{Command, ExitCode, Stdio};
 use tallyprof_analysis::coverage::{Basis, Summary};
 use tallyprof_analysis::diff::Diff;
 use tallyprof_profile::{FunctionId, Profile};
+use tallyprof_report::annotate::sources::Audience;
 use tallyprof_report::html::{Html, Limits, functions_to_disassemble};
 use tallyprof_report::notes;
 use tallyprof_report::numbers::counted;
@@ -75,10 +76,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.no_sources {
         html.leave_out("Source text and machine code were left out with --no-sources.".into());
     } else {
-        embedded = html.add_sources(&args.sources.sources());
+        embedded = html.add_sources(&args.sources.sources(Audience::Others));
         html.add_assembly(&functions, |caller, address| binaries.name_at(&profile, caller, address));
     }
     html.add_tasks();
+    html.withheld_sources().iter().for_each(|sentence| output::warn(sentence));
     output::write_to(Some(&args.output), |out| html.write(out))?;
 
     announce(if to_stdout { Path::new("the page") } else { &args.output }, embedded, functions.len());

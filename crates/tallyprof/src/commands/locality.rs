@@ -2,7 +2,7 @@
 
 use crate::output;
 use crate::values::bytes;
-use crate::view::{SourceArgs, View};
+use crate::view::{ListingArgs, View};
 use anyhow::Result;
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
@@ -30,7 +30,7 @@ pub struct Args {
     references: bool,
 
     #[command(flatten)]
-    sources: SourceArgs,
+    sources: ListingArgs,
 
     /// Show this many suggestions
     #[arg(short = 'n', long, value_name = "ROWS")]

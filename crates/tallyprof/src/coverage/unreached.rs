@@ -6,7 +6,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::path::PathBuf;
 use tallyprof_analysis::standard_library::is_standard_source;
-use tallyprof_binary::{Binary, DebugInfo, FileAddress, FunctionSymbol, SourcePosition};
+use tallyprof_binary::{Binary, DebugInfo, Declaration, FileAddress, FunctionSymbol, SourcePosition};
 use tallyprof_profile::*;
 
 /// For `record --embed-sources`: keeps the code that never ran in the profile, so that it needs no binary later.
@@ -27,8 +27,11 @@ pub fn add_unreached_code(profile: &mut Profile, executables: &[PathBuf]) -> Res
         }
         let binary =
             reopen(&profile[module], executables).context("coverage needs the binary for the code that never ran")?;
-        let functions =
-            binary.debug_info().map(|info| unreached_functions(profile, module, &binary, info)).unwrap_or_default();
+        let mut functions = Vec::new();
+        if let Some(info) = binary.debug_info() {
+            functions = unreached_functions(profile, module, &binary, info);
+            add_inlined_twins(profile, module, info, &functions);
+        }
         profile.coverage.unreached.push(UnreachedCode { module, functions });
     }
     Ok(())
@@ -61,6 +64,38 @@ fn unreached_functions(
         });
     }
     functions
+}
+
+/// A function can run inlined while its own copy is never called. It then gets a row for its inlined copies, as it
+/// would have if a sample had fallen there.
+fn add_inlined_twins(profile: &mut Profile, module: ModuleId, info: &DebugInfo, unreached: &[UnreachedFunction]) {
+    let mut declarations = FxHashSet::default();
+    for block in profile.rows(|counts| &counts.blocks).filter(|block| block.count > 0) {
+        if profile[block.function].module == Some(module)
+            && let Some(scopes) = info.scopes_at(FileAddress(block.address))
+        {
+            let calls = scopes.calls_in(block.address..block.address.saturating_add(block.size.into()));
+            declarations.extend(calls.flat_map(|call| scopes.chain(call)).map(|call| call.function));
+        }
+    }
+    let wanted: FxHashSet<SourceLine> = unreached.iter().filter_map(|function| function.source).collect();
+    let inlined = profile.functions.iter().filter(|function| function.inlined && function.module == Some(module));
+    let mut known: FxHashSet<_> = inlined.map(|function| (function.name.clone(), function.source)).collect();
+    let mut declarations = Vec::from_iter(declarations);
+    declarations.sort_unstable();
+    let sources: Vec<_> = {
+        let mut line_of = own_lines_in(profile, info);
+        declarations.iter().map(|&id| line_of(info.declared_at(id)?)).collect()
+    };
+    for (id, source) in declarations.into_iter().zip(sources) {
+        if source.is_some_and(|source| wanted.contains(&source))
+            && let Declaration { name: Some(name), symbol, .. } = info.declaration(id)
+            && known.insert((name.clone(), source))
+        {
+            let module = Some(module);
+            profile.functions.push(Function { name, symbol, module, source, inlined: true, ..Function::default() });
+        }
+    }
 }
 
 /// Only x86-64 programs can have been counted.

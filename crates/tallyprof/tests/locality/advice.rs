@@ -92,3 +92,17 @@ fn first_touches_get_no_suggestion() {
     assert!((65_536.0..65_600.0).contains(&number(&found["cold"])), "{found}");
     assert_eq!(found["suggestions"], serde_json::json!([]));
 }
+
+#[test]
+fn openmp_loops_have_their_own_lines() {
+    for (compiler, name) in [("gcc", "openmp.c"), ("gfortran", "openmp.f90")] {
+        let (dir, source) = (Scratch::new(), source(name));
+        let program = (&*dir.compile(compiler, &source, &["-g", "-O2", "-fopenmp"]), &*source);
+        assert_first(&dir, program, "static", "interchange", ["static outer", "static inner"]);
+        assert_first(&dir, program, "dynamic", "interchange", ["dynamic outer", "dynamic inner"]);
+
+        dir.record(&["-q", "-F", "0"], program.0, &["static"]).success();
+        let text = dir.tallyprof(&["annotate", "--function", "add"]).success().stdout;
+        assert!(text.lines().any(|line| line.contains("static body") && line.contains("490,000")), "{text}");
+    }
+}

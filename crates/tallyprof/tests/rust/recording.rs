@@ -89,6 +89,46 @@ fn a_recording_misses_what_gcov_misses() {
     dir.tallyprof(&["coverage"]).fails_with(2, &["-g"]);
 }
 
+const INLINED: &str = "
+volatile int sink, other;
+int twice(int n) {
+    sink += n;
+    return 2 * n;
+}
+int wrapper(int n) { return twice(n); }
+int in_a_dead_branch(int n) {
+    return sink *= n;
+}
+#define GETTER(name) int name(void) { return ++other; }
+GETTER(used) GETTER(unused)
+int main(int argc, char **argv) {
+    if (sink)
+        sink = in_a_dead_branch(argc);
+    return wrapper(argc) + used() == 9;
+}
+";
+
+#[test]
+fn a_function_that_ran_inlined_is_covered() {
+    for (compiler, option) in [("gcc", "-q"), ("clang", "--embed-sources")] {
+        let dir = Scratch::new();
+        dir.record(&["-F", "0", option], dir.compile_text(compiler, "inlined.c", INLINED, &["-g", "-O2"]), &[])
+            .success();
+        let file = &dir.tallyprof(&["coverage", "--json"]).json()["files"][0];
+        assert_eq!(json!([file["functions"]["covered"], file["functions"]["total"]]), json!([4, 6]), "{file}");
+        assert_eq!(named(&file["function_counts"], "twice")["calls"], Value::Null);
+        let text = dir.tallyprof(&["coverage", "--functions"]).success().stdout;
+        let missed = text.lines().filter(|line| line.starts_with("inlined.c:") && !line.contains(": "));
+        assert_eq!(
+            missed.filter_map(|line| line.rsplit(' ').next()).collect::<Vec<_>>(),
+            ["in_a_dead_branch", "unused"]
+        );
+        let first_missed = file["missed_lines"][0].as_u64();
+        assert!(first_missed > Some(line_of(INLINED, "int wrapper")), "{file}");
+        assert!(dir.tallyprof(&["export", "--format", "lcov"]).success().stdout.contains("FNDA:1,wrapper"));
+    }
+}
+
 #[test]
 fn the_standard_library_is_charged_to_its_caller_and_instances_are_summed() {
     let dir = Scratch::new();

@@ -2,7 +2,7 @@
 
 use crate::made::{self, count, line_with, saved};
 use tallyprof_profile::*;
-use tallyprof_testkit::{Scratch, Value, named, project_root};
+use tallyprof_testkit::{Scratch, Value, named, project_root, run};
 
 fn counted(stacks: &str, counts: &[(&str, u64, u64)]) -> Profile {
     let mut profile = made::profile(stacks);
@@ -61,7 +61,7 @@ fn namesakes_are_paired_by_their_files() {
 }
 
 #[test]
-fn the_gate_looks_only_at_instructions() {
+fn the_limit_of_the_gate_is_exact() {
     let dir = pair(counted("main 9000", &[("main", 1, 1000)]), counted("main 10", &[("main", 1, 1020)]));
     let gate = |limit, old, new| dir.tallyprof(&["diff", "--fail-above", limit, old, new]);
     gate("2", "old.prof", "tally.prof").success();
@@ -108,4 +108,29 @@ fn an_inlined_function_is_told_from_one_that_was_not_called() {
 
     std::fs::remove_file(dir.join("prog")).unwrap();
     assert_eq!(named(&diff(&dir)["functions"], "bump")["reason"], "inlined");
+}
+
+#[test]
+fn the_optimiser_is_not_blamed_for_an_edit_a_macro_or_other_input() {
+    let library = "#include <stdlib.h>\nlong slow(long n) { return n * 31; }\nlong fast(long n) { return n; }\n\
+                   long run(long (*f)(long), long n) { return f(n) + 1; }\n";
+    let main = |call: &str| {
+        format!(
+            "#include <stdlib.h>\nlong slow(long), fast(long), run(long (*)(long), long);\nint main(void) {{ {call}; }}"
+        )
+    };
+    let choice = "getenv(\"LAZY\") || slow(2)";
+    let cases = [["run(slow, 2)", "run(fast, 2)"], ["run(PICK, 2)", "run(PICK, 2)"], [choice, choice]];
+    for [old, new] in cases {
+        let dir = Scratch::new();
+        dir.write("library.c", library);
+        let program = dir.compile_text("gcc", "app.c", &main(old), &["-g", "-O2", "-DPICK=slow", "library.c"]);
+        dir.record(&["-F", "0", "-o", "old.prof"], &program, &[]).success();
+        let flags = ["-g", "-O2", "-DPICK=fast", "-Wl,--build-id=0x01", "library.c"];
+        dir.compile_text("gcc", "app.c", &main(new), &flags);
+        run(dir.record_command(&["-F", "0"], &program, &[]).env("LAZY", "1")).success();
+        assert_eq!(named(&diff(&dir)["functions"], "slow")["reason"], "not-called", "{new}");
+        let text = dir.tallyprof(&["diff", "old.prof", "tally.prof"]).success().stdout;
+        assert!(text.contains("slow is not called any more") && !text.contains("optimiser"), "{text}");
+    }
 }

@@ -92,6 +92,26 @@ fn imbalance_shows_the_busiest_rank() {
 }
 
 #[test]
+fn imbalance_compares_only_processes_of_one_program() {
+    let mut build = rank(0, 100);
+    build.processes[0].name = "cargo".into();
+    // The child of cargo has its name until it runs the benchmark.
+    for name in ["cargo", "bench"] {
+        build.processes.push(Process { pid: Some(7), name: name.into(), ..Process::default() });
+        let process = ProcessId::from_index(build.processes.len() - 1);
+        build.threads.push(Thread { process, ..Thread::default() });
+        let (thread, samples) = (ThreadId::from_index(build.threads.len() - 1), build.samples.as_mut().unwrap());
+        samples.push(Sample { thread, weight: 0.5, ..samples[0] });
+    }
+    let dir = saved(&build);
+    assert_eq!(dir.tallyprof(&["report", "--by", "process", "--json"]).json()["imbalance"], serde_json::json!([]));
+    let dir = saved(&Merger::sum([build, rank(1, 100), rank(2, 300)]).unwrap());
+    let report = dir.tallyprof(&["report", "--by", "process", "--json"]).json();
+    let work = named(&report["imbalance"], "work");
+    assert_eq!((&work["program"], &work["processes"]), (&"app".into(), &2.into()));
+}
+
+#[test]
 fn a_thousand_profiles_keep_their_ranks_but_pool_their_blocks() {
     let mut one = rank(0, 100);
     let block = |address| BlockCount { address, size: 1, instructions: 1, count: 3, ..BlockCount::default() };

@@ -168,3 +168,14 @@ fn a_call_graph_without_stacks_gives_an_estimated_tree() {
     assert_eq!(outline(&tree["roots"]), "main(0,12)[a(0,9)[even(3,9)[odd(6,6)]] b(0,3)[even(1,3)[odd(2,2)]]]");
     assert!(tree["warnings"][0].as_str().unwrap().contains("estimated"));
 }
+
+#[test]
+fn a_function_that_is_asked_for_is_not_hidden() {
+    let dir = made::saved(&made::profile("main;inline_nap;libc_usleep;libc_nanosleep 5\nmain;libc_copy 2"));
+    let callers =
+        |root, flag| outline(&dir.tallyprof(&["tree", "--json", "--callers", "--root", root, flag]).json()["roots"]);
+    assert_eq!(callers("nanosleep", "--hide-std"), "libc_nanosleep(0,0.005)[inline_nap(0,0.005)[main(0.005,0.005)]]");
+    assert_eq!(callers("inline_nap", "--no-inline"), "inline_nap(0,0.005)[main(0.005,0.005)]");
+    let graph = dir.tallyprof(&["graph", "--json", "--hide-std", "--function", "nanosleep"]).json();
+    assert!(made::arc_in(&graph, "main", "libc_nanosleep").is_some(), "{graph}");
+}
