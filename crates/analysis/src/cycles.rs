@@ -36,7 +36,7 @@ impl Cycles {
             members.iter().for_each(|member| of_function[member.index()] = Some(cycle));
         }
         let totals = Inclusive::new(profile).sum_by(|stack| of_function[frame_of(profile, stack).function.index()]);
-        let stacks = profile.samples.as_ref().filter(|_| profile.times.is_empty());
+        let stacks = profile.metric().filter(|_| profile.times.is_empty());
         let total_of = |cycle| stacks.map(|_| totals.get(&cycle).copied().unwrap_or_default());
         let all = groups.into_iter().enumerate().map(|(at, members)| Cycle { members, total_time: total_of(at) });
         Self { all: all.collect(), of_function }

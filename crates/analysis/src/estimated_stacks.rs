@@ -3,7 +3,9 @@
 use crate::cycles::Cycles;
 use crate::flat::{ArcRow, Flat};
 use std::collections::VecDeque;
-use tallyprof_profile::{Frame, FunctionId, Note, Profile, Sample, StackInterner, Thread, ThreadId};
+use tallyprof_profile::{
+    Frame, FunctionId, Metric, Note, Profile, Sample, StackInterner, Thread, ThreadId, WeightBasis,
+};
 
 /// A piece of time below this share of the whole goes to its likeliest caller alone.
 const SMALLEST_SPLIT: f64 = 1e-4;
@@ -11,7 +13,7 @@ const MAX_DEPTH: usize = 256;
 
 /// Gives a profile that has times but no samples a set of stacks with the same self times.
 pub fn add_estimated_stacks(profile: &mut Profile) {
-    let Some(times) = profile.times.first().filter(|_| profile.samples.iter().all(Vec::is_empty)) else { return };
+    let Some(times) = profile.times.first().filter(|_| profile.samples().is_empty()) else { return };
     let flat = Flat::new(profile);
     let Some(measure) = flat.measure else { return };
     let thread = ThreadId::from_index(profile.threads.len());
@@ -31,7 +33,7 @@ pub fn add_estimated_stacks(profile: &mut Profile) {
             samples.extend(stack.map(|stack| Sample { stack, thread, count, weight, ..Sample::default() }));
         }
     }
-    (profile.unit, profile.samples) = (measure.unit, Some(samples));
+    profile.show(Metric { basis: WeightBasis::Estimated, ..Metric::sampled(measure.unit, samples) });
     profile.notes.push(Note::EstimatedStacks);
 }
 

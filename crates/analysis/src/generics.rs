@@ -1,9 +1,8 @@
 //! The instances of a generic function or a template: the name that they share, and their sum.
 
-use crate::select::unite_functions;
 use rustc_hash::FxHashMap;
 use std::borrow::Cow;
-use tallyprof_profile::{FunctionId, Profile};
+use tallyprof_profile::{FunctionId, IdMap, Profile, References};
 
 /// Gives the time and counts of all instances of a generic function in one module to the first, and renames it.
 pub fn sum_instances(profile: &mut Profile) {
@@ -19,11 +18,17 @@ pub fn sum_instances(profile: &mut Profile) {
     }
     for (index, &first) in representatives.iter().enumerate().filter(|(index, first)| first.index() != *index) {
         let name = generic_name(&profile.functions[index].name).into_owned();
+        // The sum is a lower bound if any instance ran uncounted.
+        let uncounted = profile.functions[index].uncounted.clone();
         let first = &mut profile[first];
+        first.uncounted = first.uncounted.take().or(uncounted);
         (first.name, first.symbol) = (name, None);
         first.aliases.clear();
     }
-    unite_functions(profile, |function| representatives[function.index()]);
+    let map = IdMap::of_functions(representatives);
+    profile.frames.remap(&map);
+    profile.counts.remap(&map);
+    profile.times.remap(&map);
 }
 
 /// `name` with each list of generic arguments as `<…>`, and then C++'s parameters, which vary with them, as `(…)`.

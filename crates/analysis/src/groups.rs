@@ -55,7 +55,7 @@ pub fn by_line(profile: &Profile, flat: &Flat) -> Vec<LineRow> {
         rows.entry(place).or_insert(LineRow { place, function, cost: Cost::default() }).cost.add(&cost);
     };
     let charges = Charges::new(profile);
-    for sample in profile.samples.iter().flatten() {
+    for sample in profile.samples() {
         let frame = frame_of(profile, charges.stack_of(sample));
         add(frame.source, frame.function, Cost { time: sample.into(), ..Cost::default() });
     }
@@ -119,7 +119,7 @@ fn own_calls(profile: &Profile, row: &FunctionRow) -> Count {
 }
 
 pub fn by_thread(profile: &Profile) -> Vec<(ThreadId, Cost)> {
-    let samples = profile.samples.iter().flatten();
+    let samples = profile.samples().iter();
     summed(samples.map(|sample| (sample.thread, Cost { time: sample.into(), ..Cost::default() })))
 }
 
@@ -130,17 +130,17 @@ pub fn by_process(profile: &Profile) -> Vec<(ProcessId, Cost)> {
 /// What each process spent in each function, in pieces.
 pub(crate) fn process_costs(profile: &Profile) -> impl Iterator<Item = (ProcessId, FunctionId, Cost)> {
     let charges = Charges::new(profile);
-    let times = profile.samples.iter().flatten().map(move |sample| {
+    let times = profile.samples().iter().map(move |sample| {
         let function = frame_of(profile, charges.stack_of(sample)).function;
         (profile[sample.thread].process, function, Cost { time: sample.into(), ..Cost::default() })
     });
     let completeness = Completeness::of(profile);
-    let counts = profile.counts.iter().flat_map(move |counts| {
-        let is_whole = completeness.covers_process(counts.process);
-        counts.functions.iter().map(move |row| {
+    let counts = profile.rows_by_process(|counts| &counts.functions).flat_map(move |(process, rows)| {
+        let is_whole = completeness.covers_process(process);
+        rows.map(move |row| {
             let instructions = row.instructions.map(|seen| Count::new(seen, is_whole)).unwrap_or_default();
             let cost = Cost { count: Count::new(row.calls, is_whole), instructions, ..Cost::default() };
-            (counts.process, row.function, cost)
+            (process, row.function, cost)
         })
     });
     let without_stacks = times::without_samples(profile).flat_map(|of| {

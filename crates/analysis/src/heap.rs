@@ -4,7 +4,9 @@ use crate::walk;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use tallyprof_profile::{Blocks, Heap, HeapStack, Note, Profile, Sample, SourceLine, StackId, Thread, ThreadId, Unit};
+use tallyprof_profile::{
+    Blocks, Heap, HeapStack, Note, Profile, Sample, SourceLine, StackId, Thread, ThreadId, Unit, WeightBasis,
+};
 
 /// A figure that each allocating stack has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +17,20 @@ pub enum Metric {
     AtExit,
     Leaked,
     ShortLived,
+}
+
+impl Metric {
+    /// As `--metric` spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Allocations => "allocations",
+            Self::Bytes => "bytes",
+            Self::Peak => "peak",
+            Self::AtExit => "at-exit",
+            Self::Leaked => "leaked",
+            Self::ShortLived => "short-lived",
+        }
+    }
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -171,7 +187,7 @@ impl<'a> Heaps<'a> {
     }
 }
 
-/// Puts the metric in the place of time.
+/// Adds a metric of the heap to those of the profile, as the one to show. Each process gets a thread for it.
 pub fn weigh_by(profile: &mut Profile, metric: Metric) -> Result<(), Unmeasured> {
     let heaps = Heaps::new(profile)?;
     if metric == Metric::Leaked
@@ -180,11 +196,12 @@ pub fn weigh_by(profile: &mut Profile, metric: Metric) -> Result<(), Unmeasured>
     {
         return Err(Unmeasured::NotScanned(format!("{name} was not scanned: {why}")));
     }
+    let first_thread = profile.threads.len();
     let samples = heaps.rows().filter_map(|(row, heap, is_highest)| {
         let mut figures = Figures::default();
         figures.add(row, heap, is_highest);
-        let (weight, thread) = (figures.get(metric) as f64, ThreadId::from_index(heap.process.index()));
-        (weight > 0.0).then_some(Sample { stack: row.stack, thread, count: 0, weight, in_kernel: false, cut: row.cut })
+        let (weight, thread) = (figures.get(metric) as f64, ThreadId::from_index(first_thread + heap.process.index()));
+        (weight > 0.0).then_some(Sample { stack: row.stack, thread, weight, cut: row.cut, ..Sample::default() })
     });
     let (samples, notes) = (samples.collect(), heaps.notes(Some(metric)));
     let whole_process = |index| Thread {
@@ -192,10 +209,9 @@ pub fn weigh_by(profile: &mut Profile, metric: Metric) -> Result<(), Unmeasured>
         tid: None,
         name: "all threads".into(),
     };
-    profile.threads = (0..profile.processes.len()).map(whole_process).collect();
-    profile.samples = Some(samples);
-    profile.unit =
-        if matches!(metric, Metric::Allocations | Metric::ShortLived) { Unit::Allocations } else { Unit::Bytes };
+    profile.threads.extend((0..profile.processes.len()).map(whole_process));
+    let unit = if matches!(metric, Metric::Allocations | Metric::ShortLived) { Unit::Allocations } else { Unit::Bytes };
+    profile.show(tallyprof_profile::Metric { name: metric.name().into(), unit, basis: WeightBasis::Counted, samples });
     profile.times.clear();
     profile.runs.iter_mut().for_each(|run| (run.clock, run.sampler, run.frequency) = (None, None, None));
     profile.notes.retain(|note| !note.is_of_time());

@@ -38,8 +38,9 @@ impl Measure {
     /// `None` where the profile has no stacks.
     pub fn of_samples(profile: &Profile) -> Option<Self> {
         let mut whole = Amount::default();
-        profile.samples.as_ref()?.iter().for_each(|sample| whole += sample.into());
-        Some(Self { unit: profile.unit, whole })
+        let metric = profile.metric()?;
+        metric.samples.iter().for_each(|sample| whole += sample.into());
+        Some(Self { unit: metric.unit, whole })
     }
 
     /// From 0 to 1.

@@ -1,14 +1,13 @@
-//! Prepares a profile for the views. Each step rewrites the profile, so every view and export obeys all of them.
+//! Derives the profile that views show from the one that was recorded, so that every view and export obeys every flag.
 //!
-//! Rows of the function table keep their ids. Ids of stacks change, and only `samples`, `locality` and `heaps` follow them.
+//! No step changes a count: it may narrow the processes, hide a function's rows, or give several functions one row.
+//! Rows of the function table keep their ids. Ids of stacks change.
 
 use crate::lookup::find_function;
 use crate::standard_library::standard_functions;
 use crate::wrappers::skip_wrappers;
 use crate::{tail_calls, walk};
-use tallyprof_profile::{
-    Counting, FunctionId, Note, PerProcess, ProcessId, Profile, Stack, StackId, StackInterner, ThreadId,
-};
+use tallyprof_profile::{FunctionId, Note, ProcessId, Profile, Stack, StackId, StackInterner, Tasks, ThreadId};
 
 /// What the user asked to see.
 #[derive(Clone, Debug, Default)]
@@ -91,59 +90,11 @@ fn matching(kind: &'static str, queries: &[String], tasks: &[(Option<u32>, &str)
 }
 
 pub fn keep_processes(profile: &mut Profile, keep: impl Fn(ProcessId) -> bool) {
-    if let Some(samples) = &mut profile.samples {
-        samples.retain(|sample| keep(profile.threads[sample.thread.index()].process));
-    }
-    let keeps_all = (0..profile.processes.len()).all(|process| keep(ProcessId::from_index(process)));
-    if !keeps_all && !std::mem::take(&mut profile.named_counters).is_empty() {
-        profile.notes.push(Note::NamedCountersOfAllProcesses);
-    }
-    profile.locality.retain(|locality| keep(locality.process));
-    profile.heaps.retain(|heap| keep(heap.process));
-    profile.times.retain(|times| keep(times.process));
-    profile.probes.retain(|probe| keep(probe.process));
-    profile.gaps.retain(|gap| keep(gap.process));
-    let before = profile.counts.len();
-    profile.counts.retain(|counts| keep(counts.process));
-    if profile.counts.len() < before && profile.counts.iter().any(|counts| counts.pooled) {
-        for counts in &mut profile.counts {
-            (counts.arcs, counts.blocks, counts.branches, counts.lines) = Default::default();
-        }
-        profile.notes.push(Note::ArcsOfAllProcesses);
-    }
+    profile.select(&Tasks::processes(profile, keep));
 }
 
 pub fn keep_threads(profile: &mut Profile, keep: impl Fn(ThreadId) -> bool) {
-    let mut some_kept = vec![false; profile.processes.len()];
-    let mut some_dropped = some_kept.clone();
-    for (index, thread) in profile.threads.iter().enumerate() {
-        let side = if keep(ThreadId::from_index(index)) { &mut some_kept } else { &mut some_dropped };
-        side[thread.process.index()] = true;
-    }
-    keep_processes(profile, |process| some_kept[process.index()]);
-    if let Some(samples) = &mut profile.samples {
-        samples.retain(|sample| keep(sample.thread));
-    }
-    for times in profile.times.iter_mut().filter(|times| some_dropped[times.process.index()]) {
-        // Only the timeline tells threads apart.
-        (times.functions, times.arcs, times.places) = Default::default();
-        times.timeline.iter_mut().for_each(|timeline| timeline.calls.retain(|call| keep(call.thread)));
-        profile.notes.push(Note::OfWholeProcess(PerProcess::TimedCalls));
-    }
-    if profile.locality.iter().any(|locality| some_dropped[locality.process.index()]) {
-        profile.notes.push(Note::OfWholeProcess(PerProcess::Locality));
-    }
-    if profile.heaps.iter().any(|heap| some_dropped[heap.process.index()]) {
-        profile.notes.push(Note::OfWholeProcess(PerProcess::Heap));
-    }
-    if profile.probes.iter().any(|probe| some_dropped[probe.process.index()]) {
-        profile.notes.push(Note::OfWholeProcess(PerProcess::Probes));
-    }
-    if profile.counts.iter().any(|counts| some_dropped[counts.process.index()]) {
-        profile.counts.clear();
-        profile.modules.iter_mut().for_each(|module| module.counting = Counting::None);
-        profile.notes.push(Note::OfWholeProcess(PerProcess::Counts));
-    }
+    profile.select(&Tasks::threads(profile, keep));
 }
 
 /// Charges inlined code to the function that holds it.
@@ -152,7 +103,7 @@ pub fn fold_inlined(profile: &mut Profile) {
     hide_functions(profile, |function| inlined[function.index()]);
 }
 
-/// Charges the time of some functions to their callers, and drops their counts and arcs.
+/// Charges the time of some functions to their callers, and hides their counts and arcs.
 /// A stack with no other frame keeps its outermost one.
 pub fn hide_functions(profile: &mut Profile, hidden: impl Fn(FunctionId) -> bool) {
     let mut is_timed = vec![false; profile.functions.len()];
@@ -174,32 +125,7 @@ pub fn hide_functions(profile: &mut Profile, hidden: impl Fn(FunctionId) -> bool
             }
         });
     }
-    profile.samples.iter_mut().flatten().for_each(|sample| sample.stack = moved[sample.stack.index()]);
-    profile.move_heap_stacks(&moved);
-    profile.move_locality_stacks(moved);
-    for counts in &mut profile.counts {
-        counts.functions.retain(|row| !hidden(row.function));
-        counts.arcs.retain(|row| !hidden(row.caller) && !hidden(row.callee));
-        counts.blocks.retain(|row| !hidden(row.function));
-        counts.branches.retain(|row| !hidden(row.function));
-        counts.lines.retain(|row| !hidden(row.function));
-    }
-}
-
-/// Gives the time and counts of each function to the one of its module that stands for it.
-pub fn unite_functions(profile: &mut Profile, representative: impl Fn(FunctionId) -> FunctionId) {
-    let unite = |function: &mut FunctionId| *function = representative(*function);
-    profile.frames.iter_mut().for_each(|frame| unite(&mut frame.function));
-    for counts in &mut profile.counts {
-        counts.functions.iter_mut().for_each(|row| unite(&mut row.function));
-        counts.arcs.iter_mut().flat_map(|row| [&mut row.caller, &mut row.callee]).for_each(unite);
-        counts.blocks.iter_mut().for_each(|row| unite(&mut row.function));
-        counts.branches.iter_mut().for_each(|row| unite(&mut row.function));
-        counts.lines.iter_mut().for_each(|row| unite(&mut row.function));
-    }
-    for times in &mut profile.times {
-        times.functions.iter_mut().for_each(|row| unite(&mut row.function));
-        times.arcs.iter_mut().flat_map(|row| [&mut row.caller, &mut row.callee]).for_each(unite);
-        times.places.iter_mut().for_each(|row| unite(&mut row.function));
-    }
+    profile.follow_stacks(moved);
+    let hidden: Vec<bool> = (0..is_timed.len()).map(FunctionId::from_index).map(hidden).collect();
+    profile.counts.hide(&hidden);
 }

@@ -65,7 +65,7 @@ pub fn line_facts<'a>(profile: &'a Profile, flat: &Flat, within: Option<&[Functi
         frame_of(profile, stack).source.filter(|_| is_within(holder)).map(unite)
     };
     let charges = Charges::new(profile);
-    for sample in profile.samples.iter().flatten() {
+    for sample in profile.samples() {
         source_of(charges.stack_of(sample)).inspect(|&source| line(&mut by_id, source).self_time += sample.into());
         source_of(charges.user_stack_of(sample)).inspect(|&source| line(&mut by_id, source).own_time += sample.into());
     }
@@ -132,10 +132,8 @@ impl FileFacts {
 
 /// Drops the counts of lines and branches outside the machine code of some functions.
 pub fn keep_counts_of(profile: &mut Profile, functions: &[FunctionId]) {
-    for counts in &mut profile.counts {
-        counts.lines.retain(|row| functions.contains(&row.function));
-        counts.branches.retain(|row| functions.contains(&row.function));
-    }
+    profile.counts.lines.retain(|row| functions.contains(&row.function));
+    profile.counts.branches.retain(|row| functions.contains(&row.function));
     profile.coverage.functions.retain(|row| functions.contains(&row.function));
     profile.coverage.unreached.clear();
 }

@@ -1,6 +1,5 @@
 //! Finds the function of the user's that a system call was made for.
 
-use crate::standard_library::is_standard_source;
 use crate::walk;
 use tallyprof_profile::{Function, Profile, Sample, StackId};
 
@@ -16,8 +15,6 @@ const LIBC_NAMES: &str = "accept accept4 access brk calloc clock_gettime clock_n
     sbrk sccp sched_yield select sem_wait send sendfile sendmsg sendto sleep socket splice start_thread stat stat64 \
     statx syscall sysmalloc unlink usleep vfprintf wait wait4 waitpid write writev";
 
-const RUNTIME_SCOPES: [&str; 4] = ["std::", "core::", "alloc::", "__rustc::"];
-
 /// For each function, whether it belongs to the system's libraries or a language's, rather than to the user.
 pub fn system_functions(profile: &Profile) -> Vec<bool> {
     let is_libc = |name: &str| ["libc.", "libc-", "ld-musl"].iter().any(|start| name.starts_with(start));
@@ -25,7 +22,7 @@ pub fn system_functions(profile: &Profile) -> Vec<bool> {
     let libc_names: rustc_hash::FxHashSet<&str> = LIBC_NAMES.split(' ').collect();
     let is_system = |function: &Function| {
         let name = function.name.as_str();
-        let file = function.source.map_or(&[][..], |source| &profile[source.file].path.0);
+
         let looks_like_libc = || {
             let reserved = ["__", "_IO_", "_int_", "_dl_"].iter().any(|start| name.starts_with(start));
             // gfortran also starts its names with underscores.
@@ -34,8 +31,7 @@ pub fn system_functions(profile: &Profile) -> Vec<bool> {
         function.module.is_some_and(|module| profile[module].system)
             || matches!(name, "_start" | "_start_c")
             || name.ends_with("@plt")
-            || function.source.is_some_and(|source| is_standard_source(profile[source.file].path.as_path()))
-            || (file.is_empty() && RUNTIME_SCOPES.iter().any(|scope| name.trim_start_matches('<').starts_with(scope)))
+            || profile.is_standard(function)
             || (is_static && looks_like_libc())
     };
     profile.functions.iter().map(is_system).collect()

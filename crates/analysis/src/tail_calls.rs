@@ -28,7 +28,7 @@ pub fn restore(profile: &mut Profile) {
         }
         moved.push(interner.stack(profile, Stack { caller, frame: stack.frame }));
     }
-    profile.samples.iter_mut().flatten().for_each(|sample| sample.stack = moved[sample.stack.index()]);
+
     let mut heaps = std::mem::take(&mut profile.heaps);
     for row in heaps.iter_mut().flat_map(|heap| &mut heap.stacks) {
         let (Some(holder), Some(allocator)) = (holders[row.stack.index()], row.allocator) else { continue };
@@ -40,8 +40,7 @@ pub fn restore(profile: &mut Profile) {
         row.stack = StackId::from_index(moved.len() - 1);
     }
     profile.heaps = heaps;
-    profile.move_heap_stacks(&moved);
-    profile.move_locality_stacks(moved);
+    profile.follow_stacks(moved);
 }
 
 #[derive(Default)]
@@ -57,9 +56,7 @@ impl Arcs {
         if profile.stacks.is_empty() {
             return arcs;
         }
-        let mut distinct = tallyprof_profile::Sums::default();
-        distinct.extend(profile.rows(|counts| &counts.arcs).filter(|arc| arc.calls > 0).copied());
-        for arc in distinct.rows {
+        for &arc in profile.rows(|counts| &counts.arcs).filter(|arc| arc.calls > 0) {
             if !arc.tail {
                 arcs.calls_from.entry(arc.caller).or_default().push((arc.address, arc.callee));
             } else if arc.caller != arc.callee {

@@ -3,16 +3,23 @@
 use crate::components::components;
 use crate::measure::Amount;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tallyprof_profile::{ArcTime, Counts, Durations, FunctionId, FunctionTime, ProcessId, Profile, TimeBasis, Times};
+use tallyprof_profile::{
+    ArcTime, Counts, Durations, FunctionId, FunctionTime, ProcessId, Profile, Sample, Times, WeightBasis,
+};
 
 fn sampled_processes(profile: &Profile) -> FxHashSet<ProcessId> {
-    profile.samples.iter().flatten().map(|sample| profile[sample.thread].process).collect()
+    profile.samples().iter().map(|sample| profile[sample.thread].process).collect()
 }
 
 /// Whether the times cover every process that was sampled. They are then the more exact, and the stacks are left out.
 pub fn replace_samples(profile: &Profile) -> bool {
     let timed: FxHashSet<ProcessId> = profile.times.iter().map(|times| times.process).collect();
     !timed.is_empty() && sampled_processes(profile).is_subset(&timed)
+}
+
+/// The samples, unless times take their place.
+pub fn shown_samples(profile: &Profile) -> &[Sample] {
+    if replace_samples(profile) { &[] } else { profile.samples() }
 }
 
 /// The times of the processes that have no samples.
@@ -39,15 +46,15 @@ pub fn prefer_samples(profile: &mut Profile) {
 }
 
 /// The least exact way in which any of the self times, and any of the total times, were found.
-pub fn bases(profile: &Profile) -> Option<(TimeBasis, TimeBasis)> {
-    let sampled = (profile.samples.is_some() && !replace_samples(profile)).then_some(TimeBasis::Sampled);
+pub fn bases(profile: &Profile) -> Option<(WeightBasis, WeightBasis)> {
+    let sampled = profile.metric().filter(|_| !replace_samples(profile)).map(|metric| metric.basis);
     let bases = shown(profile).into_iter().map(|times| (times.self_basis, times.total_basis));
     bases.chain(sampled.zip(sampled)).reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)))
 }
 
 /// A self time, with the samples behind it if it was sampled.
 pub fn amount(times: &Times, time: f64) -> Amount {
-    let rate = times.ticks_per_second.filter(|_| times.self_basis == TimeBasis::Sampled);
+    let rate = times.ticks_per_second.filter(|_| times.self_basis == WeightBasis::Sampled);
     Amount { weight: time, samples: rate.map_or(0, |rate| (time * rate).round() as u64) }
 }
 

@@ -100,7 +100,7 @@ impl<'a> Builder<'a> {
         let starts =
             walk::nearest(profile, |frame| self.options.root.is_empty() || self.is_root[frame.function.index()]);
         let mut amounts = vec![Amount::default(); profile.stacks.len()];
-        for sample in profile.samples.iter().flatten() {
+        for sample in profile.samples() {
             if let Some(start) = starts[sample.stack.index()] {
                 amounts[start.index()] += sample.into();
             }

@@ -17,7 +17,7 @@ pub fn frame_of(profile: &Profile, stack: StackId) -> &Frame {
 /// For each stack, the samples that end on it.
 pub fn self_amounts(profile: &Profile) -> Vec<Amount> {
     let mut amounts = vec![Amount::default(); profile.stacks.len()];
-    profile.samples.iter().flatten().for_each(|sample| amounts[sample.stack.index()] += sample.into());
+    profile.samples().iter().for_each(|sample| amounts[sample.stack.index()] += sample.into());
     amounts
 }
 

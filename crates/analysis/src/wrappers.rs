@@ -1,8 +1,7 @@
 //! Moves each allocation out of the allocator's wrappers, to the code that wanted the memory.
 
-use crate::standard_library::is_standard_source;
 use crate::walk;
-use tallyprof_profile::{Function, Note, Profile, StackId};
+use tallyprof_profile::{Function, IdMap, Note, Profile, References, StackId};
 
 /// All that these do to get memory is on their caller's behalf.
 const WRAPPERS: &str = "strdup strndup wcsdup asprintf vasprintf asprintf_chk vasprintf_chk getline getdelim reallocarray \
@@ -10,9 +9,6 @@ const WRAPPERS: &str = "strdup strndup wcsdup asprintf vasprintf asprintf_chk va
     g_malloc0_n g_realloc g_realloc_n g_try_malloc g_strdup g_strndup g_memdup2 cxa_allocate_exception rust_alloc \
     rust_alloc_zeroed rust_realloc rust_dealloc rustc::__rust_alloc rustc::__rust_alloc_zeroed rustc::__rust_realloc \
     rustc::__rust_dealloc alloc::alloc::alloc alloc::alloc::alloc_zeroed alloc::alloc::realloc alloc::alloc::dealloc";
-/// The standard libraries of C++ and Rust, where no source file says so.
-const MANGLED_SCOPES: [&str; 6] = ["_ZSt", "_ZNSt", "_ZNKSt", "_ZNSs", "_ZNSa", "_ZN9__gnu_cxx"];
-const SCOPES: [&str; 4] = ["std::", "core::", "alloc::", "hashbrown::"];
 
 /// `own` are the user's wrappers: names, which may end in `*`.
 pub fn skip_wrappers(profile: &mut Profile, own: &[String]) {
@@ -30,7 +26,7 @@ pub fn skip_wrappers(profile: &mut Profile, own: &[String]) {
             || own.iter().any(|pattern| matches(pattern, function))
     };
     let wrappers: Vec<bool> = profile.functions.iter().map(is_wrapper).collect();
-    let standard: Vec<bool> = profile.functions.iter().map(|function| is_standard(profile, function)).collect();
+    let standard: Vec<bool> = profile.functions.iter().map(|function| profile.is_standard(function)).collect();
     let outside_library = walk::nearest(profile, |frame| !standard[frame.function.index()]);
     let mut wrapper_callers: Vec<Option<StackId>> = Vec::with_capacity(profile.stacks.len());
     for stack in &profile.stacks {
@@ -48,7 +44,7 @@ pub fn skip_wrappers(profile: &mut Profile, own: &[String]) {
         outside_library[stack.index()].filter(is_caller).unwrap_or(stack)
     };
     let moved: Vec<StackId> = walk::stack_ids(profile).map(site).collect();
-    profile.move_heap_stacks(&moved);
+    profile.heaps.remap(&IdMap::of_stacks(moved));
 }
 
 fn matches(pattern: &str, function: &Function) -> bool {
@@ -58,21 +54,4 @@ fn matches(pattern: &str, function: &Function) -> bool {
             name.strip_prefix(pattern).is_some_and(|rest| rest.is_empty() || rest.starts_with(['(', '<', '.', ' ']))
         }
     })
-}
-
-fn is_standard(profile: &Profile, function: &Function) -> bool {
-    let library = function.module.map(|module| profile[module].path.base_name()).unwrap_or_default();
-    if library.starts_with("libstdc++.") || library.starts_with("libc++") {
-        return true;
-    }
-    if let Some(source) = function.source {
-        return is_standard_source(profile[source.file].path.as_path());
-    }
-    let (name, symbol) = (&function.name, function.symbol.as_deref().unwrap_or_default());
-    // What is implemented for a type without a path, such as `<T as ToString>`, is the trait's own crate's.
-    let scoped = match name.strip_prefix('<').and_then(|name| name.split_once(" as ")) {
-        Some((kind, implemented)) if !kind.contains("::") => implemented,
-        _ => name.trim_start_matches(['<', '&']),
-    };
-    MANGLED_SCOPES.iter().any(|scope| symbol.starts_with(scope)) || SCOPES.iter().any(|scope| scoped.starts_with(scope))
 }

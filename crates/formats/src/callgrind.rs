@@ -71,7 +71,7 @@ fn placed_costs(profile: &Profile, flat: &Flat) -> Costs {
     }
     let holders = walk::holders(profile);
     let holder_of = |stack: StackId| frame_of(profile, holders[stack.index()].unwrap_or(stack)).function;
-    for sample in profile.samples.iter().flatten() {
+    for sample in profile.samples() {
         at(&mut costs, holder_of(sample.stack), (frame_of(profile, sample.stack).source, None)).time += sample.weight;
     }
     // Readers add up the calls into a function to get its total, so only its outermost call may carry time.
@@ -99,7 +99,7 @@ fn move_time_to_counted_sites(sites: &mut BTreeMap<Site, Cost>) {
 
 /// Adds what is known only for a whole function or a whole arc.
 fn add_unplaced(costs: &mut Costs, profile: &Profile, flat: &Flat, calls_are_the_event: bool) {
-    let has_stacks = profile.samples.is_some();
+    let has_stacks = profile.metric().is_some();
     for row in flat.functions.iter().filter(|row| !profile[row.function].inlined) {
         let sites = costs.entry(row.function).or_default();
         let placed: u64 = sites.iter().filter(|(site, _)| site.1.is_none()).map(|(_, cost)| cost.instructions).sum();

@@ -29,7 +29,7 @@ pub fn write(profile: &Profile, measure: &Measure, out: &mut dyn Write) -> io::R
     let mut writer = Writer { profile, categories: categories.collect(), output, stacks: FxHashMap::default() };
 
     let at = fx::Timestamp::from_millis_since_reference;
-    let mut samples: Vec<&Sample> = profile.samples.iter().flatten().collect();
+    let mut samples: Vec<&Sample> = profile.samples().iter().collect();
     samples.sort_by_key(|sample| (sample.thread, sample.stack));
     let mut processes = FxHashMap::default();
     for samples in samples.chunk_by(|a, b| a.thread == b.thread) {

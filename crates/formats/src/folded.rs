@@ -7,8 +7,8 @@ use std::io::{self, Write};
 use tallyprof_analysis::measure::Measure;
 use tallyprof_analysis::tree::{Tree, TreeOptions};
 use tallyprof_profile::{
-    Frame, Function, FunctionId, MAX_STACK_DEPTH, MAX_WEIGHT, Origin, Process, Profile, Run, Sample, StackInterner,
-    Thread, Unit,
+    Frame, Function, FunctionId, MAX_STACK_DEPTH, MAX_WEIGHT, Metric, Origin, Process, Profile, Run, Sample,
+    StackInterner, Thread, Unit,
 };
 
 const UNNAMED_FRAME: &str = "[unknown]";
@@ -35,7 +35,7 @@ pub fn read(text: &str) -> Result<Profile, Error> {
         runs: vec![Run { origin: Origin::Folded, ..Run::default() }],
         processes: vec![Process::default()],
         threads: vec![Thread::default()],
-        unit: Unit::Weight,
+
         ..Profile::default()
     };
     let mut functions = FxHashMap::default();
@@ -61,7 +61,7 @@ pub fn read(text: &str) -> Result<Profile, Error> {
     if samples.is_empty() {
         return Err(Error::Empty);
     }
-    profile.samples = Some(samples);
+    profile.metrics.push(Metric::sampled(Unit::Weight, samples));
     Ok(profile)
 }
 

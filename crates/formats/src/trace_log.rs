@@ -134,7 +134,7 @@ impl<'a> Log<'a> {
         let mut arcs_into = vec![Vec::new(); self.functions.len()];
         counts.arcs.iter().for_each(|arc| arcs_into[arc.callee.index()].push(*arc));
 
-        let unit = if rate.is_some() { TimeUnit::Seconds } else { TimeUnit::Ticks };
+        let unit = if rate.is_some() { Unit::Seconds } else { Unit::Ticks };
         let mut times = Times { unit, ticks_per_second: rate, ..Times::default() };
         for (index, arcs) in arcs_into.iter().enumerate() {
             let function = FunctionId::from_index(index);
@@ -157,7 +157,7 @@ impl<'a> Log<'a> {
             runs: vec![Run { origin: Origin::TraceLog, clock: Some(Clock::Wall), ..Run::default() }],
             processes: vec![Process { name: "trace.log".into(), ..Process::default() }],
             functions: self.functions,
-            counts: vec![counts],
+            counts: CountTable::of(ProcessId(0), counts),
             times: vec![times],
             notes: rate.is_none().then_some(Note::UnknownTickRate).into_iter().collect(),
             ..Profile::default()
@@ -179,7 +179,7 @@ pub fn write(profile: &Profile, flat: &Flat, out: &mut dyn Write) -> io::Result<
     let stated = profile
         .times
         .iter()
-        .filter(|times| times.self_basis == TimeBasis::Timed)
+        .filter(|times| times.self_basis == WeightBasis::Timed)
         .filter_map(|times| times.ticks_per_second);
     let in_seconds = flat.measure.is_some_and(|measure| measure.unit == Unit::Seconds);
     let rate = in_seconds.then(|| stated.reduce(f64::max).unwrap_or(NANOSECONDS).round().max(1.0));

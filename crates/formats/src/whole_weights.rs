@@ -24,7 +24,7 @@ impl Ticker {
     /// Nanoseconds for time. Other weights keep their size, unless they have fractions or their sum passes `limit`.
     /// Also gives the name of a tick.
     pub fn finest(profile: &Profile, measure: &Measure, limit: f64) -> (Self, String) {
-        let has_fractions = profile.samples.iter().flatten().any(|sample| sample.weight.fract() != 0.0);
+        let has_fractions = profile.samples().iter().any(|sample| sample.weight.fract() != 0.0);
         let mut exponent = match measure.unit {
             Unit::Seconds => 9,
             _ if has_fractions => 6,

@@ -5,7 +5,7 @@ use crate::symbols::{Source, Symbol, Table};
 use crate::tally::{Sampling, Tally};
 use tallyprof_analysis::times;
 use tallyprof_binary::Binary;
-use tallyprof_profile::{FunctionId, ModuleId, Profile, TimeUnit, Unit};
+use tallyprof_profile::{FunctionId, ModuleId, Profile, Unit};
 
 /// Timed calls have no sampling rate, so the heading speaks of microseconds.
 const TIMED_RATE: f64 = 1e6;
@@ -104,9 +104,9 @@ fn add_counts(tally: &mut Tally, places: &Places, options: &Options) {
 
 fn add_time(tally: &mut Tally, places: &Places, options: &Options) {
     let profile = places.profile;
-    let (unit, rate) = match (profile.time_unit(), profile.unit) {
+    let (unit, rate) = match (profile.time_unit(), profile.unit()) {
         (None, _) => return,
-        (Some(TimeUnit::Ticks), _) => ("ticks", 1.0),
+        (Some(Unit::Ticks), _) => ("ticks", 1.0),
         (_, Unit::Weight) => ("units", 1.0),
         _ => (
             "seconds",
@@ -123,7 +123,7 @@ fn add_time(tally: &mut Tally, places: &Places, options: &Options) {
         }
         chosen.admits(symbol)
     };
-    for sample in profile.samples.iter().filter(|_| !times::replace_samples(profile)).flatten() {
+    for sample in times::shown_samples(profile) {
         let frames = profile.frames_of(sample.stack).filter(|frame| !profile[frame.function].inlined);
         let mut stack: Vec<usize> =
             frames.filter_map(|frame| places.at(&tally.table, frame.function, frame.address)).collect();

@@ -289,7 +289,7 @@ fn expand_argument_files(mut arguments: Vec<OsString>) -> Result<Vec<OsString>, 
         if expanded > MAX_ARGUMENT_FILES {
             return Err(Error::Usage(format!("{} leads to too many files of arguments", word.display())));
         }
-        arguments.splice(index..=index, split_words(&tallyprof_formats::text::decode(&bytes)));
+        arguments.splice(index..=index, split_words(&tallyprof_profile::decode_text(&bytes)));
     }
     Ok(arguments)
 }

@@ -1,11 +1,11 @@
 //! Execution counts: as a list, and beside the source.
 
+use crate::Error;
 use crate::page::{Page, put};
-use crate::{Error, read_file};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use tallyprof_profile::write_atomically;
+use tallyprof_profile::{read_source, write_atomically};
 
 const MARGIN: usize = 16;
 
@@ -87,7 +87,7 @@ impl Page<'_> {
         let folders = || [Path::new(".")].into_iter().chain(self.options.source_folders.iter().map(PathBuf::as_path));
         let whole_paths = folders().map(|folder| folder.join(path));
         let base_names = folders().map(|folder| folder.join(path.file_name().unwrap_or_default()));
-        whole_paths.chain(base_names).filter(|path| path.is_file()).find_map(|path| read_file(&path).ok())
+        whole_paths.chain(base_names).find_map(|path| read_source(&path))
     }
 
     fn annotate(&mut self, text: &[u8], lines: &BTreeMap<u32, Line>, latest_count: &mut u64) {

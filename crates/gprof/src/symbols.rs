@@ -82,7 +82,7 @@ impl Table {
     /// Reads what `nm` prints, or `/proc/kallsyms`.
     pub fn of_listing(path: &Path, quirks: bool) -> Result<Self, Error> {
         let mut table = Self { quirks, ..Self::default() };
-        for line in tallyprof_formats::text::decode(&read_file(path)?).lines() {
+        for line in tallyprof_profile::decode_text(&read_file(path)?).lines() {
             if let [address, "t" | "T", name, ..] = line.split_whitespace().collect::<Vec<_>>()[..]
                 && let Ok(address) = u64::from_str_radix(address, 16)
             {

@@ -52,7 +52,8 @@ pub struct SourceFile {
     pub path: RawPath,
     /// Of the bytes on disk at the time of recording.
     pub checksum: Option<u64>,
-    /// Kept by `--embed-sources`.
+    /// Kept by `--embed-sources`, and saved in a part of its own.
+    #[serde(default, skip_serializing)]
     pub text: Option<String>,
 }
 
@@ -82,7 +83,8 @@ pub struct Function {
     pub inlined: bool,
     /// Why it ran untouched in a module that was counted.
     pub uncounted: Option<String>,
-    /// Its machine code and that of its cold parts, kept by `--embed-sources`.
+    /// Its machine code and that of its cold parts, kept by `--embed-sources` and saved in a part of its own.
+    #[serde(default, skip_serializing)]
     pub code: Vec<CodeBytes>,
 }
 

@@ -2,7 +2,7 @@
 
 use crate::references::references;
 use crate::validate::require;
-use crate::{FileId, Function, FunctionId, Invalid, ModuleId, SourceLine};
+use crate::{FileId, Function, FunctionId, Invalid, ModuleId, Note, Profile, Section, SourceLine, Tasks};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
@@ -157,13 +157,14 @@ impl Condition {
     }
 }
 
-impl Coverage {
-    pub(crate) fn validate(&self) -> Result<(), Invalid> {
+impl Section for Coverage {
+    const NAME: &'static str = "coverage";
+
+    fn check(&self, _: &Profile) -> Result<(), Invalid> {
         self.functions.iter().try_for_each(MappedFunction::validate)
     }
 
-    /// Takes over another's rows; [`Self::combine`] must follow.
-    pub(crate) fn append(&mut self, other: Self) {
+    fn merge(&mut self, other: Self) {
         self.functions.extend(other.functions);
         self.raw.extend(other.raw);
         for code in other.unreached {
@@ -173,6 +174,17 @@ impl Coverage {
         }
     }
 
+    fn finish_merging(profile: &mut Profile) {
+        profile.coverage.combine(&profile.functions);
+    }
+
+    /// The compiler's counters belong to no process.
+    fn select(&mut self, _: &Tasks) -> Option<Note> {
+        None
+    }
+}
+
+impl Coverage {
     /// Sums the copies of a function that several programs or runs hold. `table` is the profile's.
     pub fn combine(&mut self, table: &[Function]) {
         let symbol = |function: &MappedFunction| table[function.function.index()].symbol.as_deref();

@@ -1,6 +1,7 @@
 //! Counting that covered only a part of a run, and what that makes of the counts.
 
-use crate::{Counting, FunctionId, ModuleId, Note, ProcessId, Profile};
+use crate::references::references;
+use crate::{Counting, FunctionId, Invalid, ModuleId, Note, ProcessId, Profile, Section, Tasks};
 use serde::{Deserialize, Serialize};
 
 /// In one process, some code ran uncounted for a part of the run, or for all of it.
@@ -107,7 +108,8 @@ impl<'a> Completeness<'a> {
     pub fn of(profile: &'a Profile) -> Self {
         let mut processes_with_gaps: Vec<bool> =
             profile.processes.iter().map(|process| profile[process.run].partial).collect();
-        let mut has_gap_anywhere = profile.counts.iter().any(|counts| processes_with_gaps[counts.process.index()]);
+        let mut has_gap_anywhere =
+            profile.counts.processes().iter().any(|process| processes_with_gaps[process.index()]);
         let mut modules_with_gaps = vec![false; profile.modules.len()];
         for gap in &profile.gaps {
             processes_with_gaps[gap.process.index()] = true;
@@ -117,7 +119,7 @@ impl<'a> Completeness<'a> {
             }
         }
         let mut modules_in_unlike_detail = vec![false; profile.modules.len()];
-        let only_called = profile.rows(|counts| &counts.functions).filter(|row| row.instructions.is_none());
+        let only_called = profile.all_rows(|counts| &counts.functions).filter(|row| row.instructions.is_none());
         for module in only_called.filter_map(|row| profile[row.function].module) {
             modules_in_unlike_detail[module.index()] = profile[module].counting == Counting::Lines;
         }
@@ -170,7 +172,38 @@ impl<'a> Completeness<'a> {
     }
 }
 
+references! {
+    Gap { process, module }
+}
+
+impl Section for Vec<Gap> {
+    const NAME: &'static str = "gaps";
+
+    fn check(&self, _: &Profile) -> Result<(), Invalid> {
+        Ok(())
+    }
+
+    fn merge(&mut self, other: Self) {
+        self.extend(other);
+    }
+
+    fn select(&mut self, tasks: &Tasks) -> Option<Note> {
+        tasks.retain(self, |gap| gap.process);
+        None
+    }
+
+    /// With no word of where the gaps were, no count is known to be exact.
+    fn make_up_for_loss(profile: &mut Profile) {
+        profile.add_gaps_everywhere(&Note::GapsUnknown);
+    }
+}
+
 impl Profile {
+    pub(crate) fn add_gaps_everywhere(&mut self, cause: &Note) {
+        let gap = |index| Gap { process: ProcessId::from_index(index), module: None, cause: cause.clone() };
+        self.gaps.extend((0..self.processes.len()).map(gap));
+    }
+
     /// Its own notes, and the causes of its gaps.
     pub fn all_notes(&self) -> Vec<Note> {
         Note::combine(self.notes.iter().chain(self.gaps.iter().map(|gap| &gap.cause)).cloned())

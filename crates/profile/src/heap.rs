@@ -2,7 +2,7 @@
 
 use crate::references::references;
 use crate::validate::{is_weight, require, summable};
-use crate::{FunctionId, Invalid, ProcessId, Profile, StackId};
+use crate::{FunctionId, Invalid, Note, PerProcess, ProcessId, Profile, Section, StackId, Tasks};
 use serde::{Deserialize, Serialize};
 use std::ops::AddAssign;
 
@@ -101,12 +101,16 @@ impl Heap {
     pub fn peak_bytes(&self) -> u64 {
         self.stacks.iter().map(|row| row.at_peak.bytes).sum()
     }
+}
 
-    pub(crate) fn validate_all(heaps: &[Self]) -> Result<(), Invalid> {
-        let rows = || heaps.iter().flat_map(|heap| &heap.stacks);
+impl Section for Vec<Heap> {
+    const NAME: &'static str = "heaps";
+
+    fn check(&self, _: &Profile) -> Result<(), Invalid> {
+        let rows = || self.iter().flat_map(|heap| &heap.stacks);
         let fits = summable(rows().map(|row| row.allocated.count))
             && summable(rows().map(|row| row.allocated.bytes))
-            && summable(heaps.iter().flat_map(|heap| &heap.bad_frees).map(|free| free.count));
+            && summable(self.iter().flat_map(|heap| &heap.bad_frees).map(|free| free.count));
         require(fits, "the heap's figures are too large to add up")?;
         let within = |part: Blocks, whole: Blocks| part.count <= whole.count && part.bytes <= whole.bytes;
         let is_consistent = |row: &HeapStack| {
@@ -118,26 +122,20 @@ impl Heap {
                 && row.sizes.iter().map(|&(_, count)| count).fold(0, u64::saturating_add) <= row.allocated.count
         };
         require(rows().all(is_consistent), "the heap's figures contradict each other")?;
-        let has_sound_times = |heap: &Self| {
+        let has_sound_times = |heap: &Heap| {
             is_weight(heap.peak_seconds)
-                && heap.timeline.len() <= Self::MOST_MOMENTS
+                && heap.timeline.len() <= Heap::MOST_MOMENTS
                 && heap.timeline.iter().all(|moment| is_weight(moment.seconds))
                 && heap.timeline.is_sorted_by(|earlier, later| earlier.seconds <= later.seconds)
         };
-        require(heaps.iter().all(has_sound_times), "the heap's timeline is out of order or too long")
+        require(self.iter().all(has_sound_times), "the heap's timeline is out of order or too long")
     }
-}
 
-impl Profile {
-    /// Follows a rewritten table of stacks: `moved` has the new id of each old one.
-    pub fn move_heap_stacks(&mut self, moved: &[StackId]) {
-        for heap in &mut self.heaps {
-            let frees = heap.bad_frees.iter_mut().flat_map(|free| {
-                [Some(&mut free.stack), free.allocated_at.as_mut(), free.freed_at.as_mut()].into_iter().flatten()
-            });
-            for stack in heap.stacks.iter_mut().map(|row| &mut row.stack).chain(frees) {
-                *stack = moved[stack.index()];
-            }
-        }
+    fn merge(&mut self, other: Self) {
+        self.extend(other);
+    }
+
+    fn select(&mut self, tasks: &Tasks) -> Option<Note> {
+        tasks.retain(self, |heap| heap.process).then_some(Note::OfWholeProcess(PerProcess::Heap))
     }
 }

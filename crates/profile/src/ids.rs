@@ -26,7 +26,9 @@ macro_rules! table_ids {
             }
 
             fn remap(&mut self, map: &IdMap) {
-                *self = map.$table[self.index()];
+                if let Some(moved) = &map.$table {
+                    *self = moved[self.index()];
+                }
             }
         }
 

@@ -15,14 +15,18 @@ mod heap;
 mod ids;
 mod locality;
 mod merge;
+mod metrics;
 mod named_counters;
 mod notes;
-mod pool;
+mod parts;
 mod probe_values;
 mod probes;
 mod references;
 mod run;
+mod section;
+mod sources;
 mod stacks;
+mod standard_library;
 mod times;
 mod validate;
 
@@ -37,24 +41,25 @@ pub use heap::*;
 pub use ids::*;
 pub use locality::*;
 pub use merge::*;
+pub use metrics::*;
 pub use named_counters::*;
 pub use notes::*;
-pub use pool::*;
 pub use probe_values::*;
 pub use probes::*;
 pub use references::*;
 pub use run::*;
+pub use section::*;
+pub use sources::*;
 pub use stacks::*;
+pub use standard_library::*;
 pub use times::*;
 pub use validate::*;
 
-use serde::{Deserialize, Serialize};
-
-/// Everything known about one or more runs. Ids index the tables here.
+/// Everything known about one or more runs: the tables that ids index, and then the sections.
 ///
-/// Structs are saved as arrays, so a new field goes last, with `#[serde(default)]`; a new variant keeps the names of
-/// the others. A new section is listed in `references.rs` and added up in `merge.rs`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// A new section implements [`Section`], and the compiler asks for its line in `parts.rs`. Rows are saved as arrays, so
+/// a new field goes last, with `#[serde(default)]`; a new variant keeps the names of the others.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
     pub runs: Vec<Run>,
     pub processes: Vec<Process>,
@@ -64,35 +69,23 @@ pub struct Profile {
     pub functions: Vec<Function>,
     pub frames: Vec<Frame>,
     pub stacks: Vec<Stack>,
-    /// What [`Sample::weight`] measures.
-    pub unit: Unit,
-    /// `None` where the input has no stacks, or nothing was sampled on purpose.
-    pub samples: Option<Vec<Sample>>,
+
+    /// What could not be measured, and why.
+    pub notes: Vec<Note>,
+    /// Views show the first.
+    pub metrics: Vec<Metric>,
+    pub counts: CountTable,
+    /// Where `counts` cover only a part of what ran.
+    pub gaps: Vec<Gap>,
     /// At most one entry for each process.
-    pub counts: Vec<Counts>,
-    /// Empty: reading a file turns these into `notes`.
-    pub sentences: Vec<String>,
-    /// At most one entry for each process.
-    #[serde(default)]
     pub times: Vec<Times>,
-    #[serde(default)]
     pub coverage: Coverage,
     /// One row for each name and kind.
-    #[serde(default)]
     pub named_counters: Vec<NamedCounter>,
     /// One row for each probe and process.
-    #[serde(default)]
     pub probes: Vec<Probe>,
     /// At most one entry for each process.
-    #[serde(default)]
     pub locality: Vec<Locality>,
     /// At most one entry for each process.
-    #[serde(default)]
     pub heaps: Vec<Heap>,
-    /// What could not be measured, and why.
-    #[serde(default)]
-    pub notes: Vec<Note>,
-    /// Where `counts` cover only a part of what ran.
-    #[serde(default)]
-    pub gaps: Vec<Gap>,
 }

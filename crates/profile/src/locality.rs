@@ -3,8 +3,8 @@
 //! Numbers of accesses are fractions where they were estimated from samples.
 
 use crate::references::references;
-use crate::validate::{is_weight, require};
-use crate::{IdMap, Invalid, ProcessId, Profile, References, StackId};
+use crate::validate::{is_weight, require, summable};
+use crate::{IdMap, Invalid, Note, PerProcess, ProcessId, Profile, References, Section, StackId, Tasks};
 use serde::{Deserialize, Serialize};
 
 /// The data accesses of one process. Each of its threads was measured as if it had a cache of its own.
@@ -134,7 +134,7 @@ impl Locality {
     pub const SHORTEST_PLACED: u64 = 4096;
     pub const LARGEST_LINE: u32 = 1 << 16;
 
-    pub(crate) fn validate(&self) -> Result<(), Invalid> {
+    fn validate(&self) -> Result<(), Invalid> {
         require(self.line_size.is_power_of_two() && self.line_size <= Self::LARGEST_LINE, "a line size is impossible")?;
         let placed = self.reuses.iter().flat_map(|reuses| &reuses.distances);
         let mut buckets = self.reuse_distances.iter().chain(&self.reference_distances).chain(placed);
@@ -147,11 +147,20 @@ impl Locality {
     }
 }
 
-impl Profile {
-    /// For whoever rebuilds the table of stacks: `moved` says where each went.
-    pub fn move_locality_stacks(&mut self, moved: Vec<StackId>) {
-        let processes = (0..self.processes.len()).map(ProcessId::from_index).collect();
-        self.locality.remap(&IdMap { processes, stacks: moved, ..IdMap::default() });
+impl Section for Vec<Locality> {
+    const NAME: &'static str = "locality";
+
+    fn check(&self, _: &Profile) -> Result<(), Invalid> {
+        self.iter().try_for_each(Locality::validate)?;
+        require(summable(self.iter().map(|row| row.accesses)), "there are too many accesses to add up")
+    }
+
+    fn merge(&mut self, other: Self) {
+        self.extend(other);
+    }
+
+    fn select(&mut self, tasks: &Tasks) -> Option<Note> {
+        tasks.retain(self, |locality| locality.process).then_some(Note::OfWholeProcess(PerProcess::Locality))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Adding profiles up, one at a time.
 
-use crate::pool::Pool;
+use crate::parts::SECTIONS;
 use crate::*;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -28,7 +28,7 @@ pub struct Merger {
     files: FxHashMap<(RawPath, Option<u64>), FileId>,
     functions: FxHashMap<FunctionKey, FunctionId>,
     stacks: StackInterner,
-    pool: Pool,
+
     clock: Option<Clock>,
     some_unsampled: bool,
     /// Modules that a recording ran without counting them, or `None` for all, with that recording's processes.
@@ -70,15 +70,12 @@ impl Merger {
         if let Some(only) = self.first {
             return Ok(only);
         }
-        if self.some_unsampled && self.sum.samples.is_some() {
+        if self.some_unsampled && self.sum.metric().is_some() {
             self.sum.notes.push(Note::SomeRunsUnsampled);
         }
         self.note_rebuilds();
         self.add_gaps();
-        self.sum.notes = Note::combine(self.sum.notes);
-        self.pool.finish(&mut self.sum.counts);
-        self.sum.coverage.combine(&self.sum.functions);
-        NamedCounter::combine(&mut self.sum.named_counters);
+        SECTIONS.iter().for_each(|section| section.finish_merging(&mut self.sum));
         self.sum.validate()?;
         Ok(self.sum)
     }
@@ -90,43 +87,10 @@ impl Merger {
         let map = self.absorb_tables(&mut profile);
         let processes = first_process..self.sum.processes.len();
         self.uncounted.extend(uncounted.into_iter().map(|module| (map.apply(module), processes.clone())));
-        // No `..` here: a new section of the model must say how it adds up.
-        let Profile {
-            runs: _,
-            processes: _,
-            threads: _,
-            modules: _,
-            files: _,
-            functions: _,
-            frames: _,
-            stacks: _,
-            unit: _,
-            samples,
-            counts,
-            sentences: _,
-            notes,
-            gaps,
-            times,
-            coverage,
-            named_counters,
-            probes,
-            locality,
-            heaps,
-        } = profile;
-        self.sum.heaps.extend(map.apply(heaps));
-        self.sum.locality.extend(map.apply(locality));
-        self.sum.probes.extend(map.apply(probes));
-        self.sum.coverage.append(map.apply(coverage));
-        self.sum.named_counters.extend(named_counters);
-        match map.apply(samples) {
-            Some(samples) => self.sum.samples.get_or_insert_default().extend(samples),
-            None => self.some_unsampled = true,
-        }
-        self.pool.add(&mut self.sum.counts, map.apply(counts));
-        self.sum.times.extend(map.apply(times));
+        self.some_unsampled |= profile.metric().is_none();
         // The views judge for themselves whether the sum has too few samples.
-        self.sum.notes.extend(notes.into_iter().filter(|note| note.topic() != Topic::FewSamples));
-        self.sum.gaps.extend(map.apply(gaps));
+        profile.notes.retain(|note| note.topic() != Topic::FewSamples);
+        SECTIONS.iter().for_each(|section| section.merge(&mut self.sum, &mut profile, &map));
         Ok(())
     }
 
@@ -135,17 +99,20 @@ impl Merger {
             return Err(MergeError::Ticks);
         }
         let clock = profile.clock();
-        let has_measure = |samples: &Option<_>, clock: Option<Clock>| samples.is_some() || clock.is_some();
-        if !has_measure(&profile.samples, clock) {
+        let has_measure = |profile: &Profile, clock: Option<Clock>| profile.metric().is_some() || clock.is_some();
+        if !has_measure(profile, clock) {
             return Ok(());
         }
-        if has_measure(&self.sum.samples, self.clock) && self.sum.unit != profile.unit {
+        let are_alike = |new: &Metric| self.sum.metrics.iter().all(|old| old.name != new.name || old.unit == new.unit);
+        if has_measure(&self.sum, self.clock)
+            && (self.sum.unit() != profile.unit() || !profile.metrics.iter().all(are_alike))
+        {
             return Err(MergeError::Units);
         }
         if clock.zip(self.clock).is_some_and(|(new, old)| new != old) {
             return Err(MergeError::Clocks);
         }
-        self.sum.unit = profile.unit;
+
         self.clock = self.clock.or(clock);
         Ok(())
     }
@@ -153,21 +120,21 @@ impl Merger {
     /// Moves the rows that ids point at. Each table refers only to those before it.
     fn absorb_tables(&mut self, profile: &mut Profile) -> IdMap {
         let mut map = IdMap::default();
-        for run in profile.runs.drain(..) {
-            map.runs.push(RunId::from_index(push(&mut self.sum.runs, run)));
-        }
-        for process in profile.processes.drain(..) {
-            map.processes.push(ProcessId::from_index(push(&mut self.sum.processes, map.apply(process))));
-        }
-        for thread in profile.threads.drain(..) {
-            map.threads.push(ThreadId::from_index(push(&mut self.sum.threads, map.apply(thread))));
-        }
-        map.modules = profile.modules.drain(..).map(|module| self.module(module)).collect();
-        map.files = profile.files.drain(..).map(|file| self.file(file)).collect();
-        map.functions = profile.functions.drain(..).map(|function| self.function(map.apply(function))).collect();
-        map.frames = profile.frames.iter().map(|&frame| self.stacks.frame(&mut self.sum, map.apply(frame))).collect();
+        map.runs = Some(profile.runs.drain(..).map(|run| RunId::from_index(push(&mut self.sum.runs, run))).collect());
+        let processes = map.apply(std::mem::take(&mut profile.processes)).into_iter();
+        map.processes = Some(processes.map(|row| ProcessId::from_index(push(&mut self.sum.processes, row))).collect());
+        let threads = map.apply(std::mem::take(&mut profile.threads)).into_iter();
+        map.threads = Some(threads.map(|row| ThreadId::from_index(push(&mut self.sum.threads, row))).collect());
+        map.modules = Some(profile.modules.drain(..).map(|module| self.module(module)).collect());
+        map.files = Some(profile.files.drain(..).map(|file| self.file(file)).collect());
+        map.functions = Some(profile.functions.drain(..).map(|function| self.function(map.apply(function))).collect());
+        let frames = profile.frames.iter().map(|&frame| self.stacks.frame(&mut self.sum, map.apply(frame)));
+        map.frames = Some(frames.collect());
+        // A stack's caller comes before it, so the map is used while it grows.
+        map.stacks = Some(Vec::with_capacity(profile.stacks.len()));
         for &stack in &profile.stacks {
-            map.stacks.push(self.stacks.stack(&mut self.sum, map.apply(stack)));
+            let moved = self.stacks.stack(&mut self.sum, map.apply(stack));
+            map.stacks.get_or_insert_default().push(moved);
         }
         map
     }

@@ -1,7 +1,7 @@
 //! What a program counted for itself, with the library `tallyprof-counters`.
 
-use crate::Invalid;
 use crate::validate::require;
+use crate::{Invalid, Note, Profile, Section, Tasks};
 use serde::{Deserialize, Serialize};
 
 /// Everything recorded under one name by one kind of macro, in all threads and processes.
@@ -90,5 +90,29 @@ impl NamedCounter {
             None => self.kind == CounterKind::Count,
         };
         require(is_sound, "a named counter's values do not fit its kind")
+    }
+}
+
+impl Section for Vec<NamedCounter> {
+    const NAME: &'static str = "named_counters";
+
+    fn check(&self, _: &Profile) -> Result<(), Invalid> {
+        self.iter().try_for_each(NamedCounter::validate)
+    }
+
+    fn merge(&mut self, other: Self) {
+        self.extend(other);
+    }
+
+    fn finish_merging(profile: &mut Profile) {
+        NamedCounter::combine(&mut profile.named_counters);
+    }
+
+    fn select(&mut self, tasks: &Tasks) -> Option<Note> {
+        if tasks.has_all_processes() || self.is_empty() {
+            return None;
+        }
+        self.clear();
+        Some(Note::NamedCountersOfAllProcesses)
     }
 }

@@ -1,5 +1,6 @@
 //! What the reader must know to trust a profile's numbers. `tallyprof-report` puts each note into words.
 
+use crate::{Invalid, Profile, Section, Tasks};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +25,6 @@ pub enum Note {
     NotStarted { start_at: Option<String> },
     NoStartFunction { function: String },
     UnmatchedPattern { option: String, pattern: String },
-    OnlySamplesKept { cause: String },
 
     // Counting.
     ModuleUncounted { module: String, reason: String },
@@ -73,6 +73,12 @@ pub enum Note {
     NamedCountersReadLate { module: String },
     NamedCountersUntraced,
     NamedCountersNotReset,
+
+    // The profile's own sections.
+    SectionInvalid { section: String, cause: String },
+    SectionDamaged { section: String, cause: String },
+    Thinned(Thinning),
+    GapsUnknown,
 
     // Sums of profiles.
     SomeRunsUnsampled,
@@ -132,6 +138,16 @@ pub enum Lack {
     Lines,
     /// Only Rust's standard library has lines.
     OwnLines,
+}
+
+/// What a profile gave up to stay within the limits of its file.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Thinning {
+    Slices,
+    DeepStacks,
+    CountsByProcess,
+    Timeline,
+    Section(String),
 }
 
 /// What is not kept for each thread.
@@ -206,5 +222,25 @@ impl Note {
             }
         }
         combined
+    }
+}
+
+impl Section for Vec<Note> {
+    const NAME: &'static str = "notes";
+
+    fn check(&self, _: &Profile) -> Result<(), Invalid> {
+        Ok(())
+    }
+
+    fn merge(&mut self, other: Self) {
+        self.extend(other);
+    }
+
+    fn finish_merging(profile: &mut Profile) {
+        profile.notes = Note::combine(std::mem::take(&mut profile.notes));
+    }
+
+    fn select(&mut self, _: &Tasks) -> Option<Note> {
+        None
     }
 }

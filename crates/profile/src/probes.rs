@@ -2,7 +2,10 @@
 
 use crate::references::references;
 use crate::validate::{require, summable};
-use crate::{FrameId, FunctionId, Invalid, ProbeValue, ProcessId, SourceLine, ValueSummary};
+use crate::{
+    FrameId, FunctionId, Invalid, Note, PerProcess, ProbeValue, ProcessId, Profile, Section, SourceLine, Tasks,
+    ValueSummary,
+};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -122,10 +125,14 @@ impl Probe {
             }
         }
     }
+}
 
-    pub(crate) fn validate_all(rows: &[Self]) -> Result<(), Invalid> {
-        require(summable(rows.iter().map(|row| row.hits)), "the hits of probes are too many to add up")?;
-        for row in rows {
+impl Section for Vec<Probe> {
+    const NAME: &'static str = "probes";
+
+    fn check(&self, _: &Profile) -> Result<(), Invalid> {
+        require(summable(self.iter().map(|row| row.hits)), "the hits of probes are too many to add up")?;
+        for row in self {
             let is_consistent = row.matches.checked_add(row.undecided).is_some_and(|sum| sum <= row.hits)
                 && (row.first.len() + row.last.len()) as u64 <= row.matches
                 && row.stacks.iter().map(|stack| stack.matches).fold(0, u64::saturating_add) <= row.matches
@@ -137,5 +144,13 @@ impl Probe {
             require(row.first.iter().chain(&row.last).all(is_whole), "a probe's values do not fit its expressions")?;
         }
         Ok(())
+    }
+
+    fn merge(&mut self, other: Self) {
+        self.extend(other);
+    }
+
+    fn select(&mut self, tasks: &Tasks) -> Option<Note> {
+        tasks.retain(self, |probe| probe.process).then_some(Note::OfWholeProcess(PerProcess::Probes))
     }
 }

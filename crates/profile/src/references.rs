@@ -2,20 +2,28 @@
 
 use crate::*;
 
-/// Where each row of one profile's tables went in another's.
+/// Where each row of one profile's tables went in another's. The ids of a table with `None` stay as they are.
 #[derive(Debug, Default)]
 pub struct IdMap {
-    pub(crate) runs: Vec<RunId>,
-    pub(crate) processes: Vec<ProcessId>,
-    pub(crate) threads: Vec<ThreadId>,
-    pub(crate) modules: Vec<ModuleId>,
-    pub(crate) files: Vec<FileId>,
-    pub(crate) functions: Vec<FunctionId>,
-    pub(crate) frames: Vec<FrameId>,
-    pub(crate) stacks: Vec<StackId>,
+    pub(crate) runs: Option<Vec<RunId>>,
+    pub(crate) processes: Option<Vec<ProcessId>>,
+    pub(crate) threads: Option<Vec<ThreadId>>,
+    pub(crate) modules: Option<Vec<ModuleId>>,
+    pub(crate) files: Option<Vec<FileId>>,
+    pub(crate) functions: Option<Vec<FunctionId>>,
+    pub(crate) frames: Option<Vec<FrameId>>,
+    pub(crate) stacks: Option<Vec<StackId>>,
 }
 
 impl IdMap {
+    pub fn of_stacks(moved: Vec<StackId>) -> Self {
+        Self { stacks: Some(moved), ..Self::default() }
+    }
+
+    pub fn of_functions(moved: Vec<FunctionId>) -> Self {
+        Self { functions: Some(moved), ..Self::default() }
+    }
+
     pub fn apply<T: References>(&self, mut value: T) -> T {
         value.remap(self);
         value
@@ -75,27 +83,25 @@ macro_rules! references {
 }
 pub(crate) use references;
 
+/// Implements [`References`] for types that hold no ids.
+macro_rules! no_references {
+    ($($type:ty),+) => {$(
+        impl References for $type {
+            fn resolves_in(&self, _: &Profile) -> bool {
+                true
+            }
+
+            fn remap(&mut self, _: &IdMap) {}
+        }
+    )+};
+}
+
+no_references!(Run, Module, SourceFile, Note, NamedCounter);
+
 references! {
-    Profile { heaps, probes, processes, threads, functions, frames, stacks, samples, counts, coverage, times, locality, gaps }
-    Gap { process, module }
     Process { run }
     Thread { process }
     SourceLine { file }
     Function { module, source, code }
     CodeBytes { lines }
-    Frame { function, source }
-    Stack { caller, frame }
-    Sample { stack, thread }
-    Counts { process, functions, arcs, blocks, branches, lines }
-    FunctionCount { function }
-    ArcCount { caller, callee, source }
-    BlockCount { function }
-    BranchCount { function, source }
-    LineCount { function, source }
-    Times { process, functions, arcs, places, timeline }
-    FunctionTime { function }
-    ArcTime { caller, callee }
-    PlaceTime { function, source }
-    Timeline { calls }
-    TimedCall { thread, function }
 }

@@ -25,6 +25,9 @@ pub struct Run {
     /// Measuring began after the program did: by a delay, at a function, by a reset, or by attaching to it.
     #[serde(default)]
     pub began_late: bool,
+    /// The length of a [`Sample::slice`](crate::Sample::slice); `None` where samples do not say when they were taken.
+    #[serde(default)]
+    pub slice_nanoseconds: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -1,37 +1,23 @@
 //! Times that do not come from stacks: a gmon.out's histogram, a trace.log's ticks, and timed calls.
 
+use crate::references::references;
 use crate::validate::{is_weight, require, summable};
-use crate::{Durations, FunctionId, Invalid, ProcessId, Profile, SourceLine, ThreadId};
+use crate::{
+    Durations, FunctionId, Invalid, Note, PerProcess, ProcessId, Profile, Section, SourceLine, Tasks, Thinning,
+    ThreadId, Unit, WeightBasis,
+};
 use serde::{Deserialize, Serialize};
-
-/// How a time was found.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum TimeBasis {
-    /// A clock was read at every entry and exit.
-    #[default]
-    Timed,
-    Sampled,
-    /// Shared out by call counts, as if every call of a function cost the same.
-    Estimated,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum TimeUnit {
-    #[default]
-    Seconds,
-    /// Of a clock whose rate is not known, so that they cannot be turned into seconds.
-    Ticks,
-}
 
 /// The times of one process, all in `unit`. Its calls are in the [`Counts`](crate::Counts) of the same process.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Times {
     pub process: ProcessId,
-    pub unit: TimeUnit,
+    /// Seconds or ticks.
+    pub unit: Unit,
     /// Of self times.
-    pub self_basis: TimeBasis,
+    pub self_basis: WeightBasis,
     /// Of total times and of arcs.
-    pub total_basis: TimeBasis,
+    pub total_basis: WeightBasis,
     /// Of the clock that was read, or of the sampler, where `unit` is seconds and the input states it.
     pub ticks_per_second: Option<f64>,
     /// At most one row for each function.
@@ -87,18 +73,31 @@ pub struct TimedCall {
     pub nanoseconds: u64,
 }
 
+references! {
+    Times { process, functions, arcs, places, timeline }
+    FunctionTime { function }
+    ArcTime { caller, callee }
+    PlaceTime { function, source }
+    Timeline { calls }
+    TimedCall { thread, function }
+}
+
 impl Profile {
     /// What the times and samples are in; `None` where there are neither.
-    pub fn time_unit(&self) -> Option<TimeUnit> {
-        self.times.first().map(|times| times.unit).or(self.samples.as_ref().map(|_| TimeUnit::Seconds))
+    pub fn time_unit(&self) -> Option<Unit> {
+        self.times.first().map(|times| times.unit).or(self.metric().map(|_| Unit::Seconds))
     }
+}
 
-    pub(crate) fn validate_times(&self) -> Result<(), Invalid> {
-        let mut seen = vec![false; self.processes.len()];
-        for times in &self.times {
+impl Section for Vec<Times> {
+    const NAME: &'static str = "times";
+
+    fn check(&self, profile: &Profile) -> Result<(), Invalid> {
+        let mut seen = vec![false; profile.processes.len()];
+        for times in self {
             require(!std::mem::replace(&mut seen[times.process.index()], true), "a process is timed twice")?;
-            let comparable = times.unit == TimeUnit::Seconds || self.samples.is_none();
-            require(comparable && Some(times.unit) == self.time_unit(), "ticks are mixed with seconds")?;
+            let comparable = times.unit == Unit::Seconds || (times.unit == Unit::Ticks && profile.metric().is_none());
+            require(comparable && Some(times.unit) == profile.time_unit(), "ticks are mixed with seconds")?;
             let of_functions = times.functions.iter().flat_map(|row| [row.self_time, row.total_time]);
             let of_arcs = times.arcs.iter().map(|row| row.time);
             let mut all = of_functions.chain(of_arcs).chain(times.places.iter().map(|row| row.time));
@@ -111,7 +110,34 @@ impl Profile {
             let end = |call: &TimedCall| call.start_nanoseconds.checked_add(call.nanoseconds);
             require(calls.all(|call| end(call).is_some()), "a call in the timeline has no end")?;
         }
-        let left_out = self.times.iter().filter_map(|times| Some(times.timeline.as_ref()?.left_out));
+        let left_out = self.iter().filter_map(|times| Some(times.timeline.as_ref()?.left_out));
         require(summable(left_out), "too many calls are missing from the timeline to add up")
+    }
+
+    fn merge(&mut self, other: Self) {
+        self.extend(other);
+    }
+
+    fn select(&mut self, tasks: &Tasks) -> Option<Note> {
+        let covers_other_threads = tasks.retain(self, |times| times.process);
+        for times in self.iter_mut().filter(|times| tasks.has_part_of(times.process)) {
+            // Only the timeline tells threads apart.
+            (times.functions, times.arcs, times.places) = Default::default();
+            if let Some(timeline) = &mut times.timeline {
+                timeline.calls.retain(|call| tasks.has_thread(call.thread));
+            }
+        }
+        covers_other_threads.then_some(Note::OfWholeProcess(PerProcess::TimedCalls))
+    }
+
+    /// The totals include the calls that a timeline leaves out.
+    fn thin(profile: &mut Profile) -> Option<Note> {
+        let mut note = None;
+        let timelines = profile.times.iter_mut().filter_map(|times| times.timeline.as_mut());
+        for timeline in timelines.filter(|timeline| !timeline.calls.is_empty()) {
+            timeline.left_out += timeline.calls.drain(timeline.calls.len() / 2..).len() as u64;
+            note = Some(Note::Thinned(Thinning::Timeline));
+        }
+        note
     }
 }

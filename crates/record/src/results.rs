@@ -59,7 +59,7 @@ impl Findings<'_> {
         self.explain_uncounted(&mut namer);
         let mut profile = namer.finish();
         profile.notes = Note::combine(self.notes.into_iter().chain(profile.notes));
-        keep_readable(&mut profile);
+        profile.keep_readable();
         profile
     }
 
@@ -149,7 +149,7 @@ impl Findings<'_> {
 fn untouched_time(profile: &Profile) -> Vec<Note> {
     const NAMED: usize = 3;
     let mut seconds: FxHashMap<FunctionId, f64> = FxHashMap::default();
-    for sample in profile.samples.iter().flatten().filter(|sample| !sample.in_kernel) {
+    for sample in profile.samples().iter().filter(|sample| !sample.in_kernel) {
         let holder = profile.frames_of(sample.stack).map(|frame| frame.function).find(|&id| !profile[id].inlined);
         holder.into_iter().for_each(|function| *seconds.entry(function).or_default() += sample.weight);
     }
@@ -165,20 +165,6 @@ fn untouched_time(profile: &Profile) -> Vec<Note> {
         more: names.len().saturating_sub(NAMED) as u64,
     };
     by_reason.into_iter().map(note).collect()
-}
-
-/// The program can write to the memory that the counts come from, and rubbish there must not cost the samples too.
-fn keep_readable(profile: &mut Profile) {
-    let Err(cause) = profile.validate() else { return };
-    profile.counts.clear();
-    profile.times.clear();
-    profile.named_counters.clear();
-    profile.probes.clear();
-    profile.locality.clear();
-    profile.heaps.clear();
-    profile.runs.iter_mut().for_each(|run| run.counting = Counting::None);
-    profile.modules.iter_mut().for_each(|module| module.counting = Counting::None);
-    profile.notes.push(Note::OnlySamplesKept { cause: cause.to_string() });
 }
 
 fn add_process(namer: &mut Namer, pid: i32, name: String) -> ProcessId {

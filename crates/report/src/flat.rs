@@ -50,7 +50,7 @@ pub fn summary(profile: &Profile, path: &Path, width: usize) -> String {
         BOLD,
         &format!("Wrote {}. Next:", if is_default { Path::new("tally.prof") } else { path }.display()),
     );
-    let has_stacks = profile.samples.as_ref().is_some_and(|samples| !samples.is_empty());
+    let has_stacks = !profile.samples().is_empty();
     let commands = [
         (!profile.probes.is_empty(), "probes", "the values that were seen"),
         (true, "report", "every function"),

@@ -9,7 +9,7 @@ use tallyprof_analysis::cycles::Cycles;
 use tallyprof_analysis::flat::{ArcKind, Flat, FunctionRow};
 use tallyprof_analysis::groups;
 use tallyprof_analysis::times;
-use tallyprof_profile::{Clock, Counting, ModuleId, Profile, Sampler, TimeBasis};
+use tallyprof_profile::{Clock, Counting, ModuleId, Profile, Sampler, WeightBasis};
 
 #[derive(Serialize)]
 pub struct Report<'a> {
@@ -128,7 +128,7 @@ impl<'a> Report<'a> {
         });
         let cycles = Cycles::new(profile, flat);
         let whole = flat.measure.map(|measure| measure.whole);
-        let basis_name = |basis| if profile.unit.is_of_heap() { "counted" } else { basis_name(basis) };
+
         let (self_basis, total_basis) =
             times::bases(profile).map(|bases| (basis_name(bases.0), basis_name(bases.1))).unzip();
         let durations = times::durations(profile);
@@ -165,11 +165,12 @@ impl<'a> Report<'a> {
     }
 }
 
-fn basis_name(basis: TimeBasis) -> &'static str {
+fn basis_name(basis: WeightBasis) -> &'static str {
     match basis {
-        TimeBasis::Timed => "timed",
-        TimeBasis::Sampled => "sampled",
-        TimeBasis::Estimated => "estimated",
+        WeightBasis::Counted => "counted",
+        WeightBasis::Timed => "timed",
+        WeightBasis::Sampled => "sampled",
+        WeightBasis::Estimated => "estimated",
     }
 }
 
@@ -225,7 +226,7 @@ fn function<'a>(profile: &'a Profile, flat: &Flat, cycles: &Cycles, row: &Functi
         instructions_at_least: row.instructions.lower_bound(),
         self_seconds: known(seconds(flat, row.self_time.weight)),
         total_seconds: known(seconds(flat, row.total_time.weight)),
-        system_seconds: profile.samples.as_ref().and(seconds(flat, row.system_time.weight)),
+        system_seconds: profile.metric().and(seconds(flat, row.system_time.weight)),
         self_samples: is_sampled(flat).then_some(row.self_time.samples),
         self_weight: known(flat.measure.map(|_| row.self_time.weight)),
         total: known(flat.measure.map(|_| row.total_time.weight)),

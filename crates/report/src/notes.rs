@@ -1,7 +1,7 @@
 //! The words of each note.
 
 use crate::numbers::counted;
-use tallyprof_profile::{Lack, Note, PerProcess, Percent, Profile, TimeDoubt};
+use tallyprof_profile::{Lack, Note, PerProcess, Percent, Profile, Thinning, TimeDoubt};
 
 const PARTIAL: &str = "This profile is partial: it is the last checkpoint of a recorder that did not finish, so its \
                        counts are lower bounds.";
@@ -59,8 +59,6 @@ pub fn sentence(note: &Note) -> String {
             "No counted module has a function '{function}'. It may be inlined or stripped, or in a library that \
              --instrument must name."),
         UnmatchedPattern { option, pattern } => format!("{option} '{pattern}' matched nothing that the program loaded."),
-        OnlySamplesKept { cause } =>
-            format!("Only samples are kept, as {cause}; the program may have overwritten its counters."),
 
         // Counting.
         ModuleUncounted { module, reason } => format!("{module} was sampled but not counted: {reason}."),
@@ -141,6 +139,14 @@ pub fn sentence(note: &Note) -> String {
              read."),
         NamedCountersUntraced => "The named counters were not read, because the program was not traced.".into(),
         NamedCountersNotReset => "The named counters include what was counted before this profile began.".into(),
+
+        // The profile's own sections.
+        SectionInvalid { section, cause } => format!(
+            "The section `{section}` is left out, as {cause}; the program may have overwritten what it came from."),
+        SectionDamaged { section, cause } =>
+            format!("The section `{section}` of this profile is damaged ({cause}), and is left out."),
+        Thinned(what) => format!("This profile was too large for its file, so {}.", thinned(what)),
+        GapsUnknown => "It is no longer known whether counting covered all that ran.".into(),
 
         // Sums of profiles.
         SomeRunsUnsampled => "Some of these runs have no samples, so the stacks cover only the others.".into(),
@@ -240,6 +246,16 @@ fn lacking(lack: Lack) -> &'static str {
         Lack::Symbols => "is stripped of its symbols, so functions are named by address",
         Lack::Lines => "has no debug info, so there are no source lines",
         Lack::OwnLines => "has debug info only for Rust's standard library",
+    }
+}
+
+fn thinned(what: &Thinning) -> String {
+    match what {
+        Thinning::Slices => "the times at which samples were taken are coarser".into(),
+        Thinning::DeepStacks => "the middle of its deepest stacks shows as [left out]; self times are whole".into(),
+        Thinning::CountsByProcess => "arcs and lines are kept only for all processes together".into(),
+        Thinning::Timeline => "its timeline has fewer calls; the totals are whole".into(),
+        Thinning::Section(name) => format!("its section `{name}` is left out"),
     }
 }
 

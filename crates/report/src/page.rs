@@ -7,7 +7,7 @@ use crate::text::{cut_end, printable, wrap};
 use anstyle::Style;
 use tallyprof_analysis::measure::{Amount, FEW_SAMPLES, Measure};
 use tallyprof_analysis::times;
-use tallyprof_profile::{Clock, Count, Function, Profile, Sampler, SourceLine, TimeBasis, Topic, Unit};
+use tallyprof_profile::{Clock, Count, Function, Profile, Sampler, SourceLine, Topic, Unit, WeightBasis};
 
 /// From this width on, large counts are shown to the last digit.
 const WIDE: usize = 110;
@@ -166,11 +166,11 @@ pub fn describe(profile: &Profile, measure: &Measure) -> String {
 }
 
 pub(crate) fn is_timed(profile: &Profile) -> bool {
-    times::bases(profile).is_some_and(|(of_self, _)| of_self == TimeBasis::Timed)
+    times::bases(profile).is_some_and(|(of_self, _)| of_self == WeightBasis::Timed)
 }
 
 fn is_estimated(profile: &Profile) -> bool {
-    times::bases(profile).is_some_and(|(_, of_totals)| of_totals == TimeBasis::Estimated)
+    times::bases(profile).is_some_and(|(_, of_totals)| of_totals == WeightBasis::Estimated)
 }
 
 pub fn total_title(profile: &Profile) -> &'static str {

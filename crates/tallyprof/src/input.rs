@@ -4,8 +4,8 @@ use anyhow::{Context, Result, bail};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use tallyprof_formats::{folded, gmon, profraw, text, trace_log};
-use tallyprof_profile::{Error, FormatError, MAGIC, MAX_BYTES, Merger, Profile};
+use tallyprof_formats::{folded, gmon, profraw, trace_log};
+use tallyprof_profile::{Error, FormatError, MAGIC, MAX_BYTES, Merger, Profile, decode_text};
 
 /// How much of a file is read to tell its format.
 const HEAD_BYTES: u64 = 1 << 20;
@@ -24,8 +24,8 @@ const FOLDED: &str = "folded stacks";
 const FORMATS: &[Format] = &[
     Format { name: "a tallyprof profile", recognises: is_ours, read: read_ours },
     Format { name: "a gmon.out", recognises: gmon::recognises, read: read_gmon },
-    Format { name: "a trace.log", recognises: |head| trace_log::recognises(&text::decode(head)), read: read_trace_log },
-    Format { name: FOLDED, recognises: |head| folded::recognises(&text::decode(head)), read: read_folded },
+    Format { name: "a trace.log", recognises: |head| trace_log::recognises(&decode_text(head)), read: read_trace_log },
+    Format { name: FOLDED, recognises: |head| folded::recognises(&decode_text(head)), read: read_folded },
 ];
 
 /// One file, for a format's reader.
@@ -97,7 +97,10 @@ fn read(path: &Path, executables: &[PathBuf], raw: &mut profraw::Sum) -> Result<
             bail!("{path} is a program, not a profile; record it with `tallyprof record`, or name it with `--exe`");
         }
         let names: Vec<_> = FORMATS.iter().map(|format| format.name).chain([".profraw"]).collect();
-        bail!("{path} is not a profile; expected one of: {}", names.join(", "));
+        bail!(
+            "{path} is not a profile; expected one of: {}. Text is read as UTF-8 unless it has a byte-order mark",
+            names.join(", ")
+        );
     };
     rest.take(MAX_BYTES).read_to_end(&mut bytes).map_err(|cause| Error::reading(path, cause))?;
     if bytes.len() as u64 > MAX_BYTES {
@@ -163,11 +166,11 @@ fn read_ours(input: &Input) -> Result<Profile> {
 }
 
 fn read_folded(input: &Input) -> Result<Profile> {
-    folded::read(&text::decode(input.bytes)).with_context(|| format!("cannot read {}", input.path.display()))
+    folded::read(&decode_text(input.bytes)).with_context(|| format!("cannot read {}", input.path.display()))
 }
 
 fn read_trace_log(input: &Input) -> Result<Profile> {
-    trace_log::read(&text::decode(input.bytes)).with_context(|| format!("cannot read {}", input.path.display()))
+    trace_log::read(&decode_text(input.bytes)).with_context(|| format!("cannot read {}", input.path.display()))
 }
 
 /// Takes the executable that the file fits best.

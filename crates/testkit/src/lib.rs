@@ -39,18 +39,12 @@ pub fn project_root() -> &'static Path {
 
 /// The folder of other tools' files, which are not ours to distribute. `TALLYPROF_SAMPLES` can name it.
 ///
-/// Where it is absent, says that the test is skipped and returns `None`.
-pub fn samples() -> Option<PathBuf> {
+/// A test that needs it is marked `#[ignore]`, and `scripts/test` runs those where the folder is there.
+pub fn samples() -> PathBuf {
     let beside = || project_root().with_file_name("shared").join("samples");
     let folder = std::env::var_os("TALLYPROF_SAMPLES").map_or_else(beside, PathBuf::from);
-    if !folder.is_dir() {
-        // Not `eprintln!`, which the test runner hides when the test passes.
-        let test = std::thread::current().name().unwrap_or("a test").to_owned();
-        let note = format!("skipped {test}: there are no sample files; TALLYPROF_SAMPLES names their folder\n");
-        let _ = std::io::Write::write_all(&mut std::io::stderr(), note.as_bytes());
-        return None;
-    }
-    Some(folder)
+    assert!(folder.is_dir(), "there is no {}; TALLYPROF_SAMPLES names the folder of samples", folder.display());
+    folder
 }
 
 /// The one element of a JSON array whose `name` is `name`.

@@ -6,9 +6,7 @@ use crate::system::Charges;
 use crate::times;
 use crate::walk::{self, Inclusive, frame_of};
 use rustc_hash::{FxHashMap, FxHashSet};
-use tallyprof_profile::{
-    Completeness, Count, Counting, FunctionId, ProcessId, Profile, StackId, TimeUnit, Times, Unit,
-};
+use tallyprof_profile::{Completeness, Count, Counting, FunctionId, ProcessId, Profile, StackId, Times};
 
 /// A caller and its callee.
 type Pair = (FunctionId, FunctionId);
@@ -23,7 +21,7 @@ pub(super) fn build(profile: &Profile) -> Flat {
     };
     builder.add_function_counts();
     builder.add_arc_counts();
-    if profile.samples.is_some() && !times::replace_samples(profile) {
+    if profile.metric().is_some() && !times::replace_samples(profile) {
         builder.add_samples();
     }
     let times = times::shown(profile);
@@ -93,7 +91,7 @@ impl Builder<'_> {
         let profile = self.profile;
         let charges = Charges::new(profile);
         let mut passed_up: FxHashMap<Pair, f64> = FxHashMap::default();
-        for sample in profile.samples.iter().flatten() {
+        for sample in profile.samples() {
             let innermost = frame_of(profile, sample.stack).function;
             let charged = frame_of(profile, charges.stack_of(sample)).function;
             self.row(innermost).self_time += sample.into();
@@ -127,9 +125,8 @@ impl Builder<'_> {
     }
 
     fn add_times(&mut self, times: &Times) {
-        let unit = if times.unit == TimeUnit::Ticks { Unit::Ticks } else { Unit::Seconds };
         let whole = times::amount(times, times.functions.iter().map(|row| row.self_time).sum());
-        self.measure.get_or_insert(Measure { unit, whole: Amount::default() }).whole += whole;
+        self.measure.get_or_insert(Measure { unit: times.unit, whole: Amount::default() }).whole += whole;
         for time in &times.functions {
             let row = self.row(time.function);
             row.self_time += times::amount(times, time.self_time);
@@ -144,10 +141,11 @@ impl Builder<'_> {
     /// An arc's time is unknown if any process that took it does not know it.
     fn forget_partial_arc_times(&mut self, all_times: &[&Times]) {
         let times_of: FxHashMap<ProcessId, &Times> = all_times.iter().map(|&times| (times.process, times)).collect();
-        for counts in &self.profile.counts {
-            let Some(times) = times_of.get(&counts.process) else { continue };
+        let profile = self.profile;
+        for (process, arcs) in profile.rows_by_process(|counts| &counts.arcs) {
+            let Some(times) = times_of.get(&process) else { continue };
             let timed: FxHashSet<Pair> = times.arcs.iter().map(|arc| (arc.caller, arc.callee)).collect();
-            let taken = counts.arcs.iter().filter(|arc| arc.calls > 0).map(|arc| (arc.caller, arc.callee));
+            let taken = arcs.filter(|arc| arc.calls > 0).map(|arc| (arc.caller, arc.callee));
             for pair in taken.filter(|pair| !timed.contains(pair)) {
                 self.arc(pair, ArcKind::Call).time = None;
             }

@@ -58,7 +58,7 @@ pub fn from_profile(profile: &Profile, module: ModuleId) -> Result<(Gmon, Option
 
 fn self_times(profile: &Profile) -> Vec<(FunctionId, Option<u64>, f64)> {
     let mut pieces = Vec::new();
-    for sample in profile.samples.iter().filter(|_| !times::replace_samples(profile)).flatten() {
+    for sample in times::shown_samples(profile) {
         let holder = profile.frames_of(sample.stack).find(|frame| !profile[frame.function].inlined);
         pieces.extend(holder.map(|frame| (frame.function, frame.address, sample.weight)));
     }

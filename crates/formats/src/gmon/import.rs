@@ -59,11 +59,11 @@ pub fn read(bytes: &[u8], path: &Path, binary: &Binary) -> Result<Profile, Impor
         let mut self_times = vec![0.0; profile.functions.len()];
         places.iter().for_each(|place| self_times[place.function.index()] += place.time);
         let (functions, arcs) = estimate(&self_times, &counts);
-        let (self_basis, total_basis) = (TimeBasis::Sampled, TimeBasis::Estimated);
+        let (self_basis, total_basis) = (WeightBasis::Sampled, WeightBasis::Estimated);
         let times = Times { self_basis, total_basis, functions, arcs, places, ..Times::default() };
         profile.times.push(Times { ticks_per_second: frequency, ..times });
     }
-    profile.counts.push(counts);
+    profile.counts.add(ProcessId(0), counts);
     let (command, clock) = (vec![binary.path().display().to_string()], frequency.map(|_| Clock::Cpu));
     profile.runs.push(Run { origin: Origin::Gmon, command, clock, frequency, ..Run::default() });
     profile.processes.push(Process { name: profile.modules[0].path.base_name().into(), ..Process::default() });

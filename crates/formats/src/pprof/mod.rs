@@ -28,7 +28,7 @@ pub fn write(
     let mut out = GzEncoder::new(out, Compression::fast());
     let mut thread_labels = FxHashMap::default();
     let mut bytes = Vec::new();
-    for sample in profile.samples.iter().flatten() {
+    for sample in profile.samples() {
         let frames: Vec<Frame> = profile.frames_of(sample.stack).copied().collect();
         let physical = frames.split_inclusive(|frame| !profile[frame.function].inlined);
         let count = has_sample_counts.then_some(sample.count as i64);

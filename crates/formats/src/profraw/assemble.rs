@@ -113,7 +113,7 @@ impl Assembler {
             let calls = calls.filter(|&calls| calls > 0)?;
             Some(FunctionCount { function: FunctionId::from_index(index), calls, instructions: None })
         });
-        profile.counts.push(Counts { functions: functions.collect(), ..Counts::default() });
+        profile.counts.add(ProcessId(0), Counts { functions: functions.collect(), ..Counts::default() });
         profile
     }
 

@@ -10,10 +10,13 @@ use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 use tallyprof_binary::variables::{FunctionScopes, LineRow, ScopeKind, Variables};
 use tallyprof_binary::{FileAddress, SourceFileId, SourcePosition};
+use tallyprof_profile::is_standard_source;
 use tallyprof_rewrite::x86_64::values::When;
 
-/// Rust's own library and the crates that Cargo fetches, whose `lib.rs` or `mod.rs` is rarely the one meant.
-const FOREIGN: [&str; 5] = ["/rustc/", "/rust/deps/", "/.cargo/", "/rustlib/", "/usr/include/"];
+/// The standard library and the crates that Cargo fetches, whose `lib.rs` or `mod.rs` is rarely the one meant.
+fn is_foreign(path: &Path) -> bool {
+    is_standard_source(path) || path.iter().any(|folder| folder == ".cargo")
+}
 
 fn files_named(variables: &Variables, name: &str) -> Vec<SourceFileId> {
     let ending: PathBuf = Path::new(name).components().filter(|&part| part != Component::CurDir).collect();
@@ -25,8 +28,7 @@ fn files_named(variables: &Variables, name: &str) -> Vec<SourceFileId> {
             |real: &PathBuf| path.file_name() == real.file_name() && path.canonicalize().is_ok_and(|it| it == *real);
         path.ends_with(&ending) || real.as_ref().is_some_and(is_same)
     });
-    let is_own =
-        |file: &SourceFileId| !FOREIGN.iter().any(|part| variables.file_path(*file).to_string_lossy().contains(part));
+    let is_own = |file: &SourceFileId| !is_foreign(&variables.file_path(*file));
     if files.iter().any(is_own) {
         files.retain(is_own);
     }

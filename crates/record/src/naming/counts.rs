@@ -35,14 +35,14 @@ fn prepare(binary: &Binary, info: Option<&DebugInfo>, run: &FunctionRun) -> Prep
 }
 
 impl Namer {
-    /// Adds the functions of `binary` that ran in `process`, with their blocks, branches and lines.
+    /// Adds the functions of `binary` that ran in `process`, with their blocks, branches and lines. All the counts and
+    /// arcs of one process must come before those of the next.
     pub fn counts(&mut self, process: ProcessId, binary: &Arc<Binary>, runs: &[FunctionRun]) {
         let index = self.index_of(binary);
         self.binaries[index].wants_lines = true;
-        let counts = self.counts_of(process);
         let info = runs.first().and_then(|_| binary.debug_info());
         let prepared = map_in_parallel(runs, |run| prepare(binary, info, run));
-        let mut rows = std::mem::take(&mut self.profile.counts[counts]);
+        let mut rows = std::mem::take(self.counts_of(process));
         rows.blocks.reserve(runs.iter().map(|run| run.blocks.len()).sum());
         rows.branches.reserve(runs.iter().map(|run| run.branches.len()).sum());
         rows.lines.reserve(prepared.iter().map(|prepared| prepared.lines.len()).sum());
@@ -67,12 +67,12 @@ impl Namer {
             }));
         }
         sum_repeated_functions(&mut rows.functions);
-        self.profile.counts[counts] = rows;
+        *self.counts_of(process) = rows;
     }
 
     /// Adds the calls that `process` made from `binary`. A jump into a cold part is no call, and is left out.
     pub fn arcs(&mut self, process: ProcessId, binary: &Arc<Binary>, arcs: &[ArcRun]) {
-        let (index, counts) = (self.index_of(binary), self.counts_of(process));
+        let index = self.index_of(binary);
         let info = arcs.first().and_then(|_| self.debug_info(index, binary));
         let located = map_in_parallel(arcs, |arc| {
             let callee = arc.callee.as_ref().map(|(module, address)| (entry_of(module, *address), module, *address));
@@ -80,7 +80,7 @@ impl Namer {
             let position = info.and_then(|info| info.position_at(arc.site));
             is_call.then(|| (entry_of(binary, arc.site), callee.map_or(0, |(entry, ..)| entry), position))
         });
-        self.profile.counts[counts].arcs.reserve(arcs.len());
+        self.counts_of(process).arcs.reserve(arcs.len());
         for (&ArcRun { site, ref callee, calls, tail }, located) in arcs.iter().zip(located) {
             let Some((caller_entry, callee_entry, position)) = located else { continue };
             let callee = match callee {
@@ -96,15 +96,21 @@ impl Namer {
             let caller = self.function_in(index, caller_entry, || describe(binary, site));
             let arc =
                 ArcCount { caller, callee, address: Some(site.0), source: self.line_in(index, position), calls, tail };
-            self.profile.counts[counts].arcs.push(arc);
+            self.counts_of(process).arcs.push(arc);
         }
     }
 
-    fn counts_of(&mut self, process: ProcessId) -> usize {
-        *self.counted.entry(process).or_insert_with(|| {
-            self.profile.counts.push(Counts { process, ..Counts::default() });
-            self.profile.counts.len() - 1
-        })
+    fn counts_of(&mut self, process: ProcessId) -> &mut Counts {
+        if self.open_counts.as_ref().is_some_and(|(open, _)| *open != process) {
+            self.close_counts();
+        }
+        &mut self.open_counts.get_or_insert_with(|| (process, Counts::default())).1
+    }
+
+    pub(super) fn close_counts(&mut self) {
+        if let Some((process, counts)) = self.open_counts.take() {
+            self.profile.counts.add(process, counts);
+        }
     }
 
     /// Gives the instructions executed, where blocks were counted.

@@ -6,6 +6,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::rc::Rc;
+use tallyprof_profile::decode_text;
 
 const LONGEST_LINE: u64 = 1 << 16;
 
@@ -34,7 +35,7 @@ impl JitNames {
     fn read(&mut self, mut map: impl BufRead) {
         let mut line = Vec::new();
         while map.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line).is_ok_and(|len| len > 0) {
-            if let Some((range, name)) = parse_line(&String::from_utf8_lossy(&line)) {
+            if let Some((range, name)) = parse_line(&decode_text(&line)) {
                 let mut shared = None;
                 for (_, slot) in self.0.range_mut(range) {
                     *slot = Some(Rc::clone(shared.get_or_insert_with(|| tallyprof_binary::demangle(name).into())));
@@ -50,7 +51,7 @@ impl JitNames {
 
 fn parse_line(line: &str) -> Option<(std::ops::Range<u64>, &str)> {
     let number = |text: &str| u64::from_str_radix(text.strip_prefix("0x").unwrap_or(text), 16).ok();
-    let (start, rest) = line.trim_start_matches('\u{feff}').trim().split_once([' ', '\t'])?;
+    let (start, rest) = line.trim().split_once([' ', '\t'])?;
     let (size, name) = rest.trim_start().split_once([' ', '\t'])?;
     Some((number(start)?..number(start)?.checked_add(number(size)?)?, name.trim_start()))
 }

@@ -18,8 +18,8 @@ use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, DebugInfo, DeclarationId, FileAddress, SourceFileId, SourcePosition, unnamed};
 use tallyprof_profile::{
-    Counting, FileId, Function, FunctionId, Module, ModuleId, ProcessId, Profile, RawPath, SourceFile, SourceLine,
-    StackInterner, Thread, ThreadId,
+    Counting, Counts, FileId, Function, FunctionId, Module, ModuleId, ProcessId, Profile, RawPath, SourceFile,
+    SourceLine, StackInterner, Thread, ThreadId,
 };
 
 /// Fewer items than this are not worth waking other threads for.
@@ -67,8 +67,8 @@ pub struct Namer {
     /// Inlined functions, and those of pseudo-modules.
     without_address: FxHashMap<(Option<ModuleId>, String, Option<SourceLine>), FunctionId>,
     threads: FxHashMap<(ProcessId, Option<u32>), ThreadId>,
-    /// Indexes into the profile's counts.
-    counted: FxHashMap<ProcessId, usize>,
+    /// The rows of the process that is being counted. Those of the others are packed in the profile.
+    open_counts: Option<(ProcessId, Counts)>,
     stacks: StackInterner,
 }
 
@@ -121,6 +121,8 @@ impl Namer {
 
     /// Adds where functions are defined, the checksums of sources, and advice on missing symbols.
     pub fn finish(mut self) -> Profile {
+        self.close_counts();
+        self.profile.counts.shrink();
         for index in 0..self.binaries.len() {
             self.define_functions(index);
         }

@@ -3,7 +3,7 @@
 use super::jit::JitNames;
 use super::{Namer, Spot};
 use rustc_hash::FxHashMap;
-use tallyprof_profile::{Note, ProcessId, Sample, StackId};
+use tallyprof_profile::{Metric, Note, ProcessId, Sample, StackId, Unit};
 use tallyprof_sample::{ImageId, Place, Samples, Thread};
 
 /// A system library gets lines when it holds this share of the time,
@@ -33,7 +33,7 @@ impl Namer {
             stacks.push(self.push_frames(caller, frames[node.place as usize].as_deref().unwrap_or_default()));
         }
 
-        let mut rows = self.profile.samples.take().unwrap_or_default();
+        let mut rows = Vec::new();
         // Stacks that differed only in a PLT stub or within a JIT's function are now the same.
         let mut row_of = FxHashMap::default();
         for source in &samples.threads {
@@ -51,7 +51,7 @@ impl Namer {
                 rows[row].weight += seconds;
             }
         }
-        self.profile.samples = Some(rows);
+        self.profile.metrics.push(Metric::sampled(Unit::Seconds, rows));
         self.profile.notes.extend(samples.notes);
     }
 

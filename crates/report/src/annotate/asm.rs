@@ -128,7 +128,7 @@ impl<'a> Disassembly<'a> {
                    "file": row.source.map(|source| profile[source.file].path.text()),
                    "line": row.source.map(|source| source.line),
                    "self": measure.map(|_| row.self_time.weight),
-                   "total": profile.samples.as_ref().map(|_| row.total_time.weight),
+                   "total": profile.metric().map(|_| row.total_time.weight),
                    "taken": row.branch.map(|ways| ways[0]), "not_taken": row.branch.map(|ways| ways[1]),
                    "targets": targets})
         };
@@ -208,7 +208,7 @@ fn measure(profile: &Profile, functions: &[FunctionId]) -> BTreeMap<FunctionId, 
     let holders = walk::holders(profile);
     let place =
         |stack: StackId| Some(frame_of(profile, stack)).and_then(|frame| Some((frame.function, frame.address?)));
-    for sample in profile.samples.iter().flatten() {
+    for sample in profile.samples() {
         if let Some((function, address)) = holders[sample.stack.index()].and_then(place) {
             note(function, &|to| *to.self_times.entry(address).or_default() += sample.into());
         }

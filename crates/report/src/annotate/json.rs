@@ -94,7 +94,7 @@ impl Annotation<'_> {
             calls: facts.calls,
             instructions: facts.instructions,
             self_weight: self.measure().map(|_| facts.self_time.weight),
-            total: self.profile.samples.as_ref().map(|_| facts.total_time.weight),
+            total: self.profile.metric().map(|_| facts.total_time.weight),
             misses: facts.misses.map(|misses| misses.round() as u64),
             branches: branches.collect(),
             regions: facts

@@ -110,7 +110,7 @@ fn read_file(path: &Path) -> Option<Vec<u8>> {
 
 impl Source {
     fn new(state: State, path: PathBuf, bytes: &[u8]) -> Self {
-        let text = tallyprof_formats::text::decode(bytes).into_owned();
+        let text = tallyprof_profile::decode_text(bytes).into_owned();
         let mut end = 0;
         let lines = text.split_terminator('\n').map(|line| {
             end += line.len() + 1;

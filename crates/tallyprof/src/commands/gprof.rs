@@ -12,6 +12,7 @@ use tallyprof_binary::Binary;
 use tallyprof_formats::gmon::traps;
 use tallyprof_formats::gmon::{self, Dialect, Gmon, Layout};
 use tallyprof_gprof::{Listing, Options, list_gmon, list_profile, read_file};
+use tallyprof_profile::decode_text;
 use tallyprof_report::text::printable;
 
 const DEFAULT_EXECUTABLE: &str = "a.out";
@@ -52,7 +53,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 /// Names and source text must not be able to command the terminal.
 fn for_terminal(listing: &[u8]) -> String {
     const LAYOUT: [char; 3] = ['\n', '\t', '\x0c'];
-    let text = String::from_utf8_lossy(listing).replace("\r\n", "\n");
+    let text = decode_text(listing);
     let pieces = text.split_inclusive(LAYOUT).map(|piece| piece.split_at(piece.trim_end_matches(LAYOUT).len()));
     pieces.map(|(words, layout)| format!("{}{layout}", printable(words))).collect()
 }

@@ -90,7 +90,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         tallyprof_analysis::times::prefer_samples(&mut profile);
     }
     ensure!(
-        !matches!(args.by, By::Thread) || profile.samples.is_some() || profile.times.is_empty(),
+        !matches!(args.by, By::Thread) || profile.metric().is_some() || profile.times.is_empty(),
         "this profile does not tell threads apart; `tallyprof record` samples each thread unless -F is 0"
     );
     let mut flat = Flat::new(&profile);

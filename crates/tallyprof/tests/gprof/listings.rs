@@ -54,8 +54,9 @@ fn fortran_with_a_cycle() {
 }
 
 #[test]
+#[ignore = "needs the sample files of other tools"]
 fn the_32_bit_sample() {
-    let Some(folder) = samples().map(|samples| samples.join("gmon/foox")) else { return };
+    let folder = samples().join("gmon/foox");
     let dir = Scratch::new();
     let exe = dir.compile_text("gcc", "any.s", ".globl _start\n_start: ret\n", &["-m32", "-nostdlib"]);
     let paths = [folder.join("symbols.txt"), exe, folder.join("gmon.out")];

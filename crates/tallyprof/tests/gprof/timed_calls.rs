@@ -22,11 +22,14 @@ fn timed_profile() -> Profile {
         processes: vec![Process { name: "p".into(), pid: Some(7), ..Process::default() }],
         threads: vec![Thread { name: "worker".into(), tid: Some(8), ..Thread::default() }],
         functions: ["main", "step\"<b>"].map(|name| Function { name: name.into(), ..Function::default() }).into(),
-        counts: vec![Counts {
-            functions: vec![count(main, 1), count(step, 100)],
-            arcs: vec![ArcCount { caller: main, callee: step, calls: 100, ..ArcCount::default() }],
-            ..Counts::default()
-        }],
+        counts: CountTable::of(
+            ProcessId(0),
+            Counts {
+                functions: vec![count(main, 1), count(step, 100)],
+                arcs: vec![ArcCount { caller: main, callee: step, calls: 100, ..ArcCount::default() }],
+                ..Counts::default()
+            },
+        ),
         times: vec![Times {
             functions: vec![
                 FunctionTime { function: main, self_time: 0.00095, total_time: 0.006, durations: None },

@@ -2,7 +2,8 @@
 
 use crate::*;
 use tallyprof_analysis::flat::Flat;
-use tallyprof_formats::{text, trace_log};
+use tallyprof_formats::trace_log;
+use tallyprof_profile::decode_text;
 use tallyprof_testkit::{fuzz_bytes, named, samples};
 
 /// As 32-bit Windows wrote them, with a second root and a negative time.
@@ -26,8 +27,9 @@ fn report(dir: &Scratch, file: &str) -> Value {
 }
 
 #[test]
+#[ignore = "needs the sample files of other tools"]
 fn every_sample_gives_its_totals() {
-    let Some(samples) = samples() else { return };
+    let samples = samples();
     let dir = Scratch::new();
     for (name, functions, arc_count, calls, negative, has_rate) in [
         ("profdump/simple.log", 5, 6, 290, 0, true),
@@ -149,16 +151,16 @@ fn calls_that_were_only_sampled_stay_unknown() {
 #[test]
 fn fuzz_trace_log_reader() {
     fuzz_bytes(3000, &[OLD], |bytes| {
-        let Some(profile) = trace_log::read(&text::decode(bytes)).ok().filter(|profile| profile.validate().is_ok())
+        let Some(profile) = trace_log::read(&decode_text(bytes)).ok().filter(|profile| profile.validate().is_ok())
         else {
             return;
         };
         let mut written = Vec::new();
         trace_log::write(&profile, &Flat::new(&profile), &mut written).unwrap();
-        let copy = trace_log::read(&text::decode(&written)).unwrap();
+        let copy = trace_log::read(&decode_text(&written)).unwrap();
         let calls = |profile: &tallyprof_profile::Profile| {
             let mut calls: Vec<u64> =
-                profile.counts[0].arcs.iter().map(|arc| arc.calls).filter(|&calls| calls > 0).collect();
+                profile.rows(|counts| &counts.arcs).map(|arc| arc.calls).filter(|&calls| calls > 0).collect();
             calls.sort_unstable();
             calls
         };

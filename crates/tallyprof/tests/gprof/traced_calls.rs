@@ -36,7 +36,7 @@ fn calls_end_where_the_program_sees_them_end() {
     assert!(seconds(&report, "recurse", "min_seconds") < seconds(&report, "recurse", "median_seconds"));
 
     let profile = Profile::load(&dir.join("tally.prof")).unwrap();
-    let (times, counts) = (&profile.times[0], &profile.counts[0]);
+    let (times, counts) = (&profile.times[0], profile.counts.each().next().unwrap().1);
     for row in &times.functions {
         let counted = counts.functions.iter().find(|count| count.function == row.function).unwrap();
         assert_eq!(row.durations.as_ref().unwrap().calls(), counted.calls, "{}", profile[row.function].name);

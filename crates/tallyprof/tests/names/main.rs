@@ -35,7 +35,11 @@ fn line_marked(source: &str, mark: &str) -> u32 {
 
 /// The calls of each function whose name has `part` in it, in order.
 fn calls(profile: &Profile, part: &str) -> Vec<(String, u64)> {
-    let rows = profile.rows(|counts| &counts.functions).map(|row| (profile[row.function].name.clone(), row.calls));
+    let rows = profile
+        .counts
+        .each()
+        .flat_map(|(_, counts)| counts.functions)
+        .map(|row| (profile[row.function].name.clone(), row.calls));
     let mut rows: Vec<_> = rows.filter(|(name, _)| name.contains(part)).collect();
     rows.sort();
     rows

@@ -13,19 +13,19 @@ const ATTACH: &str = "--pid=";
 const CHOICES: &[Choice] = &[
     (&["--output=other.prof"], ran),
     (&["--append"], ran),
-    (&["--count=lines"], |profile| profile.counts.iter().any(|counts| !counts.blocks.is_empty())),
+    (&["--count=lines"], |profile| profile.rows(|counts| &counts.blocks).next().is_some()),
     (&["--count=calls"], |profile| profile.runs[0].counting == Counting::Calls),
     (&["--count=none"], |profile| profile.runs[0].counting == Counting::None),
     (&["--instrument=app"], ran),
-    (&["--skip=main"], ran),
-    (&["--frequency=0"], |profile| profile.samples.is_none()),
+    (&["--skip=main"], |profile| ran(profile) && !has_counts(profile, "main")),
+    (&["--frequency=0"], |profile| profile.metric().is_none()),
     (&["--clock=wall"], |profile| profile.clock() == Some(Clock::Wall)),
     (&["--sampler=ptrace"], |profile| profile.runs[0].sampler == Some(tallyprof_profile::Sampler::Ptrace)),
     (&["--no-ptrace"], |profile| profile.runs[0].counting == Counting::None),
     (&["--duration=170"], ran),
     (&["--delay=0.001"], ran),
-    (&["--start-at=work"], ran),
-    (&["--embed-sources"], ran),
+    (&["--start-at=work"], |profile| ran(profile) && !has_calls(profile, "main")),
+    (&["--embed-sources"], |profile| profile.files.iter().all(|file| file.text.is_some() == file.checksum.is_some())),
     (&["--quiet"], ran),
     (&[ATTACH], ran),
     (&["--trace-calls"], is_timed),
@@ -48,6 +48,14 @@ fn ran(profile: &Profile) -> bool {
     profile.runs.len() == 1
 }
 
+fn has_counts(profile: &Profile, name: &str) -> bool {
+    profile.rows(|counts| &counts.functions).any(|row| profile[row.function].name == name)
+}
+
+fn has_calls(profile: &Profile, name: &str) -> bool {
+    profile.rows(|counts| &counts.functions).any(|row| profile[row.function].name == name && row.calls > 0)
+}
+
 fn is_timed(profile: &Profile) -> bool {
     profile.times.iter().flat_map(|times| &times.functions).any(|row| profile[row.function].name == "leaf")
 }
@@ -66,6 +74,12 @@ fn has_accesses(profile: &Profile) -> bool {
 
 fn flag(word: &str) -> &str {
     word.split('=').next().unwrap()
+}
+
+/// Whether the effect of an option shows only if the program's work was measured.
+fn needs_whole_run(words: &[&str]) -> bool {
+    const STARTS: [&str; 6] = ["--count=lines", "--trace", "--probe", "--heap", "--locality", "--start-at"];
+    words.iter().any(|word| STARTS.iter().any(|start| word.starts_with(start)))
 }
 
 /// Gives whether the pair was accepted, or what went wrong.
@@ -101,8 +115,11 @@ fn try_pair(dir: &Scratch, waiting: i32, pair: [&Choice; 2]) -> Result<bool, Str
     let profile = Profile::load(&path).map_err(|error| format!("{error}: {outcome}"))?;
     let leaf = profile.rows(|counts| &counts.functions).find(|row| profile[row.function].name == "leaf");
     let is_exact = profile.runs[0].counting == Counting::None || leaf.is_some_and(|row| row.calls == 100);
-    // How much of so short a run comes after a delay is chance.
-    if has("--delay") || (is_exact && pair.iter().all(|(_, took_effect)| took_effect(&profile))) {
+    // How much of so short a run comes after a delay is chance, so what the delay can spoil has only a bound.
+    let delay_cost_calls = has("--delay") && leaf.is_none_or(|row| row.calls < 100);
+    let took_effect = |(words, check): &&Choice| (has("--delay") && needs_whole_run(words)) || check(&profile);
+    let hits_fit = profile.probes.iter().all(|probe| probe.hits <= 100);
+    if (is_exact || delay_cost_calls) && hits_fit && pair.iter().all(took_effect) {
         return Ok(true);
     }
     Err(format!("an option had no effect, or the counts are wrong: {outcome}"))

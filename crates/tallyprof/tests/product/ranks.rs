@@ -20,7 +20,7 @@ fn each_rank_is_kept_and_the_imbalance_shows() {
 
     dir.tallyprof(&["merge", "-o", "all.prof", "."]).success();
     let profile = Profile::load(&dir.join("all.prof")).unwrap();
-    let rows = profile.rows(|counts| &counts.functions);
+    let rows = profile.counts.each().flat_map(|(_, counts)| counts.functions);
     let mut steps: Vec<u64> = rows.filter(|row| profile[row.function].name == "step").map(|row| row.calls).collect();
     steps.sort();
     assert_eq!(steps, [3_000_000, 6_000_000, 9_000_000, 12_000_000]);

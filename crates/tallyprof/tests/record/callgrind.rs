@@ -48,7 +48,7 @@ pub fn compare(
     let mut theirs = parse(&String::from_utf8_lossy(&folder.read("callgrind.out")), &program.to_string_lossy());
     let code = disassemble(folder, &program);
 
-    let counts = &profile.counts[0];
+    let (_, counts) = profile.counts.each().next().unwrap();
     let is_compared = |id: FunctionId| {
         profile[id].module.is_some_and(|module| profile[module].path.as_path() == program)
             && profile[id].address.is_some_and(|address| code.text.contains(&address))

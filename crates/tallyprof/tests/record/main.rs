@@ -52,13 +52,13 @@ fn build(folder: &Scratch, name: &str, flags: &[&str]) -> PathBuf {
 }
 
 fn calls(profile: &Profile, function: &str) -> u64 {
-    let rows = profile.counts.iter().flat_map(|counts| &counts.functions);
+    let rows = profile.rows(|counts| &counts.functions);
     rows.filter(|row| profile[row.function].name == function).map(|row| row.calls).sum()
 }
 
 fn samples_in(profile: &Profile, function: &str) -> u64 {
     let holds = |stack| profile.frames_of(stack).any(|frame| profile[frame.function].name == function);
-    profile.samples.iter().flatten().filter(|sample| holds(sample.stack)).map(|sample| sample.count).sum()
+    profile.samples().iter().filter(|sample| holds(sample.stack)).map(|sample| sample.count).sum()
 }
 
 /// The letter that `ps` shows; `None` for a process that has ended.

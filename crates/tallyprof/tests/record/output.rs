@@ -96,7 +96,7 @@ fn each_job_of_a_parallel_make_can_be_seen_alone() {
     fixture.folder.write("Makefile", "all: 1 2 3 4 5\n1 2 3 4 5:\n\t@./server f=$@\n");
     run(fixture.folder.record_command(&["-q"], "make", &["-j4"]).env_remove("MAKEFLAGS")).success();
     let profile = fixture.profile("tally.prof");
-    let rows = profile.counts.iter().flat_map(|counts| &counts.functions);
+    let rows = profile.counts.each().flat_map(|(_, counts)| counts.functions);
     let mut by_process: Vec<_> = rows.filter(|row| profile[row.function].name == "f").map(|row| row.calls).collect();
     by_process.sort();
     assert_eq!(by_process, [1, 2, 3, 4, 5]);

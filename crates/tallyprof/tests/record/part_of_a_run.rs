@@ -73,7 +73,7 @@ fn assert_only_the_end(profile: &Profile, calls_of_f: u64) {
     assert_eq!((calls(profile, "f"), calls(profile, "early"), calls(profile, "late")), (calls_of_f, 0, 1));
     assert!(samples_in(profile, "early") == 0 && samples_in(profile, "late") > 0);
     // Counts that are derived from others go wrong where a thread was inside a function at the start.
-    let mut blocks = profile.counts.iter().flat_map(|counts| &counts.blocks);
+    let mut blocks = profile.rows(|counts| &counts.blocks);
     assert_eq!(blocks.find(|block| block.count > 1 << 40), None);
 }
 

@@ -39,8 +39,9 @@ fn word(bytes: &[u8], index: usize) -> u64 {
 }
 
 #[test]
+#[ignore = "needs the sample files of other tools"]
 fn the_samples_give_their_listed_totals() {
-    let Some(samples) = samples() else { return };
+    let samples = samples();
     let dir = Scratch::new();
     let listing = std::fs::read_to_string(samples.join("profraw/c-general.expected.txt")).unwrap();
     for (llvm, count, sum) in [(11, 109, 2020), (13, 121, 2373), (14, 121, 2373), (18, 121, 2373), (19, 121, 2373)] {

@@ -119,11 +119,11 @@ fn folded_stacks_keep_their_frames_and_their_sum() {
     let mut profile = made::profile("main;a 1\nmain;b 1\nmain;c 1\nmain;d 1");
     profile.functions[1].name = "<[u8; 4]>::len\n".into();
     // Samples of unequal length, each of which would round up.
-    profile.samples.iter_mut().flatten().zip([1.6, 0.8, 0.8, 0.8]).for_each(|(sample, ms)| sample.weight = ms / 1e3);
+    profile.metrics[0].samples.iter_mut().zip([1.6, 0.8, 0.8, 0.8]).for_each(|(sample, ms)| sample.weight = ms / 1e3);
     let text = saved(&profile).tallyprof(&["export", "--format", "folded"]).success().stdout;
     let read_back = tallyprof_formats::folded::read(&text).unwrap();
     assert_eq!(read_back.functions[1].name, "<[u8: 4]>::len\u{fffd}");
-    assert_eq!(read_back.samples.iter().flatten().map(|sample| sample.weight).sum::<f64>(), 4.0);
+    assert_eq!(read_back.samples().iter().map(|sample| sample.weight).sum::<f64>(), 4.0);
 
     let dir = Scratch::new();
     dir.write("in", "a;b 2.25\na;c 1\n");
@@ -132,7 +132,7 @@ fn folded_stacks_keep_their_frames_and_their_sum() {
 
 #[test]
 fn an_export_says_what_the_profile_lacks() {
-    let dir = saved(&Profile { samples: None, ..made::profile("main 1") });
+    let dir = saved(&Profile { metrics: Vec::new(), ..made::profile("main 1") });
     dir.tallyprof(&["export", "--format", "pprof", "-o", "out"]).fails_with(2, &["no call stacks"]);
     assert!(!dir.join("out").exists());
 }

@@ -6,9 +6,36 @@ use std::os::unix::fs::PermissionsExt;
 use tallyprof_profile::*;
 use tallyprof_testkit::{Scratch, tallyprof_path};
 
-/// Wraps MessagePack as docs/file-format.md says.
-pub fn file_of(body: &[u8]) -> Vec<u8> {
+/// Wraps MessagePack as version 1 did.
+pub fn version_1_of(body: &[u8]) -> Vec<u8> {
     [b"\x89TALLY\r\n\x01\0\0\0".as_slice(), &zstd::encode_all(body, 1).unwrap()].concat()
+}
+
+/// The name and the zstd frame of each section, found as docs/file-format.md says.
+pub fn frames_in(file: &[u8]) -> Vec<(String, Vec<u8>)> {
+    let size = u32::from_le_bytes(file[12..16].try_into().unwrap()) as usize;
+    let (directory, mut rest) = file[20..].split_at(size);
+    let (sizes, _padding): (Vec<(String, usize)>, u64) = rmp_serde::from_slice(directory).unwrap();
+    sizes.into_iter().map(|(name, size)| (name, rest.split_off(..size).unwrap().into())).collect()
+}
+
+pub fn file_of(frames: &[(String, Vec<u8>)]) -> Vec<u8> {
+    let sizes: Vec<_> = frames.iter().map(|(name, frame)| (name, frame.len())).collect();
+    let directory = rmp_serde::to_vec(&(sizes, 0)).unwrap();
+    // The low half of a source's checksum is its CRC-32.
+    let numbers = [2, directory.len() as u32, checksum(&directory) as u32].map(u32::to_le_bytes).concat();
+    [MAGIC.to_vec(), numbers, directory]
+        .into_iter()
+        .chain(frames.iter().map(|(_, frame)| frame.clone()))
+        .flatten()
+        .collect()
+}
+
+/// With the last bit of one section flipped.
+pub fn damaged_in(file: &[u8], section: &str) -> Vec<u8> {
+    let mut frames = frames_in(file);
+    *frames.iter_mut().find(|(name, _)| name == section).unwrap().1.last_mut().unwrap() ^= 1;
+    file_of(&frames)
 }
 
 #[test]
@@ -16,7 +43,7 @@ fn a_saved_profile_loads_the_same() {
     tallyprof_testkit::fuzz(20, |rng| {
         let profile = crate::arbitrary::arbitrary(rng);
         assert_eq!(Profile::from_bytes(&profile.to_bytes().unwrap()).as_ref(), Ok(&profile));
-        assert_eq!(Profile::from_bytes(&file_of(&rmp_serde::to_vec(&profile).unwrap())), Ok(profile));
+        assert_eq!(Profile::from_bytes(&file_of(&frames_in(&profile.to_bytes().unwrap()))), Ok(profile));
     });
 }
 
@@ -35,10 +62,9 @@ fn each_kind_of_bad_file_gets_its_own_message() {
     let good = made::profile("main;work 10").to_bytes().unwrap();
     let mut newer = good.clone();
     newer[8] = 7;
-    let mut flipped = good.clone();
-    *flipped.last_mut().unwrap() ^= 1;
+    let flipped = damaged_in(&good, "functions");
     let mut dangling = made::profile("main 1");
-    dangling.frames[0].function = FunctionId(9);
+    dangling.functions[0].module = Some(ModuleId(9));
     let cases: [(&[u8], &str); 7] = [
         (b"", "is empty"),
         (&good[..good.len() / 2], "cut short"),
@@ -72,7 +98,7 @@ fn a_small_file_cannot_ask_for_much_memory() {
     let four_billion_runs = b"\x9c\xdd\xff\xff\xff\xff";
     let deeply_nested = [b"\x81\xa1x".as_slice(), &[0x91; 100_000]].concat();
     for body in [four_billion_runs.as_slice(), &deeply_nested] {
-        assert!(matches!(Profile::from_bytes(&file_of(body)), Err(FormatError::Damaged(_))));
+        assert!(matches!(Profile::from_bytes(&version_1_of(body)), Err(FormatError::Damaged(_))));
     }
 }
 
@@ -86,13 +112,13 @@ fn a_profile_that_compresses_very_well_still_loads() {
 fn impossible_profiles_are_refused() {
     let faults: [fn(&mut Profile); 5] = [
         |profile| profile.stacks[0].caller = Some(StackId(1)),
-        |profile| profile.samples.as_mut().unwrap()[0].weight = f64::NAN,
-        |profile| profile.counts.push(Counts::default()),
+        |profile| profile.metrics[0].samples[0].weight = f64::NAN,
+        |profile| profile.counts.add(ProcessId(0), Counts::default()),
         |profile| made::count(profile, "main", u64::MAX, 0),
         |profile| {
             let chain = (1..100_000).map(|caller| Stack { caller: Some(StackId(caller)), frame: FrameId(0) });
             profile.stacks.extend(chain);
-            profile.samples = Some(vec![Sample { stack: StackId(100_000), ..Sample::default() }; 50_000]);
+            profile.metrics[0].samples = vec![Sample { stack: StackId(100_000), ..Sample::default() }; 50_000];
         },
     ];
     for fault in faults {

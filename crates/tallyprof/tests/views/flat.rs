@@ -47,7 +47,7 @@ fn what_was_not_measured_is_null() {
     assert_eq!([&json["modules"][0]["instructions"], &json["modules"][1]["instructions"]], [&40.into(), &Value::Null]);
     assert!(line_with(&saved(&profile).tallyprof(&["report"]).stdout, "libc_puts").contains(&"≥7"));
 
-    profile.samples = None;
+    profile.metrics.clear();
     let json = report(&profile, &[]);
     assert!(json["seconds"].is_null() && json["samples"].is_null() && json["functions"][0]["self_seconds"].is_null());
     saved(&profile).tallyprof(&["tree"]).fails_with(2, &["no call stacks", "graph"]);
@@ -56,7 +56,7 @@ fn what_was_not_measured_is_null() {
 #[test]
 fn a_run_too_short_to_sample_says_so() {
     let mut profile = made::profile("main 1");
-    profile.samples = Some(Vec::new());
+    profile.metrics[0].samples.clear();
     count(&mut profile, "main", 1, 40);
     for command in ["report", "graph", "tree"] {
         let text = saved(&profile).tallyprof(&[command]).success().stdout;
@@ -87,12 +87,12 @@ fn calls_are_counted_through_inlined_frames() {
 fn frames_lost_to_tail_calls_come_back_where_the_way_is_certain() {
     let mut profile = made::profile("main;leaf 500\nother;leaf 200");
     arc(&mut profile, "main", "first", 1);
-    arc(&mut profile, "first", "second", 1).tail = true;
-    arc(&mut profile, "second", "leaf", 1).tail = true;
+    made::tail_arc(&mut profile, "first", "second", 1);
+    made::tail_arc(&mut profile, "second", "leaf", 1);
     // `other` could have gone either way.
     for middle in ["left", "right"] {
         arc(&mut profile, "other", middle, 1);
-        arc(&mut profile, middle, "leaf", 1).tail = true;
+        made::tail_arc(&mut profile, middle, "leaf", 1);
     }
     let folded = |profile: &Profile| saved(profile).tallyprof(&["export", "--format", "folded"]).success().stdout;
     assert_eq!(folded(&profile), "main;first;second;leaf 500\nother;leaf 200\n");
@@ -100,9 +100,11 @@ fn frames_lost_to_tail_calls_come_back_where_the_way_is_certain() {
     // The address of the call settles it.
     let other = made::function(&mut profile, "other");
     profile.frames.iter_mut().find(|frame| frame.function == other).unwrap().address = Some(0x2009);
-    for (arc, address) in profile.counts[0].arcs.iter_mut().filter(|arc| arc.caller == other).zip([0x2000, 0x2005]) {
-        arc.address = Some(address);
-    }
+    made::edit_counts(&mut profile, |counts| {
+        for (arc, address) in counts.arcs.iter_mut().filter(|arc| arc.caller == other).zip([0x2000, 0x2005]) {
+            arc.address = Some(address);
+        }
+    });
     assert_eq!(folded(&profile), "main;first;second;leaf 500\nother;right;leaf 200\n");
 }
 
@@ -110,7 +112,7 @@ fn frames_lost_to_tail_calls_come_back_where_the_way_is_certain() {
 fn the_function_that_waits_in_read_comes_first() {
     let mut profile =
         made::profile("main;load;libc_fread;libc_read 600\nmain;load;libc_fread;libc_read 9\nmain;sum 391");
-    profile.samples.as_mut().unwrap()[0].in_kernel = true;
+    profile.metrics[0].samples[0].in_kernel = true;
     let json = report(&profile, &[]);
     let names: Vec<_> = json["functions"].as_array().unwrap().iter().map(|row| row["name"].as_str().unwrap()).collect();
     assert_eq!(names[..3], ["load", "libc_read", "sum"]);
@@ -119,11 +121,11 @@ fn the_function_that_waits_in_read_comes_first() {
 
     let mut linked_statically = made::profile("main;load;fread;_IO_file_read;read 600\nmain;sum 400");
     linked_statically.modules.pop();
-    linked_statically.samples.as_mut().unwrap()[0].in_kernel = true;
+    linked_statically.metrics[0].samples[0].in_kernel = true;
     assert_eq!(report(&linked_statically, &[])["functions"][0]["name"], "load");
 
     let mut rust = made::profile("main;load;__rustc::__rust_dealloc;libc_munmap 600\nmain;sum 400");
-    rust.samples.as_mut().unwrap()[0].in_kernel = true;
+    rust.metrics[0].samples[0].in_kernel = true;
     assert_eq!(report(&rust, &[])["functions"][0]["name"], "load");
 }
 
@@ -149,7 +151,7 @@ fn threads_can_be_listed_and_chosen() {
     let mut profile = made::profile("main 100\nstart;work 300");
     count(&mut profile, "work", 4, 40);
     profile.threads.push(Thread { tid: Some(101), name: "worker".into(), ..Thread::default() });
-    profile.samples.as_mut().unwrap()[1].thread = ThreadId(1);
+    profile.metrics[0].samples[1].thread = ThreadId(1);
     assert_eq!(milliseconds(&named(&report(&profile, &["--by", "thread"])["threads"], "worker")["self_seconds"]), 300);
     for query in ["worker", "101"] {
         let json = report(&profile, &["--thread", query]);

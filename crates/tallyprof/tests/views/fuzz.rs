@@ -1,7 +1,7 @@
 //! Whatever a reader accepts, every view and export must survive.
 
 use crate::arbitrary::{NAMES, arbitrary, pick};
-use crate::files::file_of;
+use crate::files::{file_of, frames_in, version_1_of};
 use std::io::sink;
 use std::path::Path;
 use tallyprof_analysis::diff::{Build, Diff, Side};
@@ -12,7 +12,7 @@ use tallyprof_analysis::measure::Measure;
 use tallyprof_analysis::select::Selection;
 use tallyprof_analysis::tree::{Tree, TreeOptions};
 use tallyprof_analysis::{coverage, heap, locality};
-use tallyprof_formats::{callgrind, cobertura, firefox, folded, lcov, perfetto, pprof, text, trace_log};
+use tallyprof_formats::{callgrind, cobertura, firefox, folded, lcov, perfetto, pprof, trace_log};
 use tallyprof_profile::*;
 use tallyprof_report::annotate::{Annotation, Focus, asm::Disassembly, sources::Sources};
 use tallyprof_report::groups::{Grouping, Groups};
@@ -126,10 +126,16 @@ fn fuzz_views() {
 
 #[test]
 fn fuzz_profile_file() {
-    fuzz(600, |rng| {
-        let body = rmp_serde::to_vec(&arbitrary(rng)).unwrap();
+    let old_body = zstd::decode_all(&include_bytes!("../product/version-1.prof")[12..]).unwrap();
+    fuzz(80, |rng| {
+        let sum = Merger::sum([arbitrary(rng), arbitrary(rng)]).ok().filter(|_| rng.random());
+        let file = sum.unwrap_or_else(|| arbitrary(rng)).to_bytes().unwrap();
         // Damage to the outside is mostly caught by the checksum, so damage the inside too.
-        for bytes in [mutate(rng, &file_of(&body)), file_of(&mutate(rng, &body))] {
+        let mut frames = frames_in(&file);
+        let chosen = rng.random_range(0..frames.len());
+        let body = zstd::decode_all(frames[chosen].1.as_slice()).unwrap();
+        frames[chosen].1 = zstd::encode_all(mutate(rng, &body).as_slice(), 1).unwrap();
+        for bytes in [mutate(rng, &file), file_of(&frames), version_1_of(&mutate(rng, &old_body))] {
             if let Ok(profile) = Profile::from_bytes(&bytes) {
                 show_everything(rng, profile);
             }
@@ -143,7 +149,7 @@ fn fuzz_folded() {
     let wide: Vec<u8> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let mut rng = tallyprof_testkit::SeedableRng::seed_from_u64(0);
     fuzz_bytes(400, &[clean.as_bytes(), &wide], |bytes| {
-        if let Ok(profile) = folded::read(&text::decode(bytes)) {
+        if let Ok(profile) = folded::read(&decode_text(bytes)) {
             profile.validate().unwrap();
             show_everything(&mut rng, profile);
         }

@@ -7,7 +7,7 @@ use tallyprof_testkit::{Scratch, Value};
 /// Functions whose names start with `libc_` are in an uncounted system library, and those with `inline_` are inlined.
 pub fn profile(stacks: &str) -> Profile {
     let mut profile = tallyprof_formats::folded::read(stacks).unwrap();
-    profile.unit = Unit::Seconds;
+    profile.metrics = vec![Metric::sampled(Unit::Seconds, profile.samples().into())];
     profile.runs[0] = Run {
         command: vec!["./app".into()],
         host: Some("alpha".into()),
@@ -22,10 +22,10 @@ pub fn profile(stacks: &str) -> Profile {
         Module { path: "/opt/app".into(), build_id: Some("aa".into()), counting: Counting::Lines, ..Module::default() },
         Module { path: "/lib/libc.so.6".into(), build_id: Some("cc".into()), system: true, ..Module::default() },
     ];
-    profile.counts = vec![Counts::default()];
+    profile.counts = CountTable::of(ProcessId(0), Counts::default());
     let names: Vec<String> = profile.functions.drain(..).map(|function| function.name).collect();
     names.iter().for_each(|name| _ = function(&mut profile, name));
-    for sample in profile.samples.iter_mut().flatten() {
+    for sample in &mut profile.metrics[0].samples {
         (sample.count, sample.weight) = (sample.weight as u64, sample.weight / 1000.0);
     }
     profile
@@ -47,15 +47,26 @@ pub fn function(profile: &mut Profile, name: &str) -> FunctionId {
     FunctionId::from_index(index)
 }
 
-pub fn count(profile: &mut Profile, name: &str, calls: u64, instructions: u64) {
-    let function = function(profile, name);
-    profile.counts[0].functions.push(FunctionCount { function, calls, instructions: Some(instructions) });
+/// Changes the counts of a profile that has one process.
+pub fn edit_counts(profile: &mut Profile, edit: impl FnOnce(&mut Counts)) {
+    let (process, mut counts) = profile.counts.each().next().unwrap();
+    edit(&mut counts);
+    profile.counts = CountTable::of(process, counts);
 }
 
-pub fn arc<'a>(profile: &'a mut Profile, caller: &str, callee: &str, calls: u64) -> &'a mut ArcCount {
+pub fn count(profile: &mut Profile, name: &str, calls: u64, instructions: u64) {
+    let row = FunctionCount { function: function(profile, name), calls, instructions: Some(instructions) };
+    edit_counts(profile, |counts| counts.functions.push(row));
+}
+
+pub fn arc(profile: &mut Profile, caller: &str, callee: &str, calls: u64) {
     let (caller, callee) = (function(profile, caller), function(profile, callee));
-    profile.counts[0].arcs.push(ArcCount { caller, callee, calls, ..ArcCount::default() });
-    profile.counts[0].arcs.last_mut().unwrap()
+    edit_counts(profile, |counts| counts.arcs.push(ArcCount { caller, callee, calls, ..ArcCount::default() }));
+}
+
+pub fn tail_arc(profile: &mut Profile, caller: &str, callee: &str, calls: u64) {
+    arc(profile, caller, callee, calls);
+    edit_counts(profile, |counts| counts.arcs.last_mut().unwrap().tail = true);
 }
 
 /// A folder that holds `profile` as `tally.prof`.

@@ -12,4 +12,5 @@ mod guide;
 mod made;
 mod merge;
 mod privacy;
+mod sections;
 mod tree;

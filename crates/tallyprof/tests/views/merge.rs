@@ -100,7 +100,7 @@ fn imbalance_compares_only_processes_of_one_program() {
         build.processes.push(Process { pid: Some(7), name: name.into(), ..Process::default() });
         let process = ProcessId::from_index(build.processes.len() - 1);
         build.threads.push(Thread { process, ..Thread::default() });
-        let (thread, samples) = (ThreadId::from_index(build.threads.len() - 1), build.samples.as_mut().unwrap());
+        let (thread, samples) = (ThreadId::from_index(build.threads.len() - 1), &mut build.metrics[0].samples);
         samples.push(Sample { thread, weight: 0.5, ..samples[0] });
     }
     let dir = saved(&build);
@@ -112,13 +112,14 @@ fn imbalance_compares_only_processes_of_one_program() {
 }
 
 #[test]
-fn a_thousand_profiles_keep_their_ranks_but_pool_their_blocks() {
+fn a_thousand_profiles_keep_their_ranks_and_share_their_blocks() {
     let mut one = rank(0, 100);
     let block = |address| BlockCount { address, size: 1, instructions: 1, count: 3, ..BlockCount::default() };
-    one.counts[0].blocks = (0..300).map(block).collect();
+    made::edit_counts(&mut one, |counts| counts.blocks = (0..300).map(block).collect());
     let sum = Merger::sum(std::iter::repeat_n(one.clone(), 1000)).unwrap();
     assert_eq!((sum.processes.len(), sum.functions.len(), sum.stacks.len()), (1000, 3, 3));
-    assert!(sum.counts.iter().all(|counts| counts.functions == one.counts[0].functions));
+    let (_, own) = one.counts.each().next().unwrap();
+    assert!(sum.counts.each().all(|(_, counts)| counts == own));
     let counts = |sum: &Profile| sum.rows(|counts| &counts.blocks).map(|block| block.count).collect::<Vec<_>>();
     assert_eq!(counts(&sum), [3000; 300]);
     assert_eq!(counts(&Merger::sum([one, sum]).unwrap()), [3003; 300]);

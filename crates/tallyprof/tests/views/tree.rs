@@ -118,10 +118,10 @@ fn untidy_folded_files_read_like_clean_ones() {
         b"# a comment\n\n main; operator new\t15e-1  \n \nmain;  2".to_vec(),
         utf16("\u{feff}", u16::to_le_bytes),
         utf16("\u{feff}", u16::to_be_bytes),
-        utf16("", u16::to_le_bytes),
     ] {
         assert_eq!(tree(variant, &[]), "main(2,3.5)[operator new(1.5,1.5)]");
     }
+    folder_with(utf16("", u16::to_le_bytes)).tallyprof(&["tree"]).fails_with(2, &["byte-order mark"]);
 }
 
 #[test]
@@ -148,7 +148,7 @@ fn the_text_starts_at_main_and_does_not_indent_long_chains() {
 
 #[test]
 fn a_call_graph_without_stacks_gives_an_estimated_tree() {
-    let mut profile = Profile { samples: None, ..made::profile("main 1") };
+    let mut profile = Profile { metrics: Vec::new(), ..made::profile("main 1") };
     let arcs = [
         ("main", "a", 1),
         ("main", "b", 1),
@@ -157,7 +157,7 @@ fn a_call_graph_without_stacks_gives_an_estimated_tree() {
         ("even", "odd", 9),
         ("odd", "even", 5),
     ];
-    arcs.into_iter().for_each(|(caller, callee, calls)| _ = made::arc(&mut profile, caller, callee, calls));
+    arcs.into_iter().for_each(|(caller, callee, calls)| made::arc(&mut profile, caller, callee, calls));
     let functions = [("even", 4.0), ("odd", 8.0)].map(|(name, self_time)| FunctionTime {
         function: made::function(&mut profile, name),
         self_time,

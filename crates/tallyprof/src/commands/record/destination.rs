@@ -33,7 +33,7 @@ impl Destination {
             Ok(existing) if existing.is_dir() => bail!("{}: it is a folder", refusal()),
             Ok(existing) if !existing.is_file() => return Ok(()),
             Ok(existing) if self.append && existing.len() > 0 => {
-                _ = Profile::load(&self.path).context("cannot append")?
+                _ = Profile::load_whole(&self.path).context("cannot append")?
             }
             _ => {}
         }

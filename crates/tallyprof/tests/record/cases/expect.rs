@@ -40,7 +40,7 @@ pub fn faults<'a>(
             ));
         }
     }
-    profile.counts.iter().filter(|counts| !counts.pooled).for_each(|counts| checker.check_sums(counts, &mut faults));
+    profile.counts.each().for_each(|(_, counts)| checker.check_sums(&counts, &mut faults));
     faults
 }
 
@@ -83,11 +83,11 @@ impl Checker<'_> {
                 equal(sorted(self.calls(name).map(|row| row.1).filter(|&calls| calls > 0)), numbers(counts))
             }
             ("instructions", [name, count]) => {
-                let rows = self.rows(|counts| &counts.functions).filter(|row| self.is(row.function, name));
+                let rows = self.rows(|counts| counts.functions).filter(|row| self.is(row.function, name));
                 equal(rows.map(|row| row.instructions).sum(), Some(number(count)))
             }
             (verb @ ("arc" | "tail"), [caller, callee, count]) => {
-                let arcs = self.rows(|counts| &counts.arcs).filter(|arc| arc.tail || verb == "arc");
+                let arcs = self.rows(|counts| counts.arcs).filter(|arc| arc.tail || verb == "arc");
                 let arcs = arcs.filter(|arc| self.is(arc.caller, caller) && self.is(arc.callee, callee));
                 equal(arcs.map(|arc| arc.calls).sum(), number(count))
             }
@@ -96,7 +96,7 @@ impl Checker<'_> {
             ("branch", ways @ [_, _]) => {
                 let here =
                     |source: Option<SourceLine>| source.is_some_and(|at| self.is_at(at, self.file, directive.line));
-                let branches = self.rows(|counts| &counts.branches).filter(|branch| here(branch.source));
+                let branches = self.rows(|counts| counts.branches).filter(|branch| here(branch.source));
                 equal(sorted(branches.flat_map(|branch| [branch.taken, branch.not_taken])), numbers(ways))
             }
             ("uncounted", [name]) => self.is_uncounted(name),
@@ -127,13 +127,14 @@ impl Checker<'_> {
         (0..self.profile.functions.len()).map(FunctionId::from_index).filter(move |&id| self.is(id, pattern))
     }
 
-    fn rows<'a, T: 'a>(&'a self, table: fn(&Counts) -> &Vec<T>) -> impl Iterator<Item = &'a T> {
-        self.profile.counts.iter().flat_map(table)
+    /// Those of each process apart.
+    fn rows<T>(&self, table: fn(Counts) -> Vec<T>) -> impl Iterator<Item = T> {
+        self.profile.counts.each().flat_map(move |(_, counts)| table(counts))
     }
 
     /// A row for each process.
     fn calls(&self, pattern: &str) -> impl Iterator<Item = (FunctionId, u64)> {
-        let rows = self.rows(|counts| &counts.functions).filter(move |row| self.is(row.function, pattern));
+        let rows = self.rows(|counts| counts.functions).filter(move |row| self.is(row.function, pattern));
         rows.map(|row| (row.function, row.calls))
     }
 
@@ -153,14 +154,14 @@ impl Checker<'_> {
     }
 
     fn line_count(&self, file: &str, line: u32) -> Option<u64> {
-        let rows = self.rows(|counts| &counts.lines).filter(|row| self.is_at(row.source, file, line));
+        let rows = self.rows(|counts| counts.lines).filter(|row| self.is_at(row.source, file, line));
         rows.map(|row| row.count).reduce(|a, b| a + b)
     }
 
     /// Some samples are in the last of `names`, and all of those have the others right above it.
     fn has_stack(&self, names: &[&str]) -> Result<(), String> {
         let mut seen = false;
-        for sample in self.profile.samples.iter().flatten() {
+        for sample in self.profile.samples().iter() {
             let all = self.profile.frames_of(sample.stack).map(|frame| frame.function);
             let stack: Vec<FunctionId> = all.filter(|&id| !self.profile[id].inlined).collect();
             if stack.first().is_some_and(|&innermost| self.is(innermost, names[names.len() - 1])) {

@@ -135,9 +135,9 @@ fn run_long(command: &mut Command) -> Outcome {
 fn record(folder: &Scratch, options: &[&str], program: &str, args: &[&str]) -> Outcome {
     let outcome = run_long(&mut folder.record_command(&[&["-q"], options].concat(), program, args)).success();
     let profile = Profile::load(&folder.join("tally.prof")).unwrap_or_else(|error| panic!("{error}"));
-    assert!(profile.samples.as_ref().is_some_and(|samples| !samples.is_empty()), "no samples");
+    assert!(!profile.samples().is_empty(), "no samples");
     assert!(options.contains(&"none") || !profile.counts.is_empty(), "no counts");
-    for block in profile.counts.iter().flat_map(|counts| &counts.blocks) {
+    for block in profile.rows(|counts| &counts.blocks) {
         assert!(block.count < 1 << 48, "a count went below zero in {}", profile[block.function].name);
     }
     outcome

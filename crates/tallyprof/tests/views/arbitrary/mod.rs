@@ -73,7 +73,7 @@ fn timed_call(rng: &mut SmallRng) -> TimedCall {
 /// A valid profile that need make no sense.
 pub fn arbitrary(rng: &mut SmallRng) -> Profile {
     let mut profile = crate::made::profile("main 1");
-    profile.unit = pick(rng, &[Unit::Seconds, Unit::Weight]);
+    let unit = pick(rng, &[Unit::Seconds, Unit::Weight]);
     profile.modules[0].build_id = maybe(rng, |rng| pick(rng, &["aa", "bb"]).into());
     profile.files = ["a.c", "a.c", "/none/\n.h"]
         .map(|path| SourceFile {
@@ -110,12 +110,14 @@ pub fn arbitrary(rng: &mut SmallRng) -> Profile {
         weight: weight(rng),
         in_kernel: rng.random(),
         cut: rng.random(),
+        slice: maybe(rng, |rng| rng.random_range(0..4)),
     };
-    profile.samples = maybe(rng, |rng| several(rng, sample));
-    if profile.unit == Unit::Seconds && rng.random_ratio(1, 3) {
+    profile.runs[0].slice_nanoseconds = Some(1000);
+    profile.metrics = Vec::from_iter(maybe(rng, |rng| Metric::sampled(unit, several(rng, sample))));
+    if unit == Unit::Seconds && rng.random_ratio(1, 3) {
         let time = |rng: &mut SmallRng| weight(rng) * pick(rng, &[1.0, 1.0, -1.0]);
         profile.times.push(Times {
-            self_basis: pick(rng, &[TimeBasis::Timed, TimeBasis::Sampled]),
+            self_basis: pick(rng, &[WeightBasis::Timed, WeightBasis::Sampled]),
             ticks_per_second: maybe(rng, |_| 100.0),
             functions: several(rng, |rng| FunctionTime {
                 function: id(rng),
@@ -134,10 +136,19 @@ pub fn arbitrary(rng: &mut SmallRng) -> Profile {
             ..Times::default()
         });
     }
-    let counts = &mut profile.counts[0];
-    counts.functions =
+    profile.counts = CountTable::of(ProcessId(0), counts(rng));
+    profile.runs[0].partial = rng.random_ratio(1, 10);
+    if rng.random_ratio(1, 5) {
+        profile.gaps.push(Gap { process: ProcessId(0), module: maybe(rng, |_| ModuleId(0)), cause: Note::GapsUnknown });
+    }
+    sections::add(rng, &mut profile);
+    profile
+}
+
+pub fn counts(rng: &mut SmallRng) -> Counts {
+    let functions =
         several(rng, |rng| FunctionCount { function: id(rng), calls: count(rng), instructions: maybe(rng, count) });
-    counts.arcs = several(rng, |rng| ArcCount {
+    let arcs = several(rng, |rng| ArcCount {
         caller: id(rng),
         callee: id(rng),
         address: maybe(rng, address),
@@ -145,26 +156,25 @@ pub fn arbitrary(rng: &mut SmallRng) -> Profile {
         calls: count(rng),
         tail: rng.random(),
     });
-    counts.blocks = several(rng, |rng| BlockCount {
+    let blocks = several(rng, |rng| BlockCount {
         function: id(rng),
         address: address(rng),
         size: 4,
         instructions: 2,
         count: count(rng),
     });
-    counts.branches = several(rng, |rng| BranchCount {
+    let branches = several(rng, |rng| BranchCount {
         function: id(rng),
         address: address(rng),
         source: maybe(rng, line),
         taken: count(rng),
         not_taken: count(rng),
     });
-    counts.lines = several(rng, |rng| LineCount {
+    let lines = several(rng, |rng| LineCount {
         function: id(rng),
         source: line(rng),
         count: count(rng),
         instructions: count(rng),
     });
-    sections::add(rng, &mut profile);
-    profile
+    Counts { functions, arcs, blocks, branches, lines }
 }

@@ -1,0 +1,188 @@
+//! What stacks weigh. Time, bytes and any other metric stand side by side, each with its own samples.
+
+use crate::references::references;
+use crate::section::{Section, Tasks};
+use crate::validate::{is_weight, require, summable};
+use crate::{Invalid, Note, Profile, StackId, ThreadId};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Metric {
+    /// No two of a profile have the same.
+    pub name: String,
+    pub unit: Unit,
+    pub basis: WeightBasis,
+    pub samples: Vec<Sample>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Unit {
+    #[default]
+    Seconds,
+    /// Whatever the input counted, as with folded stacks.
+    Weight,
+    /// Of a clock whose rate is not known, so that they cannot be turned into seconds.
+    Ticks,
+    Bytes,
+    Allocations,
+}
+
+/// How a time or another weight was found, from the most exact way to the least.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum WeightBasis {
+    Counted,
+    /// A clock was read at every entry and exit.
+    #[default]
+    Timed,
+    Sampled,
+    /// Shared out by call counts, as if every call of a function cost the same.
+    Estimated,
+}
+
+/// All the samples of one thread on one stack, in one slice of time or in the whole run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub stack: StackId,
+    pub thread: ThreadId,
+    /// How many samples stand behind the weight, which says how certain it is; 0 where that is not known.
+    pub count: u64,
+    pub weight: f64,
+    /// The thread was in the kernel: in a system call or a page fault, or waiting.
+    pub in_kernel: bool,
+    /// The outermost frames are missing.
+    pub cut: bool,
+    /// When they were taken, in steps of [`Run::slice_nanoseconds`](crate::Run::slice_nanoseconds) from its start.
+    #[serde(default)]
+    pub slice: Option<u32>,
+}
+
+references! {
+    Metric { samples }
+    Sample { stack, thread }
+}
+
+impl Unit {
+    /// As JSON and the exports spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Seconds => "seconds",
+            Self::Weight => "weight",
+            Self::Ticks => "ticks",
+            Self::Bytes => "bytes",
+            Self::Allocations => "allocations",
+        }
+    }
+
+    /// Whether the weights are the heap's, which are counted rather than sampled.
+    pub fn is_of_heap(self) -> bool {
+        matches!(self, Self::Bytes | Self::Allocations)
+    }
+}
+
+impl Metric {
+    /// Sampled time, or whatever else an input sampled.
+    pub fn sampled(unit: Unit, samples: Vec<Sample>) -> Self {
+        let name = if matches!(unit, Unit::Seconds | Unit::Ticks) { "time" } else { unit.name() };
+        Self { name: name.into(), unit, basis: WeightBasis::Sampled, samples }
+    }
+
+    /// Adds up the samples that differ in nothing but their amounts.
+    pub(crate) fn combine_samples(&mut self) {
+        let mut row_of = FxHashMap::default();
+        for sample in std::mem::take(&mut self.samples) {
+            let key = (sample.stack, sample.thread, sample.in_kernel, sample.cut, sample.slice);
+            let row = *row_of.entry(key).or_insert(self.samples.len());
+            match self.samples.get_mut(row) {
+                Some(sum) => (sum.count, sum.weight) = (sum.count + sample.count, sum.weight + sample.weight),
+                None => self.samples.push(sample),
+            }
+        }
+    }
+}
+
+impl Profile {
+    /// The metric that views show; `None` where the input has no stacks, or nothing was sampled on purpose.
+    pub fn metric(&self) -> Option<&Metric> {
+        self.metrics.first()
+    }
+
+    /// Those of [`Self::metric`].
+    pub fn samples(&self) -> &[Sample] {
+        self.metric().map_or(&[], |metric| &metric.samples)
+    }
+
+    /// That of [`Self::metric`], or else seconds.
+    pub fn unit(&self) -> Unit {
+        self.metric().map(|metric| metric.unit).unwrap_or_default()
+    }
+
+    /// Makes `metric` the one that views show. The others stay, but for one of the same name.
+    pub fn show(&mut self, metric: Metric) {
+        self.metrics.retain(|other| other.name != metric.name);
+        self.metrics.insert(0, metric);
+    }
+
+    /// Doubles the slices of time until each metric has at most `most_samples` rows, or each run is one slice.
+    /// No total changes. Gives whether the slices did.
+    pub fn bound_slices(&mut self, most_samples: usize) -> bool {
+        let can_shrink = |metric: &Metric| {
+            metric.samples.len() > most_samples && metric.samples.iter().any(|sample| sample.slice > Some(0))
+        };
+        let mut has_changed = false;
+        while self.metrics.iter().any(can_shrink) {
+            for length in self.runs.iter_mut().filter_map(|run| run.slice_nanoseconds.as_mut()) {
+                *length = length.saturating_mul(2);
+            }
+            for metric in &mut self.metrics {
+                metric.samples.iter_mut().for_each(|sample| sample.slice = sample.slice.map(|slice| slice / 2));
+                metric.combine_samples();
+            }
+            has_changed = true;
+        }
+        has_changed
+    }
+}
+
+impl Section for Vec<Metric> {
+    const NAME: &'static str = "metrics";
+
+    fn check(&self, profile: &Profile) -> Result<(), Invalid> {
+        let has_slices = |thread: ThreadId| profile[profile[profile[thread].process].run].slice_nanoseconds > Some(0);
+        let mut names = rustc_hash::FxHashSet::default();
+        for Metric { name, samples, .. } in self {
+            require(names.insert(name), "two metrics have the same name")?;
+            require(samples.iter().all(|sample| is_weight(sample.weight)), "a sample's weight is out of range")?;
+            require(summable(samples.iter().map(|sample| sample.count)), "there are too many samples to add up")?;
+            let are_placed = samples.iter().all(|sample| sample.slice.is_none() || has_slices(sample.thread));
+            require(are_placed, "a sample is in a slice of time of unknown length")?;
+        }
+        profile.check_sampled_frames()
+    }
+
+    /// [`Merger`](crate::Merger) has made sure that namesakes have the same unit.
+    fn merge(&mut self, other: Self) {
+        for metric in other {
+            match self.iter_mut().find(|own| own.name == metric.name) {
+                Some(own) => {
+                    own.basis = own.basis.max(metric.basis);
+                    own.samples.extend(metric.samples);
+                }
+                None => self.push(metric),
+            }
+        }
+    }
+
+    fn select(&mut self, tasks: &Tasks) -> Option<Note> {
+        self.iter_mut().for_each(|metric| metric.samples.retain(|sample| tasks.has_thread(sample.thread)));
+        None
+    }
+
+    fn thin(profile: &mut Profile) -> Option<Note> {
+        let most_samples = profile.metrics.iter().map(|metric| metric.samples.len()).max()? / 2;
+        if profile.bound_slices(most_samples) {
+            return Some(Note::Thinned(crate::Thinning::Slices));
+        }
+        profile.halve_stacks()
+    }
+}

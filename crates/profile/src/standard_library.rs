@@ -1,0 +1,46 @@
+//! What the standard library of Rust, C or C++ is. Everything that tells it from the user's code asks here.
+
+use crate::{Function, Profile};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+const FOLDERS: [&str; 5] = ["/rustc/", "/rust/deps/", "/usr/include/", "/usr/lib/", "/usr/src/rustc-"];
+/// Where rustc points when the sources of its library are installed, and the headers of any C++ toolchain.
+const INNER_FOLDERS: [&str; 3] = ["/lib/rustlib/src/rust/", "/include/c++/", "/lib/gcc/"];
+const LIBRARIES: [&str; 2] = ["libstdc++.", "libc++"];
+/// For functions that have no source file.
+const MANGLED_SCOPES: [&str; 6] = ["_ZSt", "_ZNSt", "_ZNKSt", "_ZNSs", "_ZNSa", "_ZN9__gnu_cxx"];
+const SCOPES: [&str; 5] = ["std::", "core::", "alloc::", "hashbrown::", "__rustc::"];
+
+pub fn is_standard_source(path: &Path) -> bool {
+    let path = path.as_os_str().as_bytes();
+    // Some builds of Rust's library name its files from the top of the compiler's own tree.
+    let is_in_rustcs_tree = path.starts_with(b"library/") && path.ends_with(b".rs");
+    is_in_rustcs_tree
+        || FOLDERS.iter().any(|folder| path.starts_with(folder.as_bytes()))
+        || INNER_FOLDERS.iter().any(|folder| path.windows(folder.len()).any(|part| part == folder.as_bytes()))
+}
+
+impl Profile {
+    /// By its library, or else by its source file, or else by its name.
+    pub fn is_standard(&self, function: &Function) -> bool {
+        let library = function.module.map(|module| self[module].path.base_name()).unwrap_or_default();
+        if LIBRARIES.iter().any(|start| library.starts_with(start)) {
+            return true;
+        }
+        match function.source {
+            Some(source) => is_standard_source(self[source.file].path.as_path()),
+            None => has_standard_name(function),
+        }
+    }
+}
+
+fn has_standard_name(function: &Function) -> bool {
+    let (name, symbol) = (&function.name, function.symbol.as_deref().unwrap_or_default());
+    // What is implemented for a type without a path, such as `<T as ToString>`, is the trait's own crate's.
+    let scoped = match name.strip_prefix('<').and_then(|name| name.split_once(" as ")) {
+        Some((kind, implemented)) if !kind.contains("::") => implemented,
+        _ => name.trim_start_matches(['<', '&']),
+    };
+    MANGLED_SCOPES.iter().any(|scope| symbol.starts_with(scope)) || SCOPES.iter().any(|scope| scoped.starts_with(scope))
+}
