@@ -2,10 +2,9 @@
 
 use super::Side;
 use super::pairing::{Pair, source_name};
-use crate::standard_library::is_standard_source;
 use crate::walk::{self, frame_of, stack_ids};
 use rustc_hash::{FxHashMap, FxHashSet};
-use tallyprof_profile::{ArcCount, FileId, FunctionId, Profile, SourceLine};
+use tallyprof_profile::{ArcCount, FileId, FunctionId, Profile, SourceLine, is_standard_source};
 
 /// How far up a chain of vanished callers the optimiser's work is followed.
 const MAX_CHAIN: usize = 8;

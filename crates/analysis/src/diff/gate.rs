@@ -118,7 +118,7 @@ impl Gate<'_> {
         verdict: &mut Verdict,
     ) -> Result<(), Obstacle> {
         let profiles = sides.map(|side| &side.profile);
-        match profiles.map(|profile| profile.samples.is_some()) {
+        match profiles.map(|profile| profile.metric().is_some()) {
             [false, false] => verdict.unchecked = Some(Unchecked::NoSamples),
             [true, false] => return Err(Obstacle::NoSamples { side: 1 }),
             [false, true] => return Err(Obstacle::NoSamples { side: 0 }),

@@ -145,7 +145,7 @@ impl<'a> Account<'a> {
         let is_within = |function: FunctionId| within.is_none_or(|within| within.contains(&function));
         let (paths, is_waiting) = (paths(profile), waiting_functions(profile));
         let mut located = Amount::default();
-        for sample in profile.samples.iter().flatten() {
+        for sample in profile.samples() {
             let (path, leaf) = (paths[sample.stack.index()], frame_of(profile, sample.stack).function);
             if profile[leaf].module.is_none() && profile[leaf].name == "[unsampled]" {
                 account.unlocated += sample.weight;

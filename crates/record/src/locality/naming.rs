@@ -1,13 +1,13 @@
 //! Turns the totals of a process into its section of the profile.
 
 use super::openmp::shared_loop_line;
-use crate::naming::{Namer, Spot, read_source};
+use crate::naming::{Namer, Spot};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use tallyprof_binary::FileAddress;
 use tallyprof_profile::{
     Carrier, CodeLoop, DistanceBucket, FileId, FirstTouches, Frame, Locality, ProcessId, ReuseOrigin, Reuses,
-    SourceLine, Stack, StackId, StackInterner, Step, Stride, Walk,
+    SourceLine, Stack, StackId, StackInterner, Step, Stride, Walk, decode_text, read_source,
 };
 use tallyprof_reuse::{Between, Kind, SiteId, Sites, Totals};
 
@@ -62,7 +62,7 @@ impl<'a> Places<'a> {
         let Stack { caller, frame } = profile[test];
         let SourceLine { file, line } = profile[frame].source?;
         let source = self.openmp_sources.entry(file).or_insert_with(|| {
-            let text = String::from_utf8_lossy(&read_source(profile[file].path.as_path())?).to_lowercase();
+            let text = decode_text(&read_source(profile[file].path.as_path())?).to_lowercase();
             (text.contains(" omp ") || text.contains("$omp")).then_some(text)
         });
         let line = shared_loop_line(source.as_ref()?, line, repeats_inner)?;

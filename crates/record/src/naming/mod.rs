@@ -10,7 +10,6 @@ mod stacks;
 
 pub use counts::ArcRun;
 pub use sources::code_at;
-pub(crate) use sources::read_source;
 pub use stacks::Spot;
 
 use rayon::prelude::*;

@@ -3,16 +3,7 @@
 use super::{Named, Namer, map_in_parallel};
 use std::path::Path;
 use tallyprof_binary::{Binary, DebugInfo, FileAddress, SourcePosition};
-use tallyprof_profile::{CodeBytes, Lack, Note, SourceLine};
-
-/// Debug info can name any file. A larger one is not source code.
-const LARGEST_SOURCE: u64 = 256 << 20;
-
-pub(crate) fn read_source(path: &Path) -> Option<Vec<u8>> {
-    // Files in /proc have no size, and reading some of them never ends.
-    std::fs::metadata(path).ok().filter(|meta| meta.is_file() && (1..=LARGEST_SOURCE).contains(&meta.len()))?;
-    std::fs::read(path).ok()
-}
+use tallyprof_profile::{CodeBytes, Lack, Note, SourceLine, decode_text, is_standard_source, read_source};
 
 /// The machine code of the function at `entry`, then that of its cold parts. `line` names a position in `info`.
 pub fn code_at(
@@ -36,7 +27,7 @@ impl Namer {
         let embed = self.options.embed_sources;
         let contents = map_in_parallel(&self.profile.files, |file| {
             let bytes = read_source(file.path.as_path())?;
-            Some((tallyprof_profile::checksum(&bytes), embed.then(|| String::from_utf8_lossy(&bytes).into_owned())))
+            Some((tallyprof_profile::checksum(&bytes), embed.then(|| decode_text(&bytes).into_owned())))
         });
         for (file, contents) in self.profile.files.iter_mut().zip(contents) {
             if let Some((checksum, text)) = contents {
@@ -84,7 +75,9 @@ fn advice_on(named: &Named) -> Option<Note> {
 
 /// Only counts show this: a few samples may all have missed the program's own code.
 fn only_rusts_library_has_lines(named: &Named) -> bool {
-    let is_rusts = |path: &Path| ["/rustc", "/rust/deps", "library"].iter().any(|folder| path.starts_with(folder));
     let counted = named.weight.0 > 0 && !named.files.is_empty();
-    counted && named.binary.debug_info().is_some_and(|info| named.files.keys().all(|&file| is_rusts(&info.path(file))))
+    let is_rust = |path: &Path| path.extension().is_some_and(|extension| extension == "rs");
+    let Some(info) = named.binary.debug_info().filter(|_| counted) else { return false };
+    let paths = || named.files.keys().map(|&file| info.path(file));
+    paths().all(|path| is_standard_source(&path)) && paths().any(|path| is_rust(&path))
 }

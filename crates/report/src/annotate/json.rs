@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use std::borrow::Cow;
 use tallyprof_analysis::coverage::Tally;
 use tallyprof_analysis::source::LineFacts;
-use tallyprof_analysis::standard_library::is_standard_source;
+use tallyprof_profile::is_standard_source;
 
 #[derive(Serialize)]
 struct Document<'a> {

@@ -16,8 +16,7 @@ use tallyprof_analysis::flat::Flat;
 use tallyprof_analysis::locality::Summary as Locality;
 use tallyprof_analysis::measure::{Amount, Measure};
 use tallyprof_analysis::source::{Files, LineFacts, add_misses, line_facts, lines_of};
-use tallyprof_analysis::standard_library::is_standard_source;
-use tallyprof_profile::{Count, FunctionId, Profile, RawPath};
+use tallyprof_profile::{Count, FunctionId, Profile, RawPath, is_standard_source};
 
 /// Lines around each of the top ones.
 const CONTEXT: u32 = 3;

@@ -6,10 +6,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use tallyprof_profile::{Profile, RawPath, checksum};
+use tallyprof_profile::{Profile, RawPath, checksum, decode_text, read_source};
 
-/// A profile can name any file. A larger one is not source code.
-const LARGEST_SOURCE: u64 = 256 << 20;
 const TAB_STOP: usize = 4;
 
 /// Reads each file once.
@@ -76,7 +74,7 @@ impl Sources {
         }
         let places = self.places(path.as_path());
         let mut refused = None;
-        for (place, bytes) in places.iter().filter_map(|place| Some((place, read_file(place)?))) {
+        for (place, bytes) in places.iter().filter_map(|place| Some((place, read_source(place)?))) {
             if checksums.contains(&checksum(&bytes)) {
                 return Source::new(unless_versions(State::Found), place.clone(), &bytes);
             }
@@ -102,15 +100,9 @@ impl Sources {
     }
 }
 
-fn read_file(path: &Path) -> Option<Vec<u8>> {
-    // Files in /proc have no size, and reading some of them never ends.
-    std::fs::metadata(path).ok().filter(|meta| meta.is_file() && (1..=LARGEST_SOURCE).contains(&meta.len()))?;
-    std::fs::read(path).ok()
-}
-
 impl Source {
     fn new(state: State, path: PathBuf, bytes: &[u8]) -> Self {
-        let text = tallyprof_profile::decode_text(bytes).into_owned();
+        let text = decode_text(bytes).into_owned();
         let mut end = 0;
         let lines = text.split_terminator('\n').map(|line| {
             end += line.len() + 1;

@@ -9,8 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tallyprof_analysis::flat::Flat;
 use tallyprof_analysis::select;
 use tallyprof_analysis::source::{FileFacts, line_facts};
-use tallyprof_analysis::standard_library::is_standard_source;
-use tallyprof_profile::{FunctionId, Profile};
+use tallyprof_profile::{FunctionId, Profile, is_standard_source};
 
 const CHANGED: &str = "changed";
 const UNVERIFIED: &str = "unverified";

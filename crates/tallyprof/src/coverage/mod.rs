@@ -9,8 +9,7 @@ use anyhow::{Result, bail, ensure};
 use patterns::Patterns;
 use std::path::{Path, PathBuf};
 use tallyprof_analysis::coverage::{Basis, Summary};
-use tallyprof_analysis::standard_library::is_standard_source;
-use tallyprof_profile::{Note, Profile};
+use tallyprof_profile::{Note, Profile, is_standard_source};
 
 /// Which source files count.
 #[derive(clap::Args, Clone, Debug, Default)]

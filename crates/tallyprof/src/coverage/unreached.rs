@@ -5,7 +5,6 @@ use anyhow::{Context, Result};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::path::PathBuf;
-use tallyprof_analysis::standard_library::is_standard_source;
 use tallyprof_binary::{Binary, DebugInfo, Declaration, FileAddress, FunctionSymbol, SourcePosition};
 use tallyprof_profile::*;
 
