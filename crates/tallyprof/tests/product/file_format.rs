@@ -84,9 +84,6 @@ fn version_2_is_read_whole() {
         Note::ShareOfTime { doubt: TimeDoubt::CutStacks, share: Percent { least: 4, most: 12 } },
         Note::Thinned(Thinning::Section("embedded".into())),
     ]);
-    if !folder().join("version-2.prof").exists() {
-        expected.save(&folder().join("version-2.prof")).unwrap();
-    } // ONCE
     let bytes = std::fs::read(folder().join("version-2.prof")).unwrap();
     assert_eq!(bytes[..12], *b"\x89TALLY\r\n\x02\0\0\0");
     assert_eq!(Profile::from_bytes(&bytes).unwrap(), expected);
