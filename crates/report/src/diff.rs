@@ -65,6 +65,7 @@ pub(crate) fn warnings(diff: &Diff) -> Vec<String> {
         Caveat::UnlikeUnits => "Times are not compared, because their units differ.".into(),
         Caveat::UnlikeClocks => "Times are not compared, because their clocks differ.".into(),
         Caveat::OneWithoutTimes => "Times are not compared, because only one profile has any.".into(),
+        Caveat::TimedAndSampled => "Times are not compared, because only one profile timed its calls.".into(),
         Caveat::UnlikeDetail { module } => {
             format!("{module} was counted in different detail in the two, so the totals are not alike.")
         }

@@ -67,8 +67,14 @@ pub enum Caveat {
     UnlikeUnits,
     UnlikeClocks,
     OneWithoutTimes,
-    UnlikeDetail { module: String },
-    LowerBounds { side: usize },
+    /// Timed calls give no time to the functions that were not timed.
+    TimedAndSampled,
+    UnlikeDetail {
+        module: String,
+    },
+    LowerBounds {
+        side: usize,
+    },
     UnlikeEndings([Option<i32>; 2]),
 }
 
@@ -209,10 +215,12 @@ fn change(
 }
 
 fn comparable_measures(sides: [&Side; 2]) -> Result<Option<[Measure; 2]>, Caveat> {
+    let is_timed = |side: &Side| crate::times::timed_functions(&side.profile).is_some();
     match sides.map(|side| side.flat.measure.map(|measure| (measure, side.profile.clock()))) {
         [None, None] => Ok(None),
         [Some((old, _)), Some((new, _))] if old.unit != new.unit => Err(Caveat::UnlikeUnits),
         [Some((_, Some(old))), Some((_, Some(new)))] if old != new => Err(Caveat::UnlikeClocks),
+        [Some(_), Some(_)] if is_timed(sides[0]) != is_timed(sides[1]) => Err(Caveat::TimedAndSampled),
         [Some((old, _)), Some((new, _))] => Ok(Some([old, new])),
         _ => Err(Caveat::OneWithoutTimes),
     }
@@ -231,15 +239,20 @@ fn unlike_counts(sides: [&Side; 2]) -> Vec<Caveat> {
     caveats
 }
 
-/// Of all the counted code.
-fn whole_figures(side: &Side) -> Figures {
+/// The calls of all the counted functions. `is_whole` says that counting covered all of the run.
+pub fn all_calls(flat: &Flat, is_whole: bool) -> Count {
     let mut calls = Count::Unknown;
     // In a whole profile, a lower bound is that of a function which is not counted.
-    for row in side.flat.functions.iter().filter(|row| !side.is_whole || row.calls.exact().is_some()) {
-        calls.add_known(Count::new(row.calls.seen(), side.is_whole));
+    for row in flat.functions.iter().filter(|row| !is_whole || row.calls.exact().is_some()) {
+        calls.add_known(Count::new(row.calls.seen(), is_whole));
     }
+    calls
+}
+
+/// Of all the counted code.
+fn whole_figures(side: &Side) -> Figures {
     let time = side.flat.measure.map(|measure| measure.whole).unwrap_or_default();
-    Figures { calls, instructions: side.flat.instructions, time }
+    Figures { calls: all_calls(&side.flat, side.is_whole), instructions: side.flat.instructions, time }
 }
 
 fn compare(sides: [&Side; 2], pair: &Pair, fate: impl Fn(usize) -> Fate) -> (Presence, [Figures; 2]) {

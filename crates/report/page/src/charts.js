@@ -1,29 +1,31 @@
 // The histograms and curves that several views draw.
 
+import { barCell } from "./cells.js";
 import { h, svg } from "./dom.js";
 import { grouped, percent } from "./format.js";
-import { barCell, table } from "./table.js";
+import { table } from "./table.js";
 
 /** @import { Child } from "./types.js" */
 
 /**
- * @param {string} title
- * @param {string} countTitle
+ * @param {string} id
+ * @param {[title: string, countTitle: string]} titles
  * @param {[label: Child, count: number][]} buckets
  * @param {number} whole
  */
-export function histogram(title, countTitle, buckets, whole = buckets.reduce((sum, [, count]) => sum + count, 0)) {
+export function histogram(id, titles, buckets, whole = buckets.reduce((sum, [, count]) => sum + count, 0)) {
   const most = buckets.reduce((most, [, count]) => Math.max(most, count), 0);
-  const rows = table(
-    [
-      [title, "text", ([label]) => label],
-      [countTitle, "number", ([, count]) => grouped(count)],
+  const rows = table({
+    id,
+    columns: [
+      [titles[0], "text", ([label]) => label, (bucket) => -buckets.indexOf(bucket)],
+      [titles[1], "number", ([, count]) => grouped(count), ([, count]) => count],
       ["share", "number", ([, count]) => (count ? percent(count / whole) : "")],
       ["", "wide", ([, count]) => barCell(count / most, "")],
     ],
-    buckets,
-    70,
-  );
+    items: buckets,
+    limit: 70,
+  });
   return h("div", "histogram", rows);
 }
 

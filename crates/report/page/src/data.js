@@ -1,6 +1,9 @@
 // Unpacks the page's chunks, each when it is first needed.
 
-/** @import { Fn, LineIndex, PackedScope, Row, Scope, Tables } from "./types.js" */
+import { atLeast } from "./format.js";
+import { distinctEndings } from "./names.js";
+
+/** @import { Amount, FileLines, Fn, Line, LineIndex, PackedFileLines, PackedLine, PackedScope, Row, Scope, Tables } from "./types.js" */
 
 /** @type {Map<string, Promise<unknown>>} */
 const unpacked = new Map();
@@ -33,10 +36,13 @@ export const tables = await chunk("tables");
 
 /** @type {Fn[]} */
 export const functions = tables.functions.map(
-  ([name, aliases, module, place, inlined, system, twin, uncounted], id) => {
-    return { id, name, aliases, module, place, inlined, system, identity: twin ?? id, uncounted };
+  ([name, aliases, module, source, inlined, system, twin, uncounted, neverRan], id) => {
+    return { id, name, aliases, module, source, inlined, system, identity: twin ?? id, uncounted, neverRan };
   },
 );
+
+/** For each file, as much of its path as tells it from the others. */
+export const fileLabels = distinctEndings(tables.files.map(({ path }) => path));
 
 /**
  * Stands for the call paths that a huge profile had no room for.
@@ -48,11 +54,15 @@ export const SMALL_PATHS = {
   name: "(small paths)",
   aliases: "",
   module: null,
-  place: null,
+  source: null,
   inlined: false,
   system: true,
   uncounted: null,
+  neverRan: false,
 };
+
+/** @type {Amount} */
+export const NO_AMOUNT = [0, 0];
 
 /** @type {Map<number, Scope>} */
 const loadedScopes = new Map();
@@ -63,12 +73,11 @@ export async function loadScope(number) {
   if (known) return known;
   /** @type {PackedScope} */
   const packed = await chunk(`scope-${number}`);
-  const rows = packed.rows.map(([id, self, total, system, calls, seen, instructions]) => {
-    return { fn: functions[id], self, total, system, calls, seen, instructions };
+  const rows = packed.rows.map(([id, self, total, system, calls, instructions, unplaced]) => {
+    return { fn: functions[id], self, total, system, calls, instructions, unplaced };
   });
-  const calls = rows.some((row) => row.calls !== null) ? rows.reduce((sum, row) => sum + (row.calls ?? 0), 0) : null;
   /** @type {Scope} */
-  const scope = { ...packed, number, rows, calls, rowOf: new Map(rows.map((row) => [row.fn.id, row])) };
+  const scope = { ...packed, number, rows, rowOf: new Map(rows.map((row) => [row.fn.id, row])) };
   loadedScopes.set(number, scope);
   return scope;
 }
@@ -79,6 +88,35 @@ export async function loadScope(number) {
  */
 export function lineIndex(scope) {
   return chunk(`lines-${scope.number}`);
+}
+
+/**
+ * @param {PackedLine} line
+ * @returns {Line}
+ */
+export function unpackLine([number, count, instructions, times, calls, branches, regions, holders, sampled]) {
+  const [self, withLibraries, total] = times ?? [NO_AMOUNT, NO_AMOUNT, NO_AMOUNT];
+  const [fn, address] = sampled ?? [];
+  return { number, count, instructions, self, withLibraries, total, calls, branches, regions, holders, fn, address };
+}
+
+/** @type {Map<string, Promise<FileLines>>} */
+const loadedLines = new Map();
+
+/**
+ * @param {number} scope
+ * @param {number} file
+ */
+export function fileLines(scope, file) {
+  const name = `lines-${scope}-${file}`;
+  const load = async () => {
+    /** @type {PackedFileLines} */
+    const [lines, sites] = hasChunk(name) ? await unpack(name) : [[], []];
+    return { lines: new Map(lines.map((line) => [line[0], unpackLine(line)])), sites };
+  };
+  const loaded = loadedLines.get(name) ?? load();
+  loadedLines.set(name, loaded);
+  return loaded;
 }
 
 /**
@@ -105,7 +143,7 @@ export function isCount(metric) {
  * @param {string} metric
  */
 export function costOf(row, metric) {
-  return isCount(metric) ? (row[metric] ?? 0) : row.self[0];
+  return isCount(metric) ? (atLeast(row[metric]) ?? 0) : row.self[0];
 }
 
 /**
@@ -116,25 +154,13 @@ export function costliest(scope, metric) {
   return scope.rows.toSorted((a, b) => costOf(b, metric) - costOf(a, metric));
 }
 
-/** @type {Map<string, Fn> | undefined} */
-let functionsByName;
-
-/**
- * For the sections that give only names. A function that is called goes before its inlined copies.
- * @param {string} name
- */
-export function functionNamed(name) {
-  const ordered = () => functions.toReversed().sort((a, b) => Number(b.inlined) - Number(a.inlined));
-  functionsByName ??= new Map(ordered().map((fn) => [fn.name, fn]));
-  return functionsByName.get(name);
-}
+const filesByPath = new Map(tables.files.map(({ path }, file) => /** @type {const} */ ([path, file])).reverse());
 
 /**
  * A compiler may have named the file from its own folder.
- * @param {string | null} path
+ * @param {string} path
  */
 export function fileNamed(path) {
-  const exact = tables.files.findIndex((file) => file.path === path);
-  const found = exact >= 0 ? exact : tables.files.findIndex((file) => file.path.endsWith(`/${path}`));
+  const found = filesByPath.get(path) ?? tables.files.findIndex((file) => file.path.endsWith(`/${path}`));
   return found >= 0 ? found : undefined;
 }

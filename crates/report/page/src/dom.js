@@ -85,6 +85,24 @@ export function card(title, ...children) {
   return h("section", "card", h("h2", "", title), children);
 }
 
+/**
+ * An area that scrolls, by the keys too, and whose position is remembered.
+ * @param {string} key Names what it shows.
+ * @param {Child[]} children
+ */
+export function scroller(key, ...children) {
+  return h("div", { id: "scroll", class: "scroll", tabindex: 0, "data-scroll": key }, children);
+}
+
+/**
+ * The same, for a view that is made of cards.
+ * @param {string} key
+ * @param {Child[]} children
+ */
+export function sheet(key, ...children) {
+  return scroller(key, h("div", "sheet", children));
+}
+
 /** @param {([label: string, value: Child] | false)[]} figures */
 export function tiles(figures) {
   const known = figures.filter((figure) => figure !== false);

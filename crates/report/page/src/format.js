@@ -1,6 +1,6 @@
 // Numbers as the terminal views write them.
 
-/** @import { Amount, Measure } from "./types.js" */
+/** @import { Amount, Count, Measure } from "./types.js" */
 
 const GROUPING = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 
@@ -90,30 +90,27 @@ export function weightText(unit, weight) {
   return Math.abs(weight) >= 1000 ? grouped(weight) : String(Number(weight.toPrecision(4)));
 }
 
-/** @param {string} path */
-export function baseName(path) {
-  return path.slice(path.lastIndexOf("/") + 1);
+/**
+ * The least that a count can be.
+ * @param {Count | undefined} count
+ */
+export function atLeast(count) {
+  return Array.isArray(count) ? count[0] : (count ?? null);
 }
 
 /**
- * Without the parameters, template arguments and outer scopes that would crowd out the name itself.
- * @param {string} name
- * @param {number} room In characters.
+ * Blank for an unknown count, and after a `≥` for a lower bound.
+ * @param {Count | undefined} count
+ * @param {(number: number | null) => string} format
  */
-export function shortName(name, room) {
-  if (name.length <= room) return name;
-  let short = "";
-  let depth = 0;
-  for (const [at, character] of [...name].entries()) {
-    const opens = at > 0 && "<(".includes(character) && !/(operator<?|::)$/.test(short);
-    if (opens && depth++ === 0) short += character === "<" ? "<…>" : "(…)";
-    else if (depth > 0) depth -= Number(">)".includes(character));
-    else short += character;
-  }
-  const scopes = short.split("::");
-  while (short.length > room && scopes.length > 1) {
-    scopes.shift();
-    short = `…${scopes.join("::")}`;
-  }
-  return short.length <= room ? short : `${short.slice(0, room - 1)}…`;
+export function countText(count, format = grouped) {
+  return (Array.isArray(count) ? "≥" : "") + format(atLeast(count));
+}
+
+/**
+ * @param {number | [number]} count
+ * @param {string} noun
+ */
+export function countedText(count, noun) {
+  return Array.isArray(count) ? `at least ${counted(count[0], noun)}` : counted(count, noun);
 }

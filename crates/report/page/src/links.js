@@ -1,11 +1,30 @@
 // Names of functions and places, as links.
 
-import { fileNamed, functionNamed, hasChunk, tables } from "./data.js";
-import { h } from "./dom.js";
-import { baseName, shortName } from "./format.js";
-import { address } from "./state.js";
+import { fileLabels, tables } from "./data.js";
+import { h, svg } from "./dom.js";
+import { recall, remember } from "./memory.js";
+import { pathEnd, shortName } from "./names.js";
+import { selecting, spotPlace, toCode } from "./place.js";
+import { go, hashWith } from "./state.js";
 
 /** @import { Child, Fn, Place, Spot, State } from "./types.js" */
+
+/**
+ * @param {Partial<State>} changes
+ */
+function linkAttributes(changes) {
+  return {
+    href: hashWith(changes),
+    // Cursors amend the address after the link was made.
+    onpointerdown: (/** @type {Event & {currentTarget: Element}} */ event) =>
+      event.currentTarget.setAttribute("href", hashWith(changes)),
+    onclick: (/** @type {MouseEvent} */ event) => {
+      if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+      event.preventDefault();
+      go(changes);
+    },
+  };
+}
 
 /**
  * @param {Partial<State>} changes
@@ -13,39 +32,37 @@ import { address } from "./state.js";
  * @param {Child[]} children
  */
 export function link(changes, attributes, ...children) {
-  // Typing and cursors amend the address after the link was made.
-  const refresh = () => anchor.setAttribute("href", address(changes));
-  /** @type {HTMLAnchorElement} */
-  const anchor = h("a", { ...attributes, href: address(changes), onclick: refresh, onpointerdown: refresh }, children);
-  return anchor;
-}
-
-/** @param {Fn} fn */
-export function selecting(fn) {
-  return { fn: String(fn.id), file: "", line: "" };
+  return h("a", { ...attributes, ...linkAttributes(changes) }, children);
 }
 
 /**
- * The nearest thing to a function's source that the page has.
- * @param {Fn} fn
+ * @param {Partial<State>} changes
+ * @param {string} classes
+ * @param {Child[]} children
  */
-export function toCode(fn) {
-  return { ...selecting(fn), view: fn.place ? "source" : hasChunk(`code-${fn.id}`) ? "assembly" : "calls" };
+export function shapeLink(changes, classes, ...children) {
+  return svg("a", { class: classes, ...linkAttributes(changes) }, children);
 }
 
-/** @param {Place} place */
-export function toPlace([file, line]) {
-  return { view: "source", file: String(file), line: String(line) };
-}
-
-/** @param {Place} place */
-export function placeText([file, line]) {
-  return `${baseName(tables.files[file].path)}:${line}`;
+/**
+ * @param {number} file
+ * @param {number} line
+ */
+export function lineText(file, line) {
+  return `${fileLabels[file]}:${line}`;
 }
 
 /** @param {Fn} fn */
 export function whereText(fn) {
-  return fn.place ? placeText(fn.place) : fn.module === null ? "" : baseName(tables.modules[fn.module].path);
+  return fn.source ? lineText(...fn.source) : fn.module === null ? "" : pathEnd(tables.modules[fn.module].path, 1);
+}
+
+/**
+ * What the search looks through for a place.
+ * @param {Place} place
+ */
+export function placeWords({ fn, file, line }) {
+  return `${fn ? `${fn.name}${fn.aliases} ${whereText(fn)}` : ""} ${file === undefined ? "" : lineText(file, line ?? 0)}`;
 }
 
 /**
@@ -62,56 +79,68 @@ export function nameOf(fn, room, inlined = fn.inlined) {
 }
 
 /**
+ * The name of a place's function, which leads to the code.
+ * @param {Place} place
+ * @param {number} room
+ */
+export function codeLink(place, room = 60) {
+  return place.fn && link(toCode(place), {}, nameOf(place.fn, room));
+}
+
+/**
+ * A name that selects, and stays in the view.
  * @param {Fn} fn
  * @param {number} room
  */
-export function functionLink(fn, room = 70) {
-  return link(toCode(fn), {}, nameOf(fn, room));
-}
-
-/** @param {string} name */
-export function namedLink(name) {
-  const fn = functionNamed(name);
-  return fn ? functionLink(fn) : h("span", { class: "name", title: name }, shortName(name, 70));
+export function selectLink(fn, room = 60) {
+  return link(selecting({ fn }), {}, nameOf(fn, room));
 }
 
 /**
- * Leads to the code from rows in which the name itself selects.
- * @param {Fn} fn
+ * A place's line, or else where its function is defined.
+ * @param {Place} place
+ * @param {Record<string, string>} attributes
  */
-export function whereLink(fn) {
-  return link(toCode(fn), { class: "where", tabindex: "-1" }, whereText(fn));
-}
-
-/** @param {Place} place */
-export function placeLink(place) {
-  return link(toPlace(place), { title: tables.files[place[0]].path }, placeText(place));
-}
-
-/**
- * @param {string | null} path
- * @param {number | null} line
- */
-export function pathLink(path, line) {
-  if (path === null || line === null) return "";
-  const file = fileNamed(path);
-  return file === undefined ? `${baseName(path)}:${line}` : placeLink([file, line]);
+export function whereLink(place, attributes = { class: "where" }) {
+  const [file, line] = place.file !== undefined && place.line ? [place.file, place.line] : (place.fn?.source ?? []);
+  if (file === undefined || !line) return place.fn && link(toCode(place), attributes, whereText(place.fn));
+  const title = tables.files[file].path;
+  return link(toCode({ ...place, file, line }), { ...attributes, title }, lineText(file, line));
 }
 
 /** @param {Spot} spot */
-export function spotLink(spot) {
-  return [namedLink(spot.function), h("span", "where", pathLink(spot.file, spot.line))];
+export function spotWords(spot) {
+  return `${spot.function} ${spot.file ?? spot.module ?? ""}:${spot.line ?? ""}`;
+}
+
+/**
+ * @param {Partial<Spot>} spot
+ * @param {number} room
+ */
+export function spotLink(spot, room = 60) {
+  const place = spotPlace(spot);
+  const unknownLine = spot.file && spot.line && h("span", "where", `${pathEnd(spot.file, 1)}:${spot.line}`);
+  return [
+    codeLink(place, room) ?? shortName(spot.function ?? "", room),
+    place.file === undefined && unknownLine ? unknownLine : whereLink(place),
+  ];
 }
 
 /**
  * One line that opens into a line for each frame.
  * @param {Spot[]} stack Innermost first.
+ * @param {string} key Under which it is remembered to be open.
  */
-export function stackCell(stack) {
+export function stackCell(stack, key) {
   const names = stack.slice(0, 8).map((spot) => shortName(spot.function, 30));
-  const details = h("details", "", h("summary", "", names.join(" ← ")));
-  details.addEventListener("toggle", () => details.append(...stack.map((spot) => h("div", "", spotLink(spot)))), {
-    once: true,
-  });
+  const summary = h("summary", { onclick: () => setOpen(!details.open) }, names.join(" ← "));
+  /** @type {HTMLDetailsElement} */
+  const details = h("details", { open: recall(`stack ${key}`, false) }, summary);
+  /** @param {boolean} open */
+  const setOpen = (open) => {
+    remember(`stack ${key}`, open);
+    if (details.childElementCount === 1) details.append(...stack.map((spot) => h("div", "", spotLink(spot))));
+  };
+  if (details.open) setOpen(true);
   return details;
 }

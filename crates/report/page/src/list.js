@@ -1,6 +1,8 @@
 // A list that draws only the rows in sight, so that its length costs nothing.
 
 import { fill, h } from "./dom.js";
+import { isNewDrawing, restoreScroll } from "./memory.js";
+import { mustShowPlace } from "./state.js";
 
 /** @import { Child } from "./types.js" */
 
@@ -46,14 +48,63 @@ export class List {
   /**
    * @param {number} count
    * @param {number} cursor
-   * @param {number} [top] The row to scroll to.
    */
-  reset(count, cursor, top) {
+  reset(count, cursor) {
     this.count = count;
     this.cursor = cursor;
     this.rows.style.height = `${count * this.rowHeight}px`;
-    if (top !== undefined) this.element.scrollTop = top * this.rowHeight;
     this.draw(true);
+  }
+
+  /**
+   * Scrolls to where the reader left it, unless a link has just led to the cursor and that is out of sight.
+   * @param {string} key Names what the list shows.
+   * @param {number} count
+   * @param {number} cursor
+   * @param {number} top The row to scroll to otherwise.
+   */
+  open(key, count, cursor, top = 0) {
+    this.element.dataset.scroll = key;
+    this.rows.style.height = `${count * this.rowHeight}px`;
+    const wasSeen = restoreScroll(this.element);
+    if (!wasSeen || (mustShowPlace() && cursor >= 0 && !this.isInSight(cursor)))
+      this.element.scrollTo(0, top * this.rowHeight);
+    this.reset(count, cursor);
+  }
+
+  /**
+   * The same for a list that stays in the document, and whose cursor follows the selection.
+   * @param {string} key
+   * @param {number} count
+   * @param {number} cursor
+   */
+  follow(key, count, cursor) {
+    const isSame = key === this.element.dataset.scroll;
+    const hasMoved = isSame ? cursor !== this.cursor : this.element.dataset.scroll === undefined;
+    this.element.dataset.scroll = key;
+    this.rows.style.height = `${count * this.rowHeight}px`;
+    const wasSeen = isNewDrawing() && restoreScroll(this.element);
+    if (!isSame && !wasSeen) this.element.scrollTop = 0;
+    this.cursor = cursor;
+    if (isSame) this.markCursor();
+    else this.reset(count, cursor);
+    if (cursor >= 0 && hasMoved && (!wasSeen || mustShowPlace())) this.reveal(cursor);
+    else this.draw(false);
+  }
+
+  /** @param {number} index */
+  isInSight(index) {
+    const first = this.element.scrollTop / this.rowHeight;
+    return index >= first && index <= first + this.room;
+  }
+
+  /**
+   * Moves the cursor, with some rows around it in sight.
+   * @param {number} index
+   */
+  jumpTo(index) {
+    if (!this.isInSight(index)) this.element.scrollTop = (index - Math.floor(this.room * 0.4)) * this.rowHeight;
+    this.moveTo(index, true);
   }
 
   /** How many rows are in sight. */

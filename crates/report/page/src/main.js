@@ -1,18 +1,24 @@
 // Draws what the address asks for, each time that it changes.
 
-import { functions, isCount, loadScope, tables } from "./data.js";
+import { isCount, loadScope, tables } from "./data.js";
 import { fill, h, mounted, note } from "./dom.js";
+import { restoreFocus } from "./keys.js";
+import { restorePlace } from "./memory.js";
+import { placeIn, selecting } from "./place.js";
+import { searchInput } from "./search.js";
 import { Shell } from "./shell.js";
-import { currentState, itemAt } from "./state.js";
+import { amend, currentState, followSteps } from "./state.js";
 import { FunctionList, functionHeading } from "./views/functions.js";
 import { viewsFor } from "./views/index.js";
 
-/** @import { Context, Scope, State } from "./types.js" */
+/** @import { Context, Scope, State, View } from "./types.js" */
 
 const shell = new Shell();
 const functionList = new FunctionList();
-const stage = h("main");
-document.body.append(h("div", "panes", functionList.element, stage));
+const searchBar = h("div", "toolbar search");
+const headingSlot = h("div");
+const stage = h("div", "stage");
+document.body.append(h("div", "panes", functionList.element, h("main", "", searchBar, headingSlot, stage)));
 let latestDrawing = 0;
 
 /** @param {State} state */
@@ -37,6 +43,22 @@ function metricsOf({ instructions, calls, measure, number }) {
   return metrics.length > 0 ? metrics : ["time"];
 }
 
+/**
+ * The list of functions and the heading, which show the selection beside a view.
+ * @param {Context} context
+ * @param {View} view
+ */
+function showSelection(context, view) {
+  const isShown = view.withFunctions && context.scope.rows.length > 0;
+  functionList.element.hidden = !isShown;
+  searchBar.hidden = isShown || view.ignoresSearch === true;
+  const home = isShown ? functionList.toolbar : searchBar;
+  if (searchInput.parentElement !== home) home.prepend(searchInput);
+  if (searchInput.value !== context.state.search) searchInput.value = context.state.search;
+  fill(headingSlot, isShown && functionHeading(context));
+  if (isShown) functionList.show(context);
+}
+
 async function drawPage() {
   const drawing = ++latestDrawing;
   document.body.ariaBusy = "true";
@@ -49,26 +71,33 @@ async function drawPage() {
   const views = viewsFor(scope);
   const view = views.find(({ name }) => name === state.view) ?? views[0];
   /** @type {Context} */
-  const context = { state, scope, metric, selected: itemAt(functions, state.fn) };
-  context.selected ??= view.fallback?.(context);
+  const context = {
+    state,
+    scope,
+    metric,
+    place: placeIn(state),
+    moveTo(place) {
+      const isOtherFunction = place.fn !== context.place.fn;
+      amend(selecting(place));
+      [context.place, context.state] = [place, currentState()];
+      if (isOtherFunction) showSelection(context, view);
+    },
+  };
+  context.place = (await view.complete?.(context)) ?? context.place;
   const content = await view.render(context);
   if (drawing !== latestDrawing) return;
 
-  const focused = document.activeElement?.id;
-  const withFunctions = view.withFunctions && scope.rows.length > 0;
   const hasTask = tables.scopes.some(({ task }) => task && task === state.task);
   const ignoresTask = hasTask && (view.wholeProfile || tables.scopes[scope.number].task === "");
   shell.show(context, views, view, metrics);
-  functionList.element.hidden = !withFunctions;
-  if (withFunctions) functionList.show(context);
-  const heading = withFunctions && (context.selected || view.name !== "source") && functionHeading(context);
-  fill(stage, heading, ignoresTask && note("This view shows all processes and threads together."), content);
+  showSelection(context, view);
+  fill(stage, ignoresTask && note("This view shows all processes and threads together."), content);
   mounted();
-  if (focused) document.getElementById(focused)?.focus();
+  restorePlace();
+  restoreFocus();
   document.body.ariaBusy = "false";
   document.body.dataset.drawn = location.hash;
   dispatchEvent(new Event("drawn"));
 }
 
-addEventListener("hashchange", () => drawPage().catch(reportError));
-await drawPage();
+followSteps(() => drawPage().catch(reportError));

@@ -1,24 +1,13 @@
-// What stands around every view: the tabs, the choices, the theme and the keys.
+// What stands around every view: the tabs, the choices and the theme.
 
 import { tables } from "./data.js";
 import { fill, h, menu } from "./dom.js";
-import { link, toCode } from "./links.js";
-import { currentState, go } from "./state.js";
+import { KEY_HELP, pressKey } from "./keys.js";
+import { link } from "./links.js";
+import { chooseTheme, chosenTheme } from "./memory.js";
+import { go } from "./state.js";
 
 /** @import { Context, View } from "./types.js" */
-
-const KEY_HELP = [
-  ["1 to 9", "show a view"],
-  ["/", "search the functions"],
-  ["↑ ↓ j k", "move in a list, a tree or the flame graph"],
-  ["← →", "close and open a row of a tree; * opens all below it"],
-  ["Enter", "list: go to the source; tree: select; flame graph: zoom; assembly: follow a jump"],
-  ["s", "go to the source"],
-  ["r", "ignore recursion for a row of a tree"],
-  ["Esc", "clear the search, then the zoom, then the selection"],
-  ["t", "switch between light and dark"],
-  ["Alt ←", "go back"],
-];
 
 const helpDialog = h(
   "dialog",
@@ -36,6 +25,7 @@ function switchTheme() {
   const { style } = document.documentElement;
   const isDark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   style.colorScheme = isDark ? "light" : "dark";
+  chooseTheme(style.colorScheme);
 }
 
 export class Shell {
@@ -48,7 +38,10 @@ export class Shell {
   constructor() {
     document.title = `${tables.title || "Profile"} · tallyprof`;
     document.body.append(this.bar, helpDialog);
-    addEventListener("keydown", (event) => this.press(event));
+    document.documentElement.style.colorScheme = chosenTheme();
+    addEventListener("keydown", (event) => {
+      if (this.context && !helpDialog.open) pressKey(event, this.context, this.views);
+    });
   }
 
   /**
@@ -85,35 +78,20 @@ export class Shell {
       tasks.length > 1 && menu("task", "Of", tasks, chosen.task, (task) => go({ task, zoom: "" })),
       h(
         "button",
-        { id: "theme", title: "Light or dark (t)", "aria-label": "Light or dark", onclick: switchTheme },
+        {
+          id: "theme",
+          "data-key": "t",
+          title: "Light or dark (t)",
+          "aria-label": "Light or dark",
+          onclick: switchTheme,
+        },
         "◐",
       ),
-      h("button", { id: "help", title: "Keys (?)", "aria-label": "Keys", onclick: () => helpDialog.showModal() }, "?"),
+      h(
+        "button",
+        { id: "help", "data-key": "?", title: "Keys (?)", "aria-label": "Keys", onclick: () => helpDialog.showModal() },
+        "?",
+      ),
     );
-  }
-
-  /** @param {KeyboardEvent} event */
-  press(event) {
-    const { key } = event;
-    const isTyping = event.target instanceof Element && event.target.matches("input[type=search], select");
-    if (event.defaultPrevented || event.altKey || event.ctrlKey || event.metaKey || isTyping || helpDialog.open) return;
-    const state = currentState();
-    const view = /^[1-9]$/.test(key) && this.views[Number(key) - 1];
-    if (view) go({ view: view.name, item: "" });
-    else if (key === "/") this.focusSearch();
-    else if (key === "s" && this.context?.selected) go(toCode(this.context.selected));
-    else if (key === "Escape")
-      go(state.search ? { search: "" } : state.zoom && state.view === "flame" ? { zoom: "" } : { fn: "" });
-    else if (key === "t") switchTheme();
-    else if (key === "?") helpDialog.showModal();
-    else return;
-    event.preventDefault();
-  }
-
-  focusSearch() {
-    const search = document.getElementById("search");
-    if (search?.checkVisibility()) return search.focus();
-    addEventListener("drawn", () => search?.focus(), { once: true });
-    go({ view: "calls" });
   }
 }

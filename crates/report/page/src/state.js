@@ -1,26 +1,34 @@
 // Everything that the reader chose lives in the address, so that Back and links work.
 
+import { enterStep, notePlace } from "./memory.js";
+
 /** @import { State } from "./types.js" */
 
 /** @type {(keyof State)[]} */
 const STATE_KEYS = [
   "view",
   "fn",
+  "file",
+  "line",
+  "address",
   "metric",
   "task",
   "sort",
   "search",
+  "find",
   "ignore",
   "unfold",
   "fold",
   "invert",
   "under",
   "zoom",
-  "file",
-  "line",
   "item",
   "cache",
 ];
+
+/** Whether the last step led to a place, which must then be in sight, however the view was scrolled before. */
+let ledToPlace = false;
+let onStep = () => {};
 
 export function currentState() {
   const parameters = new URLSearchParams(location.hash.slice(1));
@@ -28,9 +36,13 @@ export function currentState() {
 }
 
 /** @param {Partial<State>} changes */
-export function address(changes) {
+export function hashWith(changes) {
   const entries = Object.entries({ ...currentState(), ...changes }).filter(([, value]) => value);
   return `#${new URLSearchParams(entries)}`;
+}
+
+export function mustShowPlace() {
+  return ledToPlace;
 }
 
 /**
@@ -38,16 +50,21 @@ export function address(changes) {
  * @param {Partial<State>} changes
  */
 export function go(changes) {
-  location.hash = address(changes);
+  if (hashWith(changes) === hashWith({})) return replace(changes);
+  notePlace();
+  history.pushState(null, "", hashWith(changes));
+  enterStep();
+  ledToPlace = "fn" in changes || "view" in changes;
+  onStep();
 }
 
 /**
- * Changes the present step and draws nothing, for typing and for moving a cursor.
+ * Changes the present step and draws nothing, for moving a cursor.
  * @param {Partial<State>} changes
  */
 export function amend(changes) {
   const isDrawn = document.body.dataset.drawn === location.hash;
-  history.replaceState(null, "", address(changes));
+  history.replaceState(history.state, "", hashWith(changes));
   if (isDrawn) document.body.dataset.drawn = location.hash;
 }
 
@@ -56,7 +73,27 @@ export function amend(changes) {
  * @param {Partial<State>} changes
  */
 export function replace(changes) {
-  location.replace(address(changes));
+  notePlace();
+  history.replaceState(history.state, "", hashWith(changes));
+  ledToPlace = "fn" in changes;
+  onStep();
+}
+
+/**
+ * Calls `draw` now, and after each step.
+ * @param {() => void} draw
+ */
+export function followSteps(draw) {
+  onStep = draw;
+  addEventListener("popstate", () => {
+    notePlace();
+    // Only an address that was typed makes a step that has no memory yet.
+    ledToPlace = history.state === null;
+    enterStep();
+    draw();
+  });
+  enterStep();
+  draw();
 }
 
 /**

@@ -1,32 +1,54 @@
 // The chunks that crates/report/src/html writes, and what the scripts make of them. `null` is "not measured".
 
 export type Amount = [weight: number, samples: number];
-export type Place = [file: number, line: number];
+/** Exact, a lower bound in brackets, or unknown. */
+export type Count = number | [atLeast: number] | null;
+export type SourceLine = [file: number, line: number];
 /** A place as the JSON of the commands gives it. */
-export type Spot = { function: string; file: string | null; line: number | null; called_from?: Spot | null };
-/** A label beside a line of source. */
-export type Mark = { label: string; file: number; line: number };
+export type Spot = {
+  function: string;
+  file: string | null;
+  line: number | null;
+  module?: string | null;
+  called_from?: Spot | null;
+};
 export type Measure = { unit: string; whole: Amount };
+
+/** The selection. A view fills in what it needs and the place leaves open. */
+export type Place = {
+  fn?: Fn;
+  file?: number;
+  line?: number;
+  /** In the machine code of `holder`, which `fn` may be inlined into. The address is in hexadecimal. */
+  instruction?: { holder: Fn; address: string };
+};
 
 export type PackedFunction = [
   name: string,
   aliases: string,
   module: number | null,
-  place: Place | null,
+  source: SourceLine | null,
   inlined: boolean,
   system: boolean,
   twin: number | null,
   uncounted: string | null,
+  neverRan: boolean,
 ];
+
+/** Whether a file's text is in the page, or why not. `edited` is one of several versions that were recorded. */
+export type SourceState = "found" | "edited" | "changed" | "unverified" | "missing" | "no-room";
 
 export type Tables = {
   title: string;
   version: string;
   runs: { seconds: number | null; status: number | null }[];
   functions: PackedFunction[];
-  files: { path: string; source: "found" | "edited" | "missing" | null }[];
-  modules: { path: string; counted: boolean; uncounted: string | null }[];
+  /** `allFunctions` says that every function with code in the file is among `functions`. */
+  files: { path: string; source: SourceState | null; allFunctions: boolean }[];
+  /** `noCode` says why none of its machine code could be read. */
+  modules: { path: string; counted: boolean; noCode: string | null }[];
   scopes: { metric: string; task: string; label: string; total: number | null }[];
+  withoutSources: boolean;
   leftOut: string[];
 };
 
@@ -35,12 +57,14 @@ export type Fn = {
   name: string;
   aliases: string;
   module: number | null;
-  place: Place | null;
+  /** Where it is defined. */
+  source: SourceLine | null;
   inlined: boolean;
   system: boolean;
   /** The function that stands for this one and for its inlined copies in trees. */
   identity: number;
   uncounted: string | null;
+  neverRan: boolean;
 };
 
 export type Stacks = { measure: Measure; note: string | null; paths: [back: number, fn: number, self: Amount][] };
@@ -57,58 +81,74 @@ type ScopeFacts = {
   measure: Measure | null;
   description: string | null;
   totalTitle: string;
-  instructions: number | null;
+  /** Whether the functions and arcs have the times of timed calls, while stacks and lines have those of samples. */
+  isTimedAndSampled: boolean;
+  instructions: Count;
+  calls: Count;
   warnings: string[];
   latencies: Latency[];
   stacks: Stacks | null;
-};
-
-export type PackedScope = ScopeFacts & {
-  rows: [number, Amount, Amount, Amount, number | null, number, number | null][];
   arcs: Arc[];
 };
 
+export type PackedScope = ScopeFacts & {
+  rows: [number, Amount, Amount, Amount, Count, Count, Amount | null][];
+};
+
 /** Kinds: 0 is a call, 1 leads to an inlined copy, and 2 is a call by inlined code, which its holder has too. */
-export type Arc = [caller: number, callee: number, kind: number, calls: number | null, time: Amount | null];
+export type Arc = [caller: number, callee: number, kind: number, calls: Count, time: Amount | null];
 
 export type Row = {
   fn: Fn;
   self: Amount;
   total: Amount;
   system: Amount;
-  calls: number | null;
-  /** The calls that counted code made: a lower bound where `calls` is unknown. */
-  seen: number;
-  instructions: number | null;
+  calls: Count;
+  instructions: Count;
+  /** Its samples in code that the compiler gave no line. */
+  unplaced: Amount | null;
 };
 
 /** The numbers for one choice of metric and task. */
-export type Scope = ScopeFacts & {
-  number: number;
-  rows: Row[];
-  rowOf: Map<number, Row>;
-  arcs: Arc[];
-  calls: number | null;
-};
+export type Scope = ScopeFacts & { number: number; rows: Row[]; rowOf: Map<number, Row> };
 
-export type Branch = [column: number | null, taken: number | null, notTaken: number | null];
-export type Line = [
-  line: number,
-  count: number | null,
-  instructions: number | null,
-  self: Amount,
-  withLibraries: Amount,
-  total: Amount,
-  calls: number | null,
+export type Branch = [column: number | null, taken: Count, notTaken: Count];
+export type Region = [column: number, count: number];
+export type PackedLine = [
+  number: number,
+  count: Count,
+  instructions: Count,
+  times: [self: Amount, withLibraries: Amount, total: Amount] | null,
+  calls: Count,
   branches: Branch[],
-  regions: [column: number, count: number][],
+  regions: Region[],
+  holders: number[],
+  sampled: [fn: number, address: string | null] | null,
 ];
-export type FileLines = [lines: Line[], calls: [[line: number, callee: number], number][]];
+export type Line = {
+  number: number;
+  count: Count;
+  instructions: Count;
+  self: Amount;
+  withLibraries: Amount;
+  total: Amount;
+  calls: Count;
+  branches: Branch[];
+  regions: Region[];
+  /** The functions whose machine code has it, costliest first. */
+  holders: number[];
+  /** The function that most of its samples were in, and their commonest address in the first holder. */
+  fn?: number;
+  address?: string | null;
+};
+export type CallSite = [line: number, callee: number, calls: Count];
+export type PackedFileLines = [lines: PackedLine[], sites: CallSite[]];
+export type FileLines = { lines: Map<number, Line>; sites: CallSite[] };
 export type LineIndex = {
   measure: Measure | null;
   files: { file: number; own: Amount; instructions: number | null }[];
-  byTime: [file: number, Line][];
-  byCount: [file: number, Line][];
+  byTime: [file: number, PackedLine][];
+  byCount: [file: number, PackedLine][];
 };
 
 export type TreeNode = {
@@ -128,24 +168,33 @@ export type TreeNode = {
 export type State = Record<
   | "view"
   | "fn"
+  | "file"
+  | "line"
+  | "address"
   | "metric"
   | "task"
   | "sort"
   | "search"
+  | "find"
   | "ignore"
   | "unfold"
   | "fold"
   | "invert"
   | "under"
   | "zoom"
-  | "file"
-  | "line"
   | "item"
   | "cache",
   string
 >;
 
-export type Context = { state: State; scope: Scope; metric: string; selected: Fn | undefined };
+export type Context = {
+  state: State;
+  scope: Scope;
+  metric: string;
+  place: Place;
+  /** Changes the selection without a step in the history and without drawing the view again, as a cursor does. */
+  moveTo: (place: Place) => void;
+};
 
 export type View = {
   name: string;
@@ -155,8 +204,10 @@ export type View = {
   /** Whether it ignores the choice of a process or thread. */
   wholeProfile?: boolean;
   hasData: (scope: Scope) => boolean;
-  /** The function to show while none is selected. */
-  fallback?: (context: Context) => Fn | undefined;
+  /** Whether it has nothing that the search could narrow. */
+  ignoresSearch?: boolean;
+  /** The place that it shows, where the selection leaves something open. */
+  complete?: (context: Context) => Place | Promise<Place>;
   /** A sentence for the overview. */
   finding?: () => Promise<Child>;
   render: (context: Context) => Child | Promise<Child>;

@@ -20,7 +20,7 @@ for (let run = 0; run < Number(repeats); run++) {
   seconds.usable.push(usable / 1e3);
   for (const view of ["calls", "flame", "graph", "source", "assembly"]) {
     if ((await page.locator(`#tab-${view}`).count()) === 0) continue;
-    await visit(page, path, `view=${view}&sort=total`);
+    await visit(page, path, `view=${view}&sort=functions:total`);
     seconds.select[view] ??= [];
     for (let row = 1; row <= SELECTIONS; row++) {
       /** @type {number} */

@@ -1,24 +1,40 @@
-// Opens pages in Chromium, from disk, for the tests, the benchmark and the README's picture.
+// Opens pages in Chromium or Firefox, from disk, for the tests, the benchmark and the README's picture.
 
 import { execFileSync } from "node:child_process";
 import { pathToFileURL } from "node:url";
-import { chromium } from "playwright-core";
+import { chromium, firefox } from "playwright-core";
 
 /** @import { Browser, Page } from "playwright-core" */
 
 /** Long enough for a loaded machine: only a hang reaches it. */
 const PATIENCE_MS = 90_000;
 
-/** The one that `CHROMIUM` names, or else the one on the path. */
-export function startBrowser() {
-  const executablePath =
-    process.env.CHROMIUM ?? execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
+/**
+ * The one that a variable names, or else the first on the path.
+ * @param {string} variable
+ * @param {string[]} commands
+ */
+function programFor(variable, ...commands) {
+  const script = commands.map((command) => `command -v ${command}`).join(" || ");
+  return process.env[variable] ?? execFileSync("sh", ["-c", script], { encoding: "utf8" }).trim();
+}
+
+/** @param {string} name */
+export function startBrowser(name = "chromium") {
+  if (name === "firefox") {
+    // This channel drives an ordinary Firefox, through WebDriver BiDi.
+    const executablePath = programFor("FIREFOX", "firefox-esr", "firefox");
+    const firefoxUserPrefs = { "general.smoothScroll": false };
+    return firefox.launch({ channel: "moz-firefox", executablePath, firefoxUserPrefs, timeout: PATIENCE_MS });
+  }
+  const executablePath = programFor("CHROMIUM", "chromium");
   const args = [
     "--disable-gpu",
     "--disable-quic",
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    "--disable-smooth-scrolling",
   ];
   return chromium.launch({ executablePath, args, timeout: PATIENCE_MS });
 }

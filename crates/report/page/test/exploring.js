@@ -1,7 +1,6 @@
 // What a reader does with the page of one recording.
 
 import assert from "node:assert/strict";
-import { drawn } from "./browser.js";
 import {
   assertShare,
   back,
@@ -16,9 +15,11 @@ import {
   open,
   page,
   press,
+  reload,
   select,
   text,
   texts,
+  type,
 } from "./session.js";
 
 /** @typedef {{name: string, calls: number | null, instructions: number, self: number, total: number}} Reported */
@@ -54,15 +55,14 @@ export async function exploring() {
   await check("the functions have the report's numbers, and can be sorted and searched", async () => {
     await open("tally.html", "view=calls");
     await assertListMatchesReport();
-    await click("#sort-calls");
+    await click("#sort-functions-calls");
     assert.equal(await text("#functions-0 .name"), "dispatch");
-    await page.fill("#search", "CALCULATOR.c er");
+    await type("#search", "CALCULATOR.c er");
     assert.deepEqual((await texts("#functions .name")).sort(), ["helper", "inner", "outer"]);
     await select("inner");
     const { instructions } = named(/** @type {Reported[]} */ (json("report").functions), "inner");
     assert.match(await text("#facts"), new RegExp(`calls 6,000instructions ${digits(instructions)}$`));
-    await page.reload();
-    await drawn(page);
+    await reload();
     assert.deepEqual([await text("#selected"), await page.inputValue("#search")], ["inner", "CALCULATOR.c er"]);
   });
 
@@ -91,7 +91,7 @@ export async function exploring() {
       ((await page.locator(frame).boundingBox())?.width ?? 0) /
       ((await page.locator(".frames").boundingBox())?.width ?? 0);
     assert.ok(Math.abs((await width()) - leaf.total / report.total) < 0.005);
-    await page.fill("#search", "leaf");
+    await type("#search", "leaf");
     assert.deepEqual(await texts(".frame.match"), ["leaf"]);
     assertShare((await text("#found")).replace("Matches hold ", ""), leaf.total / report.total);
     await click(frame);
@@ -193,7 +193,7 @@ export async function exploring() {
     for (const view of ["calls", "flame", "graph", "source", "assembly", "nonsense"]) {
       await open(
         "tally.html",
-        `view=${view}&fn=99999&file=-1&line=x&zoom=7.7.z&ignore=88888&task=a&metric=b&sort=constructor`,
+        `view=${view}&fn=99999&file=-1&line=x&zoom=7.7.z&ignore=88888&task=a&metric=b&sort=functions:constructor&address=3.`,
       );
       assert.notEqual(await text("main"), "");
     }

@@ -67,8 +67,8 @@ export async function features() {
     assert.ok((await page.locator(`rect.series${at}.chosen`).count()) > 0);
     /** @param {string} comment */
     const marks = (comment) => texts(`[data-line="${lineOf("matrix.c", comment)}"] mark`);
-    assert.deepEqual(await marks("uses and reuses"), ["◂ use, reuse"]);
-    assert.deepEqual(await marks("carries the reuse"), ["◂ carrying loop"]);
+    assert.deepEqual(await marks("uses and reuses"), ["use, reuse"]);
+    assert.deepEqual(await marks("carries the reuse"), ["carrying loop"]);
   });
 
   await check("the heap has the command's figures, and each of them is a metric", async () => {
@@ -80,7 +80,7 @@ export async function features() {
       assert.equal(await page.getAttribute(`#${field}`, "title"), digits(heap[field]));
     }
     assert.equal(await text("#sites .name"), "matrix");
-    await click('#sites th a:text-is("allocations")');
+    await click("#sort-sites-allocations");
     assert.equal(await text("#sites .name"), "label");
     await click('#sites a:text-is("callers")');
     assert.match(await text("#facts"), /^self 100 /);

@@ -1,6 +1,7 @@
 // The views of what else a profile can hold.
 
 import assert from "node:assert/strict";
+import { countersLibrary } from "./recordings.js";
 import {
   cells,
   check,
@@ -10,6 +11,7 @@ import {
   named,
   near,
   open,
+  page,
   run,
   select,
   show,
@@ -27,7 +29,7 @@ export async function sections() {
     for (const [at, { covered, total }] of [lines, branches, functions].entries()) {
       for (const row of [folder, file]) assert.ok(row[at + 1].startsWith(`${covered} of ${total}`), row[at + 1]);
     }
-    await click('a:text-is("never_called")');
+    await click('a:has-text("never_called")');
     assert.match(await text("#source [aria-selected=true]"), /never.*void never_called/);
   });
 
@@ -39,8 +41,9 @@ export async function sections() {
     const changes = json("diff", "shorter.prof", "tally.prof").functions;
     const leaf = named(changes, "leaf");
     const row = (await cells("tbody tr")).find((row) => row.at(-1) === "leaf") ?? [];
-    assert.equal(row[1], `+${digits(leaf.new.instructions - leaf.old.instructions)} +200.0%`);
-    assert.equal(row[3], "+4,000 +200.0%");
+    const exact = `${digits(leaf.old.instructions)} → ${digits(leaf.new.instructions)}`;
+    assert.equal(await page.locator(`#changes [title="${exact}"]`).count(), 1);
+    assert.deepEqual([row[0].endsWith("+200.0%"), row[2]], [true, "2,000 → 6,000+200.0%"]);
   });
 
   await check("timed calls have a histogram of their latencies", async () => {
@@ -59,16 +62,14 @@ export async function sections() {
   });
 
   await check("named counters have their figures and histograms", async () => {
-    const library = ["--crate-type=rlib", "--crate-name=tallyprof_counters", '--cfg=feature="enabled"'];
-    run("rustc", "--edition=2024", ...library, near("../../../counters/src/lib.rs"), "-o", "libcounters.rlib");
     const source = near("../../../tallyprof/tests/rust/programs/counted_letters.rs");
-    run("rustc", "--edition=2024", "--extern=tallyprof_counters=libcounters.rlib", source, "-o", "letters");
+    run("rustc", "--edition=2024", countersLibrary(), source, "-o", "letters");
     tallyprof("record", "--count", "none", "-o", "counters.prof", "--", "./letters");
     await show("counters.prof");
     await click("#tab-counters");
     /** @type {{name: string, count: number, buckets: {count: number}[] | null}[]} */
     const counters = json("report", "counters.prof").counters;
-    const rows = await cells(".single tbody tr");
+    const rows = await cells("#counters tbody tr");
     assert.deepEqual(
       rows.map((row) => row.slice(0, 2)),
       counters.map(({ name, count }) => [name, digits(count)]),

@@ -14,7 +14,7 @@ export const near = (path) => fileURLToPath(new URL(path, import.meta.url));
 
 export const TALLYPROF = resolve(process.env.TALLYPROF ?? near("../../../../target/debug/tallyprof"));
 export const folder = mkdtempSync(join(tmpdir(), "tallyprof-page-"));
-const browser = await startBrowser();
+const browser = await startBrowser(process.argv[2]);
 const { page, faults } = await newWindow(browser);
 
 export { page };
@@ -92,7 +92,9 @@ export function lineOf(source, text) {
  * @param {string} name
  * @param {string} [hash]
  */
-export const open = (name, hash) => visit(page, join(folder, name), hash);
+export async function open(name, hash) {
+  await visit(page, join(folder, name), hash);
+}
 
 let pages = 0;
 
@@ -122,7 +124,26 @@ export async function press(...keys) {
 }
 
 export async function back() {
-  await page.goBack();
+  await page.evaluate(
+    () =>
+      new Promise((resume) => {
+        addEventListener("drawn", () => resume(null), { once: true });
+        history.back();
+      }),
+  );
+}
+
+export async function reload() {
+  await page.reload();
+  await drawn(page);
+}
+
+/**
+ * @param {string} box
+ * @param {string} words
+ */
+export async function type(box, words) {
+  await page.fill(box, words);
   await drawn(page);
 }
 

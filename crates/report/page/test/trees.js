@@ -32,10 +32,9 @@ async function readPane(pane) {
       list.scrollTop = top;
       list.dispatchEvent(new Event("scroll"));
       for (const row of list.querySelectorAll("[role=treeitem]")) {
-        const figures = [...row.querySelectorAll(".cell")].map((cell) => [
-          cell.textContent,
-          cell.getAttribute("title"),
-        ]);
+        const figures = [...row.querySelectorAll(".cell")]
+          .slice(0, list.id === "callers" ? 1 : 2)
+          .map((cell) => [cell.textContent, cell.getAttribute("title")]);
         const [inlined, recursive] = ["i.tag", ".loop"].map((mark) => row.querySelector(mark) !== null);
         rows.set(row.id, {
           level: Number(row.ariaLevel),

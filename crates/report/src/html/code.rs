@@ -1,15 +1,16 @@
 //! Source text and machine code: the bulk of a page, and so what is cut down first.
 
+use super::scope::Bound;
 use super::{Html, Limits};
 use crate::annotate::asm::Disassembly;
 use crate::annotate::sources::{Source, Sources, State};
 use crate::numbers::counted;
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 use tallyprof_analysis::flat::Flat;
 use tallyprof_analysis::select;
 use tallyprof_analysis::source::{FileFacts, line_facts};
-use tallyprof_profile::{FunctionId, Profile, is_standard_source};
+use tallyprof_profile::{Completeness, Count, FunctionId, Profile, is_standard_source};
 
 const CHANGED: &str = "changed";
 const UNVERIFIED: &str = "unverified";
@@ -38,10 +39,14 @@ pub fn functions_to_disassemble(profile: &Profile, limits: Limits) -> (Vec<Funct
 /// A chunk for each function, in columns, which compress far better than rows.
 pub fn add_assembly(html: &mut Html, functions: &[FunctionId], disassembly: &Disassembly) {
     let numbers: BTreeMap<_, _> = html.files.by_path.iter().map(|(path, &number)| (path.text(), number)).collect();
-    let mut json = disassembly.json();
+    let (mut json, completeness) = (disassembly.json(), Completeness::of(html.profile));
     for (function, listing) in functions.iter().zip(json["functions"].as_array_mut().into_iter().flatten()) {
         let Some(rows) = listing["instructions"].as_array_mut() else { continue };
+        let is_whole = completeness.covers_in_detail(*function);
+        let bound = |count: &mut Value| *count = json!(count.as_u64().map(|count| Bound(Count::new(count, is_whole))));
         for row in rows.iter_mut() {
+            ["count", "taken", "not_taken"].into_iter().for_each(|field| bound(&mut row[field]));
+            row["targets"].as_array_mut().into_iter().flatten().for_each(|target| bound(&mut target["calls"]));
             row["address"] = row["address"].as_u64().map(|address| format!("{address:x}")).into();
             row["file"] = row["file"].as_str().and_then(|path| numbers.get(path).copied()).into();
         }
@@ -57,6 +62,10 @@ pub fn add_sources(html: &mut Html, sources: &Sources) -> usize {
     for source in profile.functions.iter().filter_map(|function| function.source) {
         let line = facts.entry(&profile[source.file].path).or_default().lines.entry(source.line).or_default();
         line.instructions.get_or_insert(0);
+    }
+    let unreached = profile.coverage.unreached.iter().flat_map(|code| &code.functions);
+    for source in unreached.filter_map(|function| function.source) {
+        facts.entry(&profile[source.file].path).or_default().lines.entry(source.line).or_default();
     }
     let mut files = Vec::from_iter(facts);
     files.sort_by(|(a_path, a), (b_path, b)| {
@@ -81,11 +90,16 @@ pub fn add_sources(html: &mut Html, sources: &Sources) -> usize {
         // Nobody reads a library's header for its own sake.
         let is_library = is_standard_source(path.as_path()) && html.limits.source_bytes < usize::MAX;
         let is_whole = !is_library && take(&mut source_bytes, source.text.len());
-        let lines = if is_whole { text(&source, |_| true) } else { excerpts(&source, &facts) };
-        if !is_whole && !take(&mut excerpt_bytes, lines.iter().flatten().map(|line| line.len()).sum()) {
+        let mut fitting = |with_unreached| {
+            let lines = excerpts(&source, &facts, with_unreached);
+            take(&mut excerpt_bytes, lines.iter().flatten().map(|line| line.len()).sum()).then_some(lines)
+        };
+        let lines = if is_whole { Some(text(&source, |_| true)) } else { fitting(true).or_else(|| fitting(false)) };
+        let Some(lines) = lines else {
             dropped += 1;
+            html.source_states.insert(number, "no-room");
             continue;
-        }
+        };
         cut += u64::from(lines.contains(&None));
         added += 1;
         html.source_states.insert(number, if source.state == State::Edited { "edited" } else { "found" });
@@ -94,7 +108,7 @@ pub fn add_sources(html: &mut Html, sources: &Sources) -> usize {
     withheld_sources(html).into_iter().for_each(|sentence| html.leave_out(sentence));
     if cut > 0 {
         let files = counted(cut, "large or library source file");
-        html.leave_out(format!("Of {files}, only the parts that ran are here; --all keeps whole files."));
+        html.leave_out(format!("Of {files}, only the parts around the code are here; --all keeps whole files."));
     }
     if dropped > 0 {
         let files = counted(dropped, "source file");
@@ -132,9 +146,12 @@ fn text(source: &Source, keep: impl Fn(u32) -> bool) -> Vec<Option<&str>> {
     (1..=source.line_count()).map(|line| source.raw_line(line).filter(|_| keep(line)).map(str::trim_end)).collect()
 }
 
-fn excerpts<'a>(source: &'a Source, facts: &FileFacts) -> Vec<Option<&'a str>> {
+fn excerpts<'a>(source: &'a Source, facts: &FileFacts, with_unreached: bool) -> Vec<Option<&'a str>> {
     let ran = facts.lines.iter().filter(|(_, line)| {
-        line.instructions.is_some() || line.count > Some(0) || line.total_time.weight + line.self_time.weight > 0.0
+        with_unreached
+            || line.instructions.is_some()
+            || line.count > Some(0)
+            || line.total_time.weight + line.self_time.weight > 0.0
     });
     let ran: BTreeSet<u32> = ran.map(|(&number, _)| number).collect();
     text(source, |line| ran.range(line.saturating_sub(CONTEXT)..=line.saturating_add(CONTEXT)).next().is_some())

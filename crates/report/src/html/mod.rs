@@ -3,7 +3,10 @@
 //! `page/src/types.ts` describes the chunks. They are no promise: a page carries the scripts that read it.
 
 mod code;
+mod compare;
 mod document;
+mod functions;
+mod lines;
 mod scope;
 mod sections;
 mod stacks;
@@ -11,23 +14,24 @@ mod stacks;
 use crate::annotate::asm::Disassembly;
 use crate::annotate::sources::Sources;
 use crate::numbers::counted;
-use crate::page::{full_name, title};
+use crate::page::title;
 use document::Document;
+use functions::Functions;
 use serde::Serialize;
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use tallyprof_analysis::flat::Flat;
 use tallyprof_analysis::heap::Metric;
-use tallyprof_analysis::{groups, select, system, tree};
-use tallyprof_profile::{Counting, FileId, FunctionId, Profile, RawPath, SourceLine};
+use tallyprof_analysis::{groups, select};
+use tallyprof_profile::{Counting, FileId, Function, FunctionId, ModuleId, Profile, RawPath, SourceLine};
 
 const EVERYTHING: &str = "Everything";
 
 /// How much of a large profile goes into the page.
 #[derive(Clone, Copy)]
 pub struct Limits {
-    /// Of the source files that are kept whole. Of the others, only the parts that ran are kept.
+    /// Of the source files that are kept whole. Of the others, only the parts that have code are kept.
     source_bytes: usize,
     /// Of those parts.
     excerpt_bytes: usize,
@@ -44,7 +48,7 @@ pub struct Limits {
 impl Limits {
     pub const DEFAULT: Self = Self {
         source_bytes: 4 << 20,
-        excerpt_bytes: 6 << 20,
+        excerpt_bytes: 10 << 20,
         code_bytes: 512 << 10,
         stacks: 100_000,
         tasks: 32,
@@ -71,7 +75,13 @@ pub struct Html<'a> {
     scopes: Vec<Value>,
     /// What the profile has and the page lacks, as whole sentences.
     left_out: Vec<String>,
+    functions: Functions,
     source_states: BTreeMap<usize, &'static str>,
+    without_sources: bool,
+    /// Those of which every function is known.
+    covered_files: BTreeSet<usize>,
+    /// Why a module's machine code cannot be read.
+    without_code: BTreeMap<ModuleId, String>,
 }
 
 /// Several builds may each have a row for one path; the page knows a path by the first.
@@ -97,14 +107,29 @@ impl<'a> FileNumbers<'a> {
 }
 
 pub use code::functions_to_disassemble;
+pub use sections::HEAP_METRICS;
 
 impl<'a> Html<'a> {
     /// Starts with the functions, stacks and lines of the whole profile. `metric` is what has taken the place of its time.
     pub fn new(profile: &'a Profile, metric: Option<Metric>, limits: Limits) -> Self {
-        let (scopes, left_out, source_states) = Default::default();
+        let (scopes, left_out, source_states, covered_files, without_code) = Default::default();
         let (files, document) = (FileNumbers::new(profile), Document::default());
         let metric = sections::metric_name(metric);
-        let mut html = Self { profile, metric, limits, files, document, scopes, left_out, source_states };
+        let (functions, without_sources) = (Functions::new(profile, &files), false);
+        let mut html = Self {
+            profile,
+            metric,
+            limits,
+            files,
+            document,
+            scopes,
+            left_out,
+            functions,
+            source_states,
+            without_sources,
+            covered_files,
+            without_code,
+        };
         html.add_scope(metric, "", EVERYTHING, profile.clone());
         html.add_probes();
         html.add_counters();
@@ -164,6 +189,30 @@ impl<'a> Html<'a> {
         }
     }
 
+    /// Functions that the program has only inlined, and that the profile may not name.
+    pub fn add_inlined_functions(&mut self, functions: &[Function]) {
+        for function in functions {
+            if let Some(source) =
+                function.source.filter(|source| self.covered_files.contains(&self.files.of(source.file)))
+            {
+                self.functions.add_inlined(&function.name, self.files.place(source));
+            }
+        }
+    }
+
+    /// `reason` is the message of an error.
+    pub fn leave_out_code(&mut self, module: ModuleId, reason: String) {
+        if self.profile[module].path.as_path().is_absolute() {
+            self.leave_out(format!("Some assembly is not here: {reason}."));
+        }
+        self.without_code.insert(module, reason);
+    }
+
+    pub fn leave_out_sources(&mut self) {
+        self.without_sources = true;
+        self.leave_out("Source text and machine code were left out with --no-sources.".into());
+    }
+
     /// Returns how many files' text went in.
     pub fn add_sources(&mut self, sources: &Sources) -> usize {
         code::add_sources(self, sources)
@@ -191,35 +240,24 @@ impl<'a> Html<'a> {
 
     fn tables(&self) -> Value {
         let profile = self.profile;
-        let (twins, is_system) = (tree::out_of_line_twins(profile), system::system_functions(profile));
-        // Compilers give some functions, such as lambdas, no line of their own.
-        let mut first_sampled = vec![None; profile.functions.len()];
-        for frame in &profile.frames {
-            let first = &mut first_sampled[frame.function.index()];
-            *first = first.iter().copied().chain(frame.source).min();
-        }
-        let functions = profile.functions.iter().enumerate().map(|(at, function)| {
-            let twin = Some(twins[at]).filter(|twin| twin.index() != at);
-            let aliases = full_name(function).split_off(function.name.len());
-            let place = function.source.or(first_sampled[at]).map(|source| self.files.place(source));
-            let (inlined, uncounted) = (function.inlined, &function.uncounted);
-            json!([function.name, aliases, function.module, place, inlined, is_system[at], twin, uncounted])
+        let files = profile.files.iter().enumerate().map(|(at, file)| {
+            let all_functions = self.covered_files.contains(&at);
+            json!({"path": file.path.text(), "source": self.source_states.get(&at), "allFunctions": all_functions})
         });
-        let files = profile.files.iter().enumerate();
-        let files = files.map(|(at, file)| json!({"path": file.path.text(), "source": self.source_states.get(&at)}));
-        let modules = profile.modules.iter().map(|module| {
-            let counted = module.counting != Counting::None;
-            json!({"path": module.path.text(), "counted": counted, "uncounted": module.uncounted})
+        let modules = profile.modules.iter().enumerate().map(|(at, module)| {
+            let no_code = self.without_code.get(&ModuleId::from_index(at));
+            json!({"path": module.path.text(), "counted": module.counting != Counting::None, "noCode": no_code})
         });
         let runs = profile.runs.iter().map(|run| json!({"seconds": run.wall_seconds, "status": run.exit_status}));
         json!({
             "title": title(profile),
             "version": env!("CARGO_PKG_VERSION"),
             "runs": runs.collect::<Value>(),
-            "functions": functions.collect::<Value>(),
+            "functions": self.functions.json(),
             "files": files.collect::<Value>(),
             "modules": modules.collect::<Value>(),
             "scopes": self.scopes,
+            "withoutSources": self.without_sources,
             "leftOut": self.left_out,
         })
     }

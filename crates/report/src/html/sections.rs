@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use tallyprof_analysis::coverage::{Basis, Summary, Tally};
 use tallyprof_analysis::heap::{Grouping, Heaps, Metric, Unmeasured, weigh_by};
 use tallyprof_analysis::locality::{self, Advice, LocalityError};
-use tallyprof_profile::{Probe, ProbeValue, ValueSummary};
+use tallyprof_profile::{Completeness, Probe, ProbeValue, ValueSummary};
 
-const HEAP_METRICS: [Metric; 6] =
+pub const HEAP_METRICS: [Metric; 6] =
     [Metric::Bytes, Metric::Allocations, Metric::ShortLived, Metric::Peak, Metric::AtExit, Metric::Leaked];
 
 /// As `--metric` spells it.
@@ -27,18 +27,24 @@ pub fn metric_name(metric: Option<Metric>) -> &'static str {
 impl Html<'_> {
     /// The counts of single lines are those that the source view has already.
     pub fn add_coverage(&mut self, summary: &Summary, warnings: &[String]) {
-        let files = summary.files.iter().map(|file| {
-            let totals = file.totals;
-            let tallies = [totals.lines, totals.branches, totals.regions, totals.functions];
+        let by_regions = summary.basis == Basis::Regions;
+        let is_whole = by_regions || Completeness::of(self.profile).is_whole_in_detail();
+        let mut files = Vec::new();
+        for file in &summary.files {
+            let Some(&number) = self.files.by_path.get(&file.path) else { continue };
+            self.covered_files.insert(number);
             let uncalled = file.functions.iter().filter(|function| function.entries_at_least() == 0);
-            json!({
-                "file": self.files.by_path.get(&file.path),
+            let uncalled = uncalled.map(|it| self.functions.add_uncalled(&it.name, (number, it.line), is_whole));
+            let uncalled: Vec<usize> = uncalled.collect();
+            let tallies = [file.totals.lines, file.totals.branches, file.totals.regions, file.totals.functions];
+            files.push(json!({
+                "file": number,
                 "tallies": tallies.map(|Tally { covered, total }| (covered, total)),
-                "uncalled": uncalled.map(|function| json!([function.name, function.line])).collect::<Value>(),
-            })
-        });
-        let files: Value = files.collect();
-        let section = json!({"byRegions": summary.basis == Basis::Regions, "warnings": warnings, "files": files});
+                "firstMissed": file.missed_lines().next().map(|(first, _)| first),
+                "uncalled": if is_whole { uncalled } else { Vec::new() },
+            }));
+        }
+        let section = json!({"byRegions": by_regions, "isLowerBound": !is_whole, "warnings": warnings, "files": files});
         self.add_section("coverage", &section);
     }
 

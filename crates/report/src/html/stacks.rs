@@ -72,7 +72,8 @@ pub fn of(html: &mut Html, profile: &Profile, mut note: Option<String>) -> Optio
         moved[at] = Some(paths.add(parent, function, selves[at], totals[at].weight));
     }
     if let Some(dropped @ 1..) = paths.rows.len().checked_sub(html.limits.stacks) {
-        let rest = html.profile.functions.len();
+        // The page takes any number that is no function's for the small paths.
+        let rest = u32::MAX as usize;
         paths = paths.pruned(html.limits.stacks, rest);
         let weight: f64 = paths.rows.iter().filter(|path| path.function == rest).map(|path| path.own.weight).sum();
         let sentence = format!(

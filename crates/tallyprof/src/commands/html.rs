@@ -5,18 +5,18 @@ use crate::coverage::FileArgs;
 use crate::output;
 use crate::view::{SourceArgs, View};
 use anyhow::{Context, Result, ensure};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 use tallyprof_analysis::coverage::{Basis, Summary};
 use tallyprof_analysis::diff::Diff;
-use tallyprof_profile::{FunctionId, Profile};
+use tallyprof_analysis::heap::{Metric, weigh_by};
+use tallyprof_profile::{Function, FunctionId, ModuleId, Profile};
 use tallyprof_report::annotate::sources::Audience;
-use tallyprof_report::html::{Html, Limits, functions_to_disassemble};
+use tallyprof_report::html::{HEAP_METRICS, Html, Limits, functions_to_disassemble};
 use tallyprof_report::notes;
 use tallyprof_report::numbers::counted;
-use tallyprof_report::page::Rows;
 use tallyprof_report::text::printable;
 
 /// Write one self-contained page to explore a profile in a browser
@@ -63,18 +63,27 @@ pub fn run(args: Args) -> Result<ExitCode> {
     check_destination(&args)?;
     let limits = if args.all { Limits::NONE } else { Limits::DEFAULT };
     let binaries = Binaries::new(&profile, &args.view.inputs.executables);
-    let comparison = args.baseline.as_deref().map(|old| compare(&args, old, &profile)).transpose()?;
+    let comparisons = args.baseline.as_deref().map(|old| compare(&args, old, &profile)).transpose()?;
     let mut left_out = BTreeSet::new();
     let coverage = coverage(&args, &mut profile, &mut left_out)?;
-    let functions = if args.no_sources { Vec::new() } else { add_code(&mut profile, &binaries, limits, &mut left_out) };
+    let inlined = if coverage.is_some() { inlined_functions(&mut profile, &binaries) } else { Vec::new() };
+    let mut without_code = BTreeMap::new();
+    let functions = match args.no_sources {
+        true => Vec::new(),
+        false => add_code(&mut profile, &binaries, limits, &mut left_out, &mut without_code),
+    };
 
     let mut html = Html::new(&profile, args.view.selection.metric(), limits);
     left_out.into_iter().for_each(|sentence| html.leave_out(sentence));
+    without_code.into_iter().for_each(|(module, reason)| html.leave_out_code(module, reason));
     coverage.inspect(|(summary, warnings)| html.add_coverage(summary, warnings));
-    comparison.inspect(|comparison| html.add_section("compare", comparison));
+    html.add_inlined_functions(&inlined);
+    for (metric, diff) in comparisons.iter().flatten() {
+        html.add_comparison(&args.baseline.as_deref().unwrap_or(Path::new("")).to_string_lossy(), *metric, diff);
+    }
     let mut embedded = 0;
     if args.no_sources {
-        html.leave_out("Source text and machine code were left out with --no-sources.".into());
+        html.leave_out_sources();
     } else {
         embedded = html.add_sources(&args.sources.sources(Audience::Others));
         html.add_assembly(&functions, |caller, address| binaries.name_at(&profile, caller, address));
@@ -101,12 +110,28 @@ fn check_destination(args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn compare(args: &Args, path: &Path, new: &Profile) -> Result<serde_json::Value> {
-    let executables = &args.view.inputs.executables;
-    let [old, new] = [args.view.selection.load(path, executables)?, new.clone()].map(|it| side(it, executables));
-    let mut json = tallyprof_report::diff::json(&Diff::new([&old, &new]), &Rows::top(usize::MAX));
-    json["baseline"] = path.to_string_lossy().into();
-    Ok(json)
+/// By the page's own metric, and by each of the heap's that both profiles have.
+fn compare(args: &Args, path: &Path, new: &Profile) -> Result<Vec<(Option<Metric>, Diff)>> {
+    let (executables, own) = (&args.view.inputs.executables, args.view.selection.metric());
+    let old = args.view.selection.load(path, executables)?;
+    let diff = |profiles: [Profile; 2]| Diff::new(profiles.map(|it| side(it, executables)).each_ref());
+    let mut diffs = Vec::new();
+    let has_heaps = !old.heaps.is_empty() && !new.heaps.is_empty();
+    for metric in HEAP_METRICS.into_iter().filter(|&metric| has_heaps && Some(metric) != own) {
+        let mut profiles = [old.clone(), new.clone()];
+        if profiles.iter_mut().all(|profile| weigh_by(profile, metric).is_ok()) {
+            diffs.push((Some(metric), diff(profiles)));
+        }
+    }
+    diffs.push((own, diff([old, new.clone()])));
+    Ok(diffs)
+}
+
+/// Those that are inlined into code that ran, and that the profile does not name. They tell whose a line is.
+fn inlined_functions(profile: &mut Profile, binaries: &Binaries) -> Vec<Function> {
+    let known = profile.functions.len();
+    binaries.add_inlined_functions(profile);
+    profile.functions.split_off(known)
 }
 
 /// With its own warnings. A page is worth having without coverage, unless the user asked for some.
@@ -137,6 +162,7 @@ fn add_code(
     binaries: &Binaries,
     limits: Limits,
     left_out: &mut BTreeSet<String>,
+    without_code: &mut BTreeMap<ModuleId, String>,
 ) -> Vec<FunctionId> {
     let (mut functions, others) = functions_to_disassemble(profile, limits);
     if others > 0 {
@@ -144,10 +170,12 @@ fn add_code(
         left_out.insert(format!("The assembly of {others} is not here; --all keeps it."));
     }
     functions.retain(|&function| {
-        let is_in_file = profile[function].module.is_some_and(|module| profile[module].path.as_path().is_absolute());
-        if profile[function].code.is_empty() && is_in_file {
-            let error = binaries.add_code(profile, function).err();
-            left_out.extend(error.map(|error| format!("Some assembly is not here: {error}.")));
+        if let Some(module) = profile[function].module.filter(|_| profile[function].code.is_empty()) {
+            let reason = match profile[module].path.as_path().is_absolute() {
+                true => binaries.add_code(profile, function).err().map(|error| error.to_string()),
+                false => Some("it is in no file".into()),
+            };
+            without_code.extend(reason.map(|reason| (module, reason)));
         }
         !profile[function].code.is_empty()
     });

@@ -1,16 +1,19 @@
 // The selected function's descendants and callers, with recursion folded.
 
+import { countCell, shareCell } from "../cells.js";
 import { functions, isCount, SMALL_PATHS } from "../data.js";
-import { checkbox, h, note, nothing, onMount } from "../dom.js";
-import { shortName } from "../format.js";
-import { link, nameOf, selecting, toCode, whereLink } from "../links.js";
+import { checkbox, h, note, nothing, onMount, scroller } from "../dom.js";
+import { link, nameOf, whereLink } from "../links.js";
 import { List } from "../list.js";
+import { recall, remember } from "../memory.js";
+import { shortName } from "../names.js";
+import { selecting, toCode } from "../place.js";
 import { go, numbersIn } from "../state.js";
-import { shareCell } from "../table.js";
 import { buildTree } from "../tree.js";
 import { arcTables } from "./graph.js";
 
-/** @import { Context, Fn, Measure, TreeNode, View } from "../types.js" */
+/** @import { Context, Count, Fn, Measure, Scope, TreeNode, View } from "../types.js" */
+/** @typedef {[row: number, open: boolean, deeply: boolean]} Twist A row that the reader opened or closed. */
 
 /** At first the heaviest nodes are open, for as long as they hold this much of the tree and the rows are few. */
 const OPEN_SHARE = 0.03;
@@ -56,28 +59,54 @@ function togglingRecursion(ignored, { identity }) {
 }
 
 /**
+ * The calls that link a row to the one above it, on whatever path they were made.
+ * @param {Scope} scope
+ * @param {boolean} callers
+ * @returns {(node: TreeNode) => Count}
+ */
+function callsOfNodes({ arcs, rowOf }, callers) {
+  const calls = new Map(arcs.filter((arc) => arc[2] === 0).map((arc) => [`${arc[0]} ${arc[1]}`, arc[3]]));
+  return (node) => {
+    if (!node.parent?.parent) return node.inlined ? null : (rowOf.get(node.fn.id)?.calls ?? null);
+    const [caller, callee] = callers ? [node, node.parent] : [node.parent, node];
+    return callee.inlined || caller.inlined ? null : (calls.get(`${caller.fn.id} ${callee.fn.id}`) ?? null);
+  };
+}
+
+/**
+ * @param {Context} context
  * @param {"Descendants" | "Callers"} title
  * @param {TreeNode} top
  * @param {Measure} measure
- * @param {number[]} ignored
  */
-function treePane(title, top, measure, ignored) {
+function treePane({ scope, state, place }, title, top, measure) {
   const withSelf = title === "Descendants";
+  const ignored = numbersIn(state.ignore);
+  const key = [title, scope.number, place.fn?.id, state.unfold, state.ignore].join(" ");
+  const callsOf = scope.calls !== null && callsOfNodes(scope, !withSelf);
   const open = heaviestNodes(top);
   let rows = visibleNodes(top, open);
-  /**
-   * @param {number} index
-   * @param {boolean} wanted
-   * @param {boolean} deeply
-   */
-  const setOpen = (index, wanted, deeply = false) => {
-    const nodes = [rows[index].node];
+  /** @param {Twist} twist */
+  const apply = ([index, wanted, deeply]) => {
+    const nodes = rows.slice(index, index + 1).map(({ node }) => node);
     for (const node of nodes) {
       if (wanted) open.add(node);
       else open.delete(node);
       if (deeply) for (const child of node.children) nodes.push(child);
     }
     rows = visibleNodes(top, open);
+  };
+  const twists = () => recall(`twists ${key}`, /** @type {Twist[]} */ ([]));
+  twists().forEach(apply);
+  /**
+   * @param {number} index
+   * @param {boolean} wanted
+   * @param {boolean} deeply
+   */
+  const setOpen = (index, wanted, deeply = false) => {
+    remember(`twists ${key}`, [...twists(), [index, wanted, deeply]]);
+    remember(`cursor ${key}`, index);
+    apply([index, wanted, deeply]);
     list.reset(rows.length, index);
   };
   /** @param {number} index */
@@ -97,6 +126,7 @@ function treePane(title, top, measure, ignored) {
       { class: fn.system && "system", "aria-level": depth + 1, "aria-expanded": children.length > 0 && String(isOpen) },
       shareCell(measure, node.total),
       withSelf && shareCell(measure, node.self),
+      callsOf && countCell(callsOf(node)),
       h(
         "span",
         { class: "label", style: `padding-left: ${depth * 12}px` },
@@ -111,7 +141,7 @@ function treePane(title, top, measure, ignored) {
           },
           children.length > 0 && (isOpen ? "▾" : "▸"),
         ),
-        isReal ? link(selecting(fn), { tabindex: "-1" }, nameOf(fn, 70, node.inlined)) : fn.name,
+        isReal ? link(selecting({ fn }), { tabindex: "-1" }, nameOf(fn, 60, node.inlined)) : fn.name,
         node.recursive &&
           link(
             togglingRecursion(ignored, fn),
@@ -129,7 +159,7 @@ function treePane(title, top, measure, ignored) {
             `↰ ${backTo.join(", ")}`,
           ),
       ),
-      isReal && whereLink(fn),
+      isReal && whereLink({ fn }, { class: "where", tabindex: "-1" }),
     );
   };
   /** @type {List} */
@@ -137,24 +167,30 @@ function treePane(title, top, measure, ignored) {
     id: title.toLowerCase(),
     label: title,
     role: "tree",
-    head: [h("span", "cell", "total"), withSelf && h("span", "cell", "self"), h("b", "label", title)],
+    head: [
+      h("span", "cell", "total"),
+      withSelf && h("span", "cell", "self"),
+      callsOf && h("span", { class: "cell", title: "Between this function and the one above, on any path" }, "calls"),
+      h("b", "label", title, scope.isTimedAndSampled && h("span", "where", "sampled, not timed")),
+    ],
     row,
-    onOpen: (index) => go(selecting(rows[index].node.fn)),
-    onKey: (key, index) => {
+    onCursor: (index) => remember(`cursor ${key}`, index),
+    onOpen: (index) => rows[index].node.fn !== SMALL_PATHS && go(selecting({ fn: rows[index].node.fn })),
+    onKey: (pressed, index) => {
       const { node } = rows[index];
       const isOpen = open.has(node) && node.children.length > 0;
-      if (key === "ArrowRight" && isOpen) list.moveTo(index + 1, true);
-      else if (key === "ArrowRight" || key === "*") setOpen(index, true, key === "*");
-      else if (key === "ArrowLeft" && isOpen) setOpen(index, false);
-      else if (key === "ArrowLeft")
+      if (pressed === "ArrowRight" && isOpen) list.moveTo(index + 1, true);
+      else if (pressed === "ArrowRight" || pressed === "*") setOpen(index, true, pressed === "*");
+      else if (pressed === "ArrowLeft" && isOpen) setOpen(index, false);
+      else if (pressed === "ArrowLeft")
         list.moveTo(node.parent === top ? index : rows.findIndex((row) => row.node === node.parent), true);
-      else if (key === "s") go(toCode(node.fn));
-      else if (key === "r") go(togglingRecursion(ignored, node.fn));
+      else if (pressed === "s") go(toCode({ fn: node.fn }));
+      else if (pressed === "r") go(togglingRecursion(ignored, node.fn));
       else return false;
       return true;
     },
   });
-  onMount(() => list.reset(rows.length, -1));
+  onMount(() => list.open(key, rows.length, recall(`cursor ${key}`, -1)));
   return list.element;
 }
 
@@ -162,7 +198,7 @@ function treePane(title, top, measure, ignored) {
  * @param {Context} context
  * @param {number[]} ignored
  */
-function recursionControls({ state, selected }, ignored) {
+function recursionControls({ state, place: { fn: selected } }, ignored) {
   const others = ignored.filter((id) => id !== selected?.identity && functions[id]).map((id) => functions[id]);
   return h(
     "div",
@@ -189,23 +225,30 @@ export const callsView = {
   withFunctions: true,
   hasData: (scope) => scope.rows.length > 0,
   render(context) {
-    const { state, scope, selected: root, metric } = context;
+    const { state, scope, metric } = context;
+    const root = context.place.fn;
     const { stacks } = scope;
     if (!stacks || isCount(metric)) {
-      return root ? h("div", "scroll", arcTables(context, root)) : nothing("Its callers and callees will show here.");
+      return root
+        ? scroller(`calls ${root.id}`, arcTables(context, root))
+        : nothing("Its callers and callees will show here.");
     }
     const ignored = numbersIn(state.ignore);
     const [descendants, callers] = [false, true].map((callers) =>
       buildTree(stacks, { root, callers, fold: !state.unfold, ignored }),
     );
     if (root && descendants.children.length === 0) {
-      return h("div", "scroll", note("No sample fell in this function or below it."), arcTables(context, root));
+      return scroller(
+        `calls ${root.id}`,
+        note("No sample fell in this function or below it."),
+        arcTables(context, root),
+      );
     }
     return [
       recursionControls(context, ignored),
       stacks.note && note(stacks.note),
-      treePane("Descendants", descendants, stacks.measure, ignored),
-      treePane("Callers", callers, stacks.measure, ignored),
+      treePane(context, "Descendants", descendants, stacks.measure),
+      treePane(context, "Callers", callers, stacks.measure),
     ];
   },
 };

@@ -1,53 +1,92 @@
 // What changed since the profile that --baseline named.
 
-import { chunk, hasChunk, isCount } from "../data.js";
-import { card, h, note, tiles } from "../dom.js";
-import { compact, grouped, percent, weightText } from "../format.js";
-import { namedLink } from "../links.js";
+import { chunk, functions, hasChunk, isCount, tables } from "../data.js";
+import { card, h, note, nothing, sheet, tiles } from "../dom.js";
+import { atLeast, compact, countText, grouped, weightText } from "../format.js";
+import { codeLink } from "../links.js";
+import { shortName } from "../names.js";
 import { table } from "../table.js";
 
-/** @import { View } from "../types.js" */
-/** @typedef {"calls" | "instructions" | "weight"} Figure */
-/** @typedef {Record<"old" | "new", Record<Figure, number | null>> & {time_within_noise: boolean | null}} Pair */
-/** @typedef {Pair & {name: string, status: string, reason: string | null, inlined_into: string | null}} Change */
-/** @typedef {Pair & {baseline: string, unit: string | null, warnings: string[], functions: Change[]}} Comparison */
+/** @import { Column } from "../table.js" */
+/** @import { Child, Count, View } from "../types.js" */
 
 /**
- * @param {Pair} pair
+ * The old and the new value, and the change as `tallyprof diff` words it.
+ * @typedef {[old: Count, now: Count, change: string]} Pair
+ * @typedef {"calls" | "instructions" | "weight"} Figure
+ * @typedef {Record<Figure, Pair> & {isNoise: boolean}} Figures
+ * @typedef {Figures & {name: string, fn: number | null, status: string, explanation: string | null}} Change
+ * @typedef {Figures & {baseline: string, unit: string | null, warnings: string[], changes: Change[]}} Comparison
+ * @typedef {{figure: Figure, title: string, text: (size: number | null) => string}} Measured
+ */
+
+/**
+ * How far a figure moved. Noise ranks below every real change.
+ * @param {Figures} figures
  * @param {Figure} figure
  */
-function growthOf(pair, figure) {
-  const [before, after] = [pair.old[figure], pair.new[figure]];
-  return before === null || after === null ? null : after - before;
+function changeSize(figures, figure) {
+  const [old, now] = figures[figure];
+  if (Array.isArray(old) !== Array.isArray(now) && old !== null && now !== null) return null;
+  const size = Math.abs((atLeast(now) ?? 0) - (atLeast(old) ?? 0));
+  return size === 0 ? null : figure === "weight" && figures.isNoise ? -1 / size : size;
 }
 
 /**
  * A sign and a colour say the same, so neither is needed alone.
- * @param {Pair} pair
+ * @param {Figures} figures
  * @param {Figure} figure
- * @param {(size: number) => string} text
  */
-function changeText(pair, figure, text) {
-  const growth = growthOf(pair, figure);
-  if (!growth) return growth === 0 && h("span", "faint", "same");
-  const isNoise = figure === "weight" && pair.time_within_noise;
-  const [sign, before] = [growth > 0 ? "+" : "−", pair.old[figure] ?? 0];
-  const relative = before > 0 && h("small", "", ` ${sign}${percent(Math.abs(growth) / before)}`);
-  return h(
-    "span",
-    isNoise ? "faint" : growth > 0 ? "grew" : "shrank",
-    `${isNoise ? "~ " : ""}${sign}${text(Math.abs(growth))}`,
-    relative,
-  );
+function changeText(figures, figure) {
+  const [old, now, change] = figures[figure];
+  const isNoise = figure === "weight" && figures.isNoise;
+  const direction = isNoise || old === now ? "faint" : (atLeast(now) ?? 0) > (atLeast(old) ?? 0) ? "grew" : "shrank";
+  return h("span", `change ${direction}`, isNoise && "~", change);
+}
+
+/**
+ * @param {Pair} pair
+ * @param {Measured["text"]} text
+ */
+function valuesText([old, now], text) {
+  if (old === null && now === null) return "";
+  // Rounding must not make a change look like none.
+  const isHidden = text === compact && atLeast(old) !== atLeast(now) && text(atLeast(old)) === text(atLeast(now));
+  const [before, after] = [old, now].map((value) => countText(value, isHidden ? grouped : text) || "?");
+  return before === after ? before : `${before} → ${after}`;
+}
+
+/**
+ * The one for the chosen metric, where the baseline has that too.
+ * @param {string} metric
+ * @returns {Promise<Comparison>}
+ */
+function comparisonOf(metric) {
+  return chunk(`compare-${hasChunk(`compare-${metric}`) ? metric : tables.scopes[0].metric}`);
+}
+
+/** @param {Comparison} all */
+function measuredFigures(all) {
+  /** @type {Measured[]} */
+  const every = [
+    { figure: "instructions", title: "instructions", text: compact },
+    {
+      figure: "weight",
+      title: all.unit === "seconds" ? "time" : `${all.unit}`,
+      text: (it) => (it === null ? "" : weightText(all.unit, it)),
+    },
+    { figure: "calls", title: "calls", text: compact },
+  ];
+  return every.filter(({ figure }) => all[figure][0] !== null || all[figure][1] !== null);
 }
 
 /** @param {Change} change */
-function fateText({ status, reason, inlined_into: holder }) {
-  if (status === "changed") return "";
-  if (holder) return `${status === "vanished" ? "now" : "no longer"} inlined into ${holder}`;
-  return reason
-    ? `${status}: ${status === "appeared" ? "was " : ""}${reason.replaceAll("-", " ").replace("in binary", "in the binary")}`
-    : status;
+function changeName({ name, fn, status, explanation }) {
+  return [
+    codeLink({ fn: functions[fn ?? -1] }, 50) ?? h("span", { class: "name", title: name }, shortName(name, 50)),
+    status && h("i", { class: "tag", title: explanation ?? undefined }, status),
+    explanation && h("span", { class: "where", title: explanation }, explanation),
+  ];
 }
 
 /** @type {View} */
@@ -55,77 +94,57 @@ export const compareView = {
   name: "compare",
   title: "Comparison",
   wholeProfile: true,
-  hasData: () => hasChunk("compare"),
+  hasData: () => hasChunk(`compare-${tables.scopes[0].metric}`),
   async finding() {
-    /** @type {Comparison} */
-    const all = await chunk("compare");
-    const counts = changeText(all, "instructions", compact);
-    const change = counts
-      ? ["instructions ", counts]
-      : ["time ", changeText(all, "weight", (size) => weightText(all.unit, size)) || "unknown"];
-    return [change, ` against ${all.baseline}.`];
+    const all = await comparisonOf("");
+    const first = measuredFigures(all).find(({ figure }) => all[figure][2]);
+    return [
+      first ? [`${first.title} `, changeText(all, first.figure)] : "no figure to compare",
+      ` against ${all.baseline}.`,
+    ];
   },
   async render({ metric }) {
-    /** @type {Comparison} */
-    const all = await chunk("compare");
-    /** @type {[Figure, string, (size: number) => string][]} */
-    const every = [
-      ["instructions", "instructions", grouped],
-      ["weight", all.unit === "seconds" ? "self time" : `self ${all.unit}`, (size) => weightText(all.unit, size)],
-      ["calls", "calls", grouped],
-    ];
-    const figures = every.filter(([figure]) => growthOf(all, figure) !== null);
-    const chosen = isCount(metric) ? metric : "weight";
-    const [key, keyTitle] = figures.find(([figure]) => figure === chosen) ?? figures[0] ?? every[0];
-    /** @param {Change} change */
-    const size = (change) => Math.abs(growthOf(change, key) ?? 0);
-    const changes = all.functions.toSorted((a, b) => size(b) - size(a));
-    /** @param {Change} change */
-    const bar = (change) => {
-      const style = `--part: ${(size(change) / (size(changes[0]) || 1)) * 50}%`;
-      return h("span", { class: `swing ${(growthOf(change, key) ?? 0) > 0 ? "grew" : "shrank"}`, style });
-    };
-    /** @type {import("../table.js").Column<Change>[]} */
-    const columns = figures.map(([figure, title, text]) => [
-      title,
+    const all = await comparisonOf(metric);
+    const measured = measuredFigures(all);
+    /** @type {Column<Change>[]} */
+    const columns = measured.map(({ figure, title, text }) => [
+      figure === "weight" ? `self ${title}` : title,
       "number",
-      (change) => changeText(change, figure, text),
-    ]);
-    const rows = table(
-      [
-        ["", "number", bar],
-        ...columns,
-        ["function", "wide", (change) => [namedLink(change.name), h("span", "where", fateText(change))]],
+      (change) => [
+        h(
+          "span",
+          { title: valuesText(change[figure], figure === "weight" ? text : grouped) },
+          valuesText(change[figure], text),
+        ),
+        changeText(change, figure),
       ],
-      changes,
-    );
-    /** @type {[string, import("../types.js").Child][]} */
-    const totals = figures.map(([figure, title, text]) => {
-      const short = figure === "weight" ? text : compact;
-      return [
-        `${title.replace("self ", "")}: ${short(all.old[figure] ?? 0)} → ${short(all.new[figure] ?? 0)}`,
-        changeText(all, figure, short),
-      ];
+      (change) => changeSize(change, figure),
+    ]);
+    const rows = table({
+      id: "changes",
+      noun: "function",
+      columns: [...columns, ["function", "wide", changeName, ({ name }) => name]],
+      items: all.changes,
+      order: isCount(metric) ? metric : undefined,
+      words: ({ name, status }) => `${name} ${status}`,
     });
-    return h(
-      "div",
-      "scroll",
+    /** @type {[string, Child][]} */
+    const totals = measured.map(({ figure, title, text }) => [
+      title,
+      [valuesText(all[figure], text), changeText(all, figure)],
+    ]);
+    const lacksMetric = !isCount(metric) && metric !== "time" && !hasChunk(`compare-${metric}`);
+    return sheet(
+      "compare",
       h(
-        "div",
-        "sheet",
-        h(
-          "p",
-          "faint",
-          `From ${all.baseline} to this profile. ~ marks a change of time that is within the sampling noise.`,
-        ),
-        tiles(totals),
-        all.warnings.map((warning) => note(warning)),
-        h(
-          "div",
-          "cards single",
-          card(`Largest changes of ${keyTitle}`, changes.length > 0 ? rows : "No function changed."),
-        ),
+        "p",
+        "faint",
+        `From ${all.baseline} to this profile. ~ marks a change of time that is within the sampling noise.`,
       ),
+      tiles(totals),
+      lacksMetric && note(`The baseline has no figures of the heap, so ${metric} cannot be compared.`),
+      all.warnings.map((warning) => note(warning)),
+      card("What changed, the largest first", all.changes.length > 0 ? rows : nothing("No function changed.")),
     );
   },
 };

@@ -2,11 +2,13 @@
 
 import { histogram } from "../charts.js";
 import { chunk, hasChunk } from "../data.js";
-import { card, h } from "../dom.js";
+import { card, h, sheet } from "../dom.js";
 import { counted, duration, grouped, weightText } from "../format.js";
-import { pathLink } from "../links.js";
+import { spotLink } from "../links.js";
+import { matcher } from "../search.js";
 import { table } from "../table.js";
 
+/** @import { Column } from "../table.js" */
 /** @import { View } from "../types.js" */
 
 /**
@@ -44,34 +46,38 @@ export const countersView = {
   hasData: () => hasChunk("counters"),
   finding: async () =>
     `the program kept ${counted(/** @type {Counter[]} */ (await chunk("counters")).length, "named counter")}.`,
-  async render() {
+  async render({ state }) {
     /** @type {Counter[]} */
     const counters = await chunk("counters");
-    const rows = table(
-      [
-        ["counter", "text", ({ name }) => name],
-        ["count", "number", ({ count }) => grouped(count)],
-        ["total", "number", (each) => counterText(each, each.total)],
-        ["mean", "number", (each) => counterText(each, each.total === null ? null : each.total / each.count)],
-        ["min", "number", (each) => counterText(each, each.min)],
-        ["max", "number", (each) => counterText(each, each.max)],
-        ["where", "wide", ({ places }) => places.map(({ file, line }) => [pathLink(file, line), " "])],
+    /** @type {(title: string, value: (counter: Counter) => number | null) => Column<Counter>} */
+    const figure = (title, value) => [title, "number", (each) => counterText(each, value(each)), value];
+    /** @param {Counter} counter */
+    const words = ({ name, places }) => [name, ...places.map(({ file }) => file)].join(" ");
+    const rows = table({
+      id: "counters",
+      noun: "counter",
+      columns: [
+        ["counter", "text", ({ name }) => name, ({ name }) => name],
+        ["count", "number", ({ count }) => grouped(count), ({ count }) => count],
+        figure("total", ({ total }) => total),
+        figure("mean", ({ total, count }) => (total === null || count === 0 ? null : total / count)),
+        figure("min", ({ min }) => min),
+        figure("max", ({ max }) => max),
+        ["where", "wide", ({ places }) => places.map((spot) => h("span", "spot", spotLink(spot, 40)))],
       ],
-      counters,
-      200,
-    );
-    const histograms = counters.map(({ name, buckets }) => {
+      items: counters,
+      words,
+      limit: 200,
+    });
+    const histograms = counters.map((counter, at) => {
       /** @type {[string, number][] | undefined} */
-      const ranges = buckets?.map(({ low, high, count }) => [
+      const ranges = counter.buckets?.map(({ low, high, count }) => [
         low === high ? grouped(low) : `${grouped(low)} to ${grouped(high)}`,
         count,
       ]);
-      return ranges && card(name, histogram("value", "count", ranges));
+      const isWanted = matcher(state.search)(words(counter));
+      return ranges && isWanted && card(counter.name, histogram(`counter-${at}`, ["value", "count"], ranges));
     });
-    return h(
-      "div",
-      "scroll",
-      h("div", "sheet", h("div", "cards single", card("Named counters", rows)), h("div", "cards", histograms)),
-    );
+    return sheet("counters", card("Named counters", rows), h("div", "cards", histograms));
   },
 };

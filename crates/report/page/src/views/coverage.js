@@ -1,16 +1,25 @@
 // Coverage by folder and file.
 
-import { chunk, hasChunk, tables } from "../data.js";
-import { card, fill, h, note, tiles } from "../dom.js";
+import { placeColumn } from "../cells.js";
+import { chunk, functions, hasChunk, tables } from "../data.js";
+import { card, h, note, sheet, tiles } from "../dom.js";
 import { counted, grouped } from "../format.js";
-import { link, placeText, toPlace } from "../links.js";
+import { link, placeWords } from "../links.js";
+import { recall, remember } from "../memory.js";
+import { toCode } from "../place.js";
+import { replace } from "../state.js";
 import { table } from "../table.js";
 
+/** @import { Column } from "../table.js" */
 /** @import { View } from "../types.js" */
 /** @typedef {[covered: number, total: number]} Tally */
-/** @typedef {{file: number, tallies: Tally[], uncalled: [name: string, line: number][]}} FileCoverage */
-/** @typedef {{byRegions: boolean, warnings: string[], files: FileCoverage[]}} Coverage */
-/** @typedef {{name: string, tallies: Tally[], file?: number, children: Map<string, Folder>}} Folder */
+/** @typedef {{file: number, tallies: Tally[], firstMissed: number | null, uncalled: number[]}} FileCoverage */
+/** @typedef {{byRegions: boolean, isLowerBound: boolean, warnings: string[], files: FileCoverage[]}} Coverage */
+
+/**
+ * A file, or a folder with the sums of its files.
+ * @typedef {{name: string, path: string, depth: number, tallies: Tally[], of?: FileCoverage, children: Entry[]}} Entry
+ */
 
 const TALLY_TITLES = ["lines", "branch ways", "regions", "functions"];
 /** Folders start closed where there are more files than this. */
@@ -20,105 +29,105 @@ const FOLDER_ROOM = 44;
 /**
  * Rounded down, so that 100% means all.
  * @param {Tally} tally
+ * @param {boolean} isLowerBound
  */
-function coveredText([covered, total]) {
-  return `${(Math.floor((covered * 1000) / total) / 10).toFixed(1)}%`;
-}
-
-/** @param {FileCoverage[]} files */
-function folderTree(files) {
-  /** @type {(name: string) => Folder} */
-  const empty = (name) => ({ name, tallies: TALLY_TITLES.map(() => [0, 0]), children: new Map() });
-  const root = empty("");
-  for (const { file, tallies } of files) {
-    const path = [root];
-    for (const name of tables.files[file].path.split("/")) {
-      const { children } = path[path.length - 1];
-      const child = children.get(name) ?? empty(name);
-      children.set(name, child);
-      path.push(child);
-    }
-    path[path.length - 1].file = file;
-    for (const folder of path) {
-      folder.tallies = folder.tallies.map(([covered, total], at) => [covered + tallies[at][0], total + tallies[at][1]]);
-    }
-  }
-  return root;
+function coveredText([covered, total], isLowerBound) {
+  if (isLowerBound && covered === 0) return "unknown";
+  return `${isLowerBound && covered < total ? "≥" : ""}${(Math.floor((covered * 1000) / total) / 10).toFixed(1)}%`;
 }
 
 /**
- * A folder that holds only another shares its row.
- * @param {Folder} parent
- * @param {(folder: Folder, depth: number) => boolean} isOpen
- * @param {number} depth
- * @returns {{folder: Folder, name: string, depth: number}[]}
+ * @param {FileCoverage[]} files
+ * @returns {Tally[]}
  */
-function folderRows(parent, isOpen, depth) {
-  return [...parent.children.values()].flatMap((folder) => {
-    let name = folder.name;
-    while (folder.children.size === 1) {
-      const [only] = folder.children.values();
-      if (only.file !== undefined) break;
-      [folder, name] = [only, `${name}/${only.name}`];
-    }
-    return [{ folder, name, depth }, ...(isOpen(folder, depth) ? folderRows(folder, isOpen, depth + 1) : [])];
+function summedTallies(files) {
+  return TALLY_TITLES.map((_, at) => [
+    files.reduce((sum, { tallies }) => sum + tallies[at][0], 0),
+    files.reduce((sum, { tallies }) => sum + tallies[at][1], 0),
+  ]);
+}
+
+/**
+ * What is directly in the folder `above`. A folder that holds only another shares its row.
+ * @param {FileCoverage[]} files
+ * @param {string} above
+ * @param {number} depth
+ * @returns {Entry[]}
+ */
+function entriesOf(files, above = "", depth = 0) {
+  /** @type {Map<string, FileCoverage[]>} */
+  const byName = new Map();
+  for (const file of files) {
+    const name = /^\/?[^/]*\/?/.exec(tables.files[file.file].path.slice(above.length))?.[0] ?? "";
+    if (!byName.get(name)?.push(file)) byName.set(name, [file]);
+  }
+  return [...byName].map(([name, own]) => {
+    const [path, tallies] = [above + name, summedTallies(own)];
+    if (!name.endsWith("/")) return { name, path, depth, tallies, of: own[0], children: [] };
+    const children = entriesOf(own, path, depth + 1);
+    const [only] = children;
+    if (children.length > 1 || only.of) return { name, path, depth, tallies, children };
+    return { ...only, name: name + only.name, depth, children: entriesOf(own, only.path, depth + 1) };
   });
 }
 
 /**
- * @param {Folder} root
- * @param {boolean} startOpen
+ * @param {Coverage} coverage
+ * @param {boolean} isSearch A search lists the files that match, without their folders.
  */
-function folderTable(root, startOpen) {
-  const element = h("div", { id: "folders" });
-  /** @type {Map<Folder, boolean>} */
-  const chosen = new Map();
-  /** @type {(folder: Folder, depth: number) => boolean} */
-  const isOpen = (folder, depth) => chosen.get(folder) ?? (startOpen || depth === 0);
-  /** @param {{folder: Folder, name: string, depth: number}} row */
-  const label = ({ folder, name, depth }) => {
+function folderTable({ files, isLowerBound }, isSearch) {
+  /** @param {Entry} entry */
+  const isOpen = ({ path, depth }) => recall(`folder ${path}`, files.length <= OPEN_FILES || depth === 0);
+  /** @param {Entry} entry */
+  const label = (entry) => {
+    const { name, path, depth, of } = entry;
     const style = `margin-left: ${depth * 16}px`;
-    if (folder.file !== undefined) return link({ ...toPlace([folder.file, 0]), line: "", fn: "" }, { style }, name);
-    const open = isOpen(folder, depth);
-    const onclick = () => {
-      chosen.set(folder, !open);
-      draw();
-      [...element.querySelectorAll("button")].find((button) => button.dataset.folder === `${depth} ${name}`)?.focus();
-    };
     const short = name.length > FOLDER_ROOM ? `…${name.slice(-FOLDER_ROOM)}` : name;
+    if (of) return link(toCode({ file: of.file, line: of.firstMissed ?? undefined }), { style, title: path }, short);
+    const onclick = () => {
+      remember(`folder ${path}`, !isOpen(entry));
+      replace({});
+    };
+    const attributes = { id: `folder-${encodeURIComponent(path)}`, class: "folder", title: path, style, onclick };
     return h(
       "button",
-      {
-        class: "folder",
-        title: name,
-        style,
-        onclick,
-        "aria-expanded": String(open),
-        "data-folder": `${depth} ${name}`,
-      },
-      `${open ? "▾" : "▸"} ${short}/`,
+      { ...attributes, "aria-expanded": String(isOpen(entry)) },
+      `${isOpen(entry) ? "▾" : "▸"} ${short}`,
     );
   };
   /** @param {Tally} tally */
-  const cell = (tally) => {
-    const meter = h("span", { class: "meter", style: `--part: ${(tally[0] / tally[1]) * 100}%` });
-    return (
-      tally[1] > 0 && [
-        h("span", "faint", `${grouped(tally[0])} of ${grouped(tally[1])}`),
-        h("span", "cell", coveredText(tally)),
-        meter,
-      ]
-    );
+  const cell = (tally) =>
+    tally[1] > 0 && [
+      h("span", "faint", `${grouped(tally[0])} of ${grouped(tally[1])}`),
+      h("span", "cell", coveredText(tally, isLowerBound)),
+      h("span", { class: "meter", style: `--part: ${(tally[0] / tally[1]) * 100}%` }),
+    ];
+  /** @type {(Column<Entry> | false)[]} */
+  const columns = summedTallies(files).map(
+    ([, total], at) =>
+      total > 0 && [
+        TALLY_TITLES[at],
+        "number",
+        ({ tallies }) => cell(tallies[at]),
+        // The least covered first.
+        ({ tallies }) => (tallies[at][1] > 0 ? -tallies[at][0] / tallies[at][1] : null),
+      ],
+  );
+  /** @type {(of: FileCoverage) => Entry} */
+  const alone = (of) => {
+    const { path } = tables.files[of.file];
+    return { name: path, path, depth: 0, tallies: of.tallies, of, children: [] };
   };
-  const draw = () => {
-    /** @type {(import("../table.js").Column<ReturnType<typeof folderRows>[number]> | false)[]} */
-    const columns = TALLY_TITLES.map(
-      (title, at) => root.tallies[at][1] > 0 && [title, "number", (row) => cell(row.folder.tallies[at])],
-    );
-    fill(element, table([["file", "wide", label], ...columns], folderRows(root, isOpen, 0), 1000));
-  };
-  draw();
-  return element;
+  return table({
+    id: "folders",
+    noun: "file",
+    columns: [["file", "wide", label, ({ name }) => name], ...columns],
+    items: isSearch ? files.map(alone) : entriesOf(files),
+    order: "file",
+    words: ({ path }) => path,
+    below: (entry) => (isOpen(entry) ? entry.children : []),
+    limit: 1000,
+  });
 }
 
 /** @type {View} */
@@ -129,49 +138,38 @@ export const coverageView = {
   hasData: () => hasChunk("coverage"),
   async finding() {
     /** @type {Coverage} */
-    const { files } = await chunk("coverage");
-    const [lines] = folderTree(files).tallies;
-    return lines[1] > 0 && `${coveredText(lines)} of ${counted(lines[1], "line")} ran.`;
+    const { files, isLowerBound } = await chunk("coverage");
+    const [lines] = summedTallies(files);
+    return lines[1] > 0 && `${coveredText(lines, isLowerBound)} of ${counted(lines[1], "line")} ran.`;
   },
-  async render() {
+  async render({ state }) {
     /** @type {Coverage} */
-    const { files, warnings, byRegions } = await chunk("coverage");
-    const root = folderTree(files);
-    const uncalled = files.flatMap(({ file, uncalled }) => uncalled.map(([name, line]) => ({ name, file, line })));
-    const uncalledTable = table(
-      [
-        [
-          "function",
-          "wide",
-          ({ name, file, line }) => link({ ...toPlace([file, line]), fn: "" }, { class: "name" }, name),
-        ],
-        ["", "number", ({ file, line }) => h("span", "where", placeText([file, line]))],
-      ],
-      uncalled,
-      20,
-    );
-    return h(
-      "div",
-      "scroll",
-      h(
-        "div",
-        "sheet",
-        tiles(
-          root.tallies.map(
-            (tally, at) => tally[1] > 0 && [`of ${grouped(tally[1])} ${TALLY_TITLES[at]}`, coveredText(tally)],
-          ),
-        ),
-        warnings.map((warning) => note(warning)),
-        h(
-          "div",
-          "cards single",
-          card(
-            `By folder and file, from ${byRegions ? "the compiler's counters" : "the machine code"}`,
-            folderTable(root, files.length <= OPEN_FILES),
-          ),
-          uncalled.length > 0 && card(`Never called: ${counted(uncalled.length, "function")}`, uncalledTable),
+    const coverage = await chunk("coverage");
+    const { files, warnings, byRegions, isLowerBound } = coverage;
+    const uncalled = files.flatMap(({ uncalled }) => uncalled.map((id) => ({ fn: functions[id] })));
+    const uncalledTable = table({
+      id: "uncalled",
+      noun: "function",
+      columns: [placeColumn((place) => place, 90)],
+      items: uncalled,
+      words: placeWords,
+      limit: 20,
+    });
+    return sheet(
+      "coverage",
+      tiles(
+        summedTallies(files).map(
+          (tally, at) =>
+            tally[1] > 0 && [`of ${grouped(tally[1])} ${TALLY_TITLES[at]}`, coveredText(tally, isLowerBound)],
         ),
       ),
+      isLowerBound && note("Counting covered only a part of the run, so more may have run than is shown here."),
+      warnings.map((warning) => note(warning)),
+      card(
+        `By folder and file, from ${byRegions ? "the compiler's counters" : "the machine code"}`,
+        folderTable(coverage, state.search.trim() !== ""),
+      ),
+      uncalled.length > 0 && card(`Never called: ${counted(uncalled.length, "function")}`, uncalledTable),
     );
   },
 };

@@ -2,11 +2,14 @@
 
 import { functions, isCount } from "../data.js";
 import { checkbox, fill, h, note, nothing, onMount } from "../dom.js";
-import { percent, shareOf, shareText, shortName, weightText } from "../format.js";
-import { link, selecting, toCode, whereText } from "../links.js";
+import { percent, shareOf, shareText, weightText } from "../format.js";
+import { link, placeWords, whereText } from "../links.js";
+import { recall, remember } from "../memory.js";
+import { shortName } from "../names.js";
+import { selecting, toCode } from "../place.js";
+import { matcher } from "../search.js";
 import { currentState, go, numbersIn } from "../state.js";
 import { buildTree } from "../tree.js";
-import { matcher } from "./functions.js";
 
 /** @import { Context, Fn, Stacks, TreeNode, View } from "../types.js" */
 
@@ -25,11 +28,26 @@ function pathTo(node) {
 }
 
 /** @param {TreeNode} node */
-function zoomingTo(node) {
-  const zoom = pathTo(node)
+function pathText(node) {
+  return pathTo(node)
     .map((step) => step.fn.id)
     .join(".");
-  return functions[node.fn.id] && !currentState().under ? { ...selecting(node.fn), zoom } : { zoom };
+}
+
+/**
+ * As far along a path as the tree goes.
+ * @param {TreeNode} top
+ * @param {string} path
+ */
+function nodeAt(top, path) {
+  return numbersIn(path).reduce((node, id) => node.children.find((child) => child.fn.id === id) ?? node, top);
+}
+
+/** @param {TreeNode} node */
+function zoomingTo(node) {
+  const { under, fn } = currentState();
+  const zoom = pathText(node);
+  return functions[node.fn.id] && !(under && fn) ? { ...selecting({ fn: node.fn }), zoom, under: "" } : { zoom };
 }
 
 /**
@@ -93,22 +111,20 @@ function layOutFrames(top, zoomed, width, selected) {
  * @param {Stacks} stacks
  * @param {TreeNode} top
  */
-function flameGraph({ state, selected }, { measure }, top) {
-  const zoomed = numbersIn(state.zoom).reduce(
-    (node, id) => node.children.find((child) => child.fn.id === id) ?? node,
-    top,
-  );
+function flameGraph({ state, place, scope }, { measure }, top) {
+  const zoomed = nodeAt(top, state.zoom);
+  const key = ["flame", scope.number, state.invert, state.fold, state.under && state.fn, state.zoom].join(" ");
   const canvas = h("div", "frames");
   const found = h("span", { id: "found" });
   const status = h("span", { id: "pointed", "aria-live": "polite" });
   const element = h(
     "div",
-    { id: "flame", class: "scroll", tabindex: 0, role: "application", "aria-label": "Flame graph" },
+    { id: "flame", class: "scroll", tabindex: 0, role: "application", "aria-label": "Flame graph", "data-scroll": key },
     canvas,
   );
   /** @type {Map<Element, TreeNode>} */
   let frames = new Map();
-  let cursor = zoomed;
+  let cursor = nodeAt(top, recall(`cursor ${key}`, state.zoom));
 
   /** @param {TreeNode} node */
   const describe = ({ fn, total, self, inlined, parent }) => {
@@ -124,19 +140,21 @@ function flameGraph({ state, selected }, { measure }, top) {
     );
   };
   const markMatches = () => {
-    const { search } = currentState();
-    const matches = matcher(search);
+    const { search } = state;
+    const hasWords = matcher(search);
+    const matches = (/** @type {Fn} */ fn) => hasWords(placeWords({ fn }));
     canvas.classList.toggle("searching", search.trim() !== "");
     if (search.trim() === "") return fill(found);
     for (const [frame, node] of frames) frame.classList.toggle("match", node !== top && matches(node.fn));
-    fill(found, `Matches hold ${percent(shareOf(measure, matchedWeight(top, matches)))}`);
+    const weight = matchedWeight(top, matches);
+    fill(found, weight > 0 ? `Matches hold ${percent(shareOf(measure, weight))}` : "No frame matches the search");
   };
   /** @param {Event} event */
   const nodeOf = (event) => (event.target instanceof Element ? frames.get(event.target) : undefined);
   element.addEventListener("mouseover", (event) => describe(nodeOf(event) ?? cursor));
   element.addEventListener("click", (event) => {
     const node = nodeOf(event);
-    if (node) go(node === zoomed && node !== top ? toCode(node.fn) : zoomingTo(node));
+    if (node) go(node === zoomed && functions[node.fn.id] ? toCode({ fn: node.fn }) : zoomingTo(node));
   });
   element.addEventListener("keydown", (event) => {
     const siblings = cursor.parent?.children ?? [];
@@ -149,7 +167,7 @@ function flameGraph({ state, selected }, { measure }, top) {
     };
     if (event.altKey || event.ctrlKey || event.metaKey) return;
     if (event.key === "Enter") go(zoomingTo(cursor));
-    else if (event.key === "s" && cursor !== top) go(toCode(cursor.fn));
+    else if (event.key === "s" && functions[cursor.fn.id]) go(toCode({ fn: cursor.fn }));
     else if (!(event.key in moves)) return;
     event.preventDefault();
     const target = [...frames].find(([, node]) => node === moves[event.key]);
@@ -158,23 +176,31 @@ function flameGraph({ state, selected }, { measure }, top) {
     target[0].classList.add("cursor");
     target[0].scrollIntoView({ block: "nearest" });
     cursor = target[1];
+    remember(`cursor ${key}`, pathText(cursor));
     describe(cursor);
   });
-  onMount(() => {
-    const layout = layOutFrames(top, zoomed, canvas.clientWidth, selected);
+  const deeper = note("The stacks go deeper; click a frame at the bottom, or fold recursion.");
+  let width = 0;
+  const layOut = () => {
+    if (canvas.clientWidth === width || canvas.clientWidth === 0) return;
+    width = canvas.clientWidth;
+    const layout = layOutFrames(top, zoomed, width, place.fn);
     frames = layout.frames;
     canvas.style.height = `${layout.height}px`;
     fill(canvas, [...frames.keys()]);
-    if (layout.isCut) element.append(note("The stacks go deeper; click a frame at the bottom, or fold recursion."));
+    if (layout.isCut) element.append(deeper);
+    else deeper.remove();
+    if (cursor !== zoomed) [...frames].find(([, node]) => node === cursor)?.[0].classList.add("cursor");
     markMatches();
-    describe(zoomed);
-    onFlameSearch = markMatches;
+  };
+  onMount(() => {
+    layOut();
+    describe(cursor);
+    // Laying out changes the height, which an observer may not do while it is called.
+    new ResizeObserver(() => requestAnimationFrame(layOut)).observe(element);
   });
   return [element, h("footer", "status", status, found)];
 }
-
-let onFlameSearch = () => {};
-addEventListener("searched", () => onFlameSearch());
 
 /** @type {View} */
 export const flameView = {
@@ -183,7 +209,8 @@ export const flameView = {
   withFunctions: true,
   hasData: (scope) => scope.stacks !== null,
   render(context) {
-    const { state, scope, selected, metric } = context;
+    const { state, scope, metric } = context;
+    const selected = context.place.fn;
     if (!scope.stacks) return null;
     const root = state.under ? selected : undefined;
     const top = buildTree(scope.stacks, {
@@ -220,6 +247,7 @@ export const flameView = {
           `Counts have no stacks, so widths show ${scope.measure?.unit === "seconds" ? "time" : scope.measure?.unit} and not ${metric}.`,
         ),
       scope.stacks.note && note(scope.stacks.note),
+      scope.isTimedAndSampled && note("Widths are sampled. The heading and the list have the times of timed calls."),
       top.total[0] > 0
         ? flameGraph(context, scope.stacks, top)
         : nothing("No sample fell in this function or below it."),

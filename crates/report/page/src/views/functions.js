@@ -1,178 +1,148 @@
 // The list of functions on the left, and the heading for the one that is selected.
 
-import { isCount } from "../data.js";
+import { functionFigures } from "../cells.js";
 import { fill, h } from "../dom.js";
-import { compact, counted, grouped, shareText, weightText } from "../format.js";
-import { link, nameOf, selecting, toCode, whereText } from "../links.js";
+import { counted, countText, grouped, shareText, weightText } from "../format.js";
+import { link, nameOf, placeWords, whereText } from "../links.js";
 import { List } from "../list.js";
-import { amend, currentState, go, replace } from "../state.js";
-import { barCell, callsText, countCell, shareCell } from "../table.js";
+import { selecting, toCode } from "../place.js";
+import { searchInput, searchNote } from "../search.js";
+import { currentState, go, replace } from "../state.js";
+import { arrangement } from "../table.js";
 
-/** @import { Child, Context, Fn, Row } from "../types.js" */
+/** @import { Column } from "../table.js" */
+/** @import { Amount, Context, Row } from "../types.js" */
 
-/** @type {Map<string, (a: Row, b: Row) => number>} */
-const ORDERS = new Map([
-  ["self", (a, b) => b.self[0] - a.self[0] || b.total[0] - a.total[0]],
-  ["total", (a, b) => b.total[0] - a.total[0]],
-  ["calls", (a, b) => (b.calls ?? b.seen) - (a.calls ?? a.seen)],
-  ["instructions", (a, b) => (b.instructions ?? -1) - (a.instructions ?? -1)],
-  ["name", (a, b) => Number(a.fn.name > b.fn.name) - Number(a.fn.name < b.fn.name)],
-]);
+/** In pixels: a column of figures, a character of a name, and the tag of an inlined function. */
+const [FIGURE_WIDTH, CHARACTER_WIDTH, TAG_WIDTH] = [59, 6.8, 54];
 
-/**
- * Whether a function has every word of the search in its names or its place, whatever the case.
- * @param {string} search
- * @returns {(fn: Fn) => boolean}
- */
-export function matcher(search) {
-  const words = search.toLowerCase().split(/\s+/).filter(Boolean);
-  return (fn) => words.every((word) => `${fn.name}${fn.aliases} ${whereText(fn)}`.toLowerCase().includes(word));
-}
-
-/** It outlives the views beside it, and so keeps its place. */
+/** It outlives the views beside it, and draws only the rows in sight. */
 export class FunctionList {
   /** @type {Row[]} */
   rows = [];
-  /** @type {Context | undefined} */
-  context;
-  /** @type {[key: string, title: string, cell: (row: Row) => Child][]} */
-  columns = [];
+  /** @type {Column<Row>[]} */
+  figures = [];
+  /** What `rows` were made for. */
   shown = "";
-  width = 0;
 
   constructor() {
-    this.search = h("input", {
-      id: "search",
-      type: "search",
-      placeholder: "Search functions  ( / )",
-      "aria-label": "Search functions",
-      autocomplete: "off",
-      spellcheck: "false",
-    });
     this.tally = h("span", { class: "faint", id: "tally" });
+    this.toolbar = h("div", "toolbar", this.tally);
+    this.empty = h("div");
+    this.key = h("footer", "status faint", "Grey names are in the system's or the language's libraries.");
     this.list = new List({
       id: "functions",
       label: "Functions",
       head: null,
-      row: (index) => {
-        const row = this.rows[index];
-        const room = Math.max(16, Math.floor((this.width - 70 * this.columns.length - (row.fn.inlined ? 60 : 10)) / 7));
-        const cells = this.columns.map(([, , cell]) => cell(row));
-        return h("div", row.fn.system ? "system" : "", cells, h("span", "label", nameOf(row.fn, room)));
-      },
-      onCursor: (index, byKey) => (byKey ? replace : go)(selecting(this.rows[index].fn)),
-      onOpen: (index) => go(toCode(this.rows[index].fn)),
+      row: (index) => this.row(this.rows[index]),
+      onCursor: (index, byKey) => (byKey ? replace : go)(selecting({ fn: this.rows[index].fn })),
+      onOpen: (index) => go(toCode({ fn: this.rows[index].fn })),
     });
-    this.search.addEventListener("input", () => {
-      amend({ search: this.search.value });
-      if (this.context) this.show({ ...this.context, state: currentState() });
-      dispatchEvent(new Event("searched"));
-    });
-    this.search.addEventListener("keydown", (event) => {
+    this.list.element.append(this.empty);
+    this.element = h("aside", "", this.toolbar, this.list.element, this.key);
+    this.width = 0;
+    searchInput.addEventListener("keydown", (event) => {
       if (event.key !== "Enter" && event.key !== "ArrowDown") return;
       event.preventDefault();
-      this.list.element.focus();
-      this.list.moveTo(0, false);
+      const selectFirst = () => {
+        this.list.element.focus();
+        this.list.moveTo(0, false);
+      };
+      if (!this.element.hidden) return selectFirst();
+      // Other views have their own rows, and the overview only the first few of the list's.
+      if (currentState().view) return document.querySelector(".stage tbody a")?.closest("a")?.focus();
+      addEventListener("drawn", selectFirst, { once: true });
+      go({ view: "calls" });
     });
-    this.element = h("aside", "", h("div", "toolbar", this.search, this.tally), this.list.element);
     new ResizeObserver(() => {
-      this.width = this.element.clientWidth;
+      this.width = this.list.element.clientWidth;
       this.list.draw(true);
     }).observe(this.element);
   }
 
-  /** @param {Context} context */
-  show(context) {
-    const { state, scope, metric, selected } = context;
-    const sort = ORDERS.has(state.sort.replace("-", "")) ? state.sort : isCount(metric) ? metric : "self";
-    const wanted = JSON.stringify([scope.number, metric, sort, state.search]);
-    const isNew = wanted !== this.shown;
-    if (isNew) {
-      const matches = matcher(state.search);
-      this.rows = scope.rows.filter((row) => matches(row.fn));
-      this.rows.sort(ORDERS.get(sort.replace("-", "")));
-      if (sort.startsWith("-")) this.rows.reverse();
-      this.setColumns(context, sort);
-      if (this.search.value !== state.search) this.search.value = state.search;
-      fill(this.tally, state.search && `${grouped(this.rows.length)} of `, grouped(scope.rows.length));
-      this.list.element.scrollTop = 0;
-    }
-    this.width ||= this.element.clientWidth;
-    const cursor = this.rows.findIndex((row) => row.fn === selected);
-    if (isNew) this.list.reset(this.rows.length, cursor);
-    const hasMoved = cursor !== this.list.cursor;
-    this.list.cursor = cursor;
-    this.list.markCursor();
-    if (cursor >= 0 && (isNew ? selected !== this.context?.selected : hasMoved)) this.list.reveal(cursor);
-    [this.shown, this.context] = [wanted, context];
+  /** @param {Row} row */
+  row(row) {
+    const pixels = this.width - FIGURE_WIDTH * this.figures.length - (row.fn.inlined ? TAG_WIDTH : 0) - 20;
+    const name = nameOf(row.fn, Math.max(16, Math.floor(pixels / CHARACTER_WIDTH)));
+    const cells = this.figures.map(([, , cell]) => cell(row));
+    return h("div", row.fn.system ? "system" : "", cells, h("span", "label", name));
   }
 
-  /**
-   * @param {Context} context
-   * @param {string} sort
-   */
-  setColumns({ scope, metric }, sort) {
-    const { measure, instructions, calls } = scope;
-    this.columns = [];
-    if (metric === "instructions") {
-      this.columns.push(["instructions", "instrs", (row) => countCell(row.instructions, instructions ?? 0)]);
+  /** @param {Context} context */
+  show({ state, scope, metric, place }) {
+    const sort = state.sort.split(",").find((entry) => entry.startsWith("functions:"));
+    const wanted = JSON.stringify([scope.number, metric, sort, state.search]);
+    if (wanted !== this.shown) {
+      const { figures, order } = functionFigures(scope, metric);
+      /** @type {Column<Row>} */
+      const name = ["function", "wide", () => null, (row) => row.fn.name];
+      const { columns, title, shown } = arrangement({
+        id: "functions",
+        columns: [...figures, name],
+        items: scope.rows,
+        order,
+        words: placeWords,
+      });
+      [this.rows, this.figures, this.shown] = [shown, columns.slice(0, -1), wanted];
+      fill(
+        this.list.head,
+        columns.map((column) => title(column, column === name ? "label" : "cell")),
+      );
+      fill(this.tally, state.search && `${grouped(shown.length)} of `, grouped(scope.rows.length));
+      fill(this.empty, shown.length === 0 && searchNote("No function that ran matches"));
+      this.key.hidden = !scope.rows.some(({ fn }) => fn.system);
     }
-    if (measure) this.columns.push(["self", "self", (row) => shareCell(measure, row.self)]);
-    if (measure && metric !== "instructions") {
-      this.columns.push(["total", scope.totalTitle, (row) => shareCell(measure, row.total)]);
-    }
-    if (calls !== null) {
-      /** @param {Row} row */
-      const part = (row) => (metric === "calls" ? (row.calls ?? 0) / calls : 0);
-      this.columns.push([
-        "calls",
-        "calls",
-        (row) => barCell(part(row), callsText(row, compact), callsText(row, grouped)),
-      ]);
-    }
-    const titles = [...this.columns, /** @type {const} */ (["name", "function"])].map(([key, title]) => {
-      const arrow = sort === key ? " ▾" : sort === `-${key}` ? " ▴" : "";
-      const onclick = () => go({ sort: sort === key ? `-${key}` : key });
-      return h("button", { id: `sort-${key}`, class: key === "name" ? "label" : "cell", onclick }, title + arrow);
-    });
-    fill(this.list.head, titles);
+    this.width ||= this.list.element.clientWidth;
+    const cursor = this.rows.findIndex((row) => row.fn === place.fn);
+    this.list.follow(`functions ${wanted}`, this.rows.length, cursor);
   }
 }
 
 /** @param {Context} context */
-export function functionHeading({ scope, selected, state }) {
-  if (!selected) {
-    return h("header", "selected", h("h2", "", "Whole program"), h("p", "faint", "Select a function on the left."));
+export function functionHeading({ scope, place, state }) {
+  const { fn } = place;
+  if (!fn) {
+    const [title, hint] = place.line ? ["No function", "None is known to hold this line."] : ["Whole program", ""];
+    return h("header", "selected", h("h2", "", title), h("p", "faint", hint || "Select a function on the left."));
   }
-  const { measure } = scope;
-  const row = scope.rowOf.get(selected.id);
+  const { measure, stacks, isTimedAndSampled } = scope;
+  const row = scope.rowOf.get(fn.id);
+  const basis = isTimedAndSampled ? "timed " : "";
+  /** @param {Amount} amount */
+  const time = (amount) =>
+    !!measure && `${weightText(measure.unit, amount[0])} ${amount[0] ? `(${shareText(measure, amount)})` : ""}`;
+  const showsLines = state.view === "source" || state.view === "assembly";
   /** @type {[string, string | false][]} */
-  const facts = [];
-  if (row) {
-    /** @param {Row["self"]} amount */
-    const time = (amount) =>
-      !!measure && `${weightText(measure.unit, amount[0])} ${amount[0] ? `(${shareText(measure, amount)})` : ""}`;
-    facts.push(["self", time(row.self)], [scope.totalTitle, time(row.total)]);
-    facts.push(["system", row.system[0] > 0 && time(row.system)]);
-    facts.push(["calls", callsText(row, grouped)], ["instructions", grouped(row.instructions)]);
-  }
-  const known = facts.filter(([, text]) => text);
+  const facts = row
+    ? [
+        [`${basis}self`, time(row.self)],
+        ["on no line", showsLines && !!row.unplaced && !!fn.source && shareText(stacks?.measure ?? null, row.unplaced)],
+        [`${basis}${scope.totalTitle}`, time(row.total)],
+        ["system", row.system[0] > 0 && time(row.system)],
+        ["calls", countText(row.calls)],
+        ["instructions", countText(row.instructions)],
+      ]
+    : [];
+  const absence = fn.inlined
+    ? "No sample fell in it; its counts are those of the functions that it is inlined into."
+    : `Not among the ${counted(scope.rows.length, "function")} that were seen to run here.`;
   return h(
     "header",
     "selected",
     h(
       "h2",
       "",
-      link(toCode(selected), { id: "selected" }, nameOf(selected, 90)),
-      h("span", "where", whereText(selected)),
-      state.fn && link({ fn: "", zoom: "" }, { class: "clear", title: "Select nothing (Esc)" }, "clear"),
+      link(toCode({ fn }), { id: "selected" }, nameOf(fn, 70)),
+      h("span", "where", whereText(fn)),
+      state.fn &&
+        link({ ...selecting({}), zoom: "", under: "" }, { class: "clear", title: "Select nothing (Esc)" }, "clear"),
     ),
     h(
       "p",
       { id: "facts" },
-      known.map(([label, text]) => h("span", "", h("span", "faint", `${label} `), text)),
-      !row && h("span", "faint", `Not among the ${counted(scope.rows.length, "function")} that ran here.`),
-      selected.uncounted && h("span", "faint", `Not counted: ${selected.uncounted}`),
+      facts.map(([label, text]) => text && h("span", "", h("span", "faint", `${label} `), text)),
+      fn.neverRan ? h("span", "never", "never ran") : !row && h("span", "faint", absence),
+      fn.uncounted && h("span", "faint", `Not counted: ${fn.uncounted}`),
     ),
   );
 }

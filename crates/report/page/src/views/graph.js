@@ -1,11 +1,14 @@
 // The call graph around the selected function: a picture of its heaviest arcs, and tables of them all.
 
+import { shareColumn } from "../cells.js";
 import { costliest, functions, isCount } from "../data.js";
-import { card, h, nothing, svg } from "../dom.js";
-import { compact, counted, grouped, shareOf, shareText, shortName, weightText } from "../format.js";
-import { link, nameOf, selecting, toCode, whereLink } from "../links.js";
-import { address } from "../state.js";
-import { shareCell, table } from "../table.js";
+import { card, h, nothing, scroller, svg } from "../dom.js";
+import { atLeast, compact, counted, countedText, countText, shareOf, shareText, weightText } from "../format.js";
+import { placeWords, selectLink, shapeLink, whereLink } from "../links.js";
+import { shortName } from "../names.js";
+import { selecting, toCode } from "../place.js";
+import { matcher } from "../search.js";
+import { table } from "../table.js";
 
 /** @import { Arc, Context, Fn, View } from "../types.js" */
 /** @typedef {0 | 1} End Which end of an arc: its caller or its callee. */
@@ -26,7 +29,7 @@ function arcsTowards({ scope, metric }, near, far) {
   /** @type {(a: Arc, b: Arc) => number} */
   const byTime = (a, b) => (b[4]?.[0] ?? 0) - (a[4]?.[0] ?? 0);
   /** @type {(a: Arc, b: Arc) => number} */
-  const byCalls = (a, b) => (b[3] ?? 0) - (a[3] ?? 0);
+  const byCalls = (a, b) => (atLeast(b[3]) ?? 0) - (atLeast(a[3]) ?? 0);
   return arcs.sort((a, b) => (isCount(metric) ? byCalls(a, b) || byTime(a, b) : byTime(a, b) || byCalls(a, b)));
 }
 
@@ -35,22 +38,27 @@ function arcsTowards({ scope, metric }, near, far) {
  * @param {Fn} fn
  */
 export function arcTables(context, fn) {
-  const { measure, calls } = context.scope;
+  const { measure, calls, totalTitle, isTimedAndSampled } = context.scope;
+  // A search that led to this function is not meant for its neighbours.
+  const isNarrowed = !matcher(context.state.search)(placeWords({ fn }));
   const cards = /** @type {End[]} */ ([0, 1]).map((far) => {
     const arcs = arcsTowards(context, [fn], far);
-    const rows = table(
-      [
-        !!measure && [context.scope.totalTitle, "number", (arc) => arc[4] && shareCell(measure, arc[4])],
-        calls !== null && ["calls", "number", (arc) => grouped(arc[3])],
-        ["function", "wide", (arc) => link(selecting(functions[arc[far]]), {}, nameOf(functions[arc[far]], 70))],
-        ["", "number", (arc) => whereLink(functions[arc[far]])],
+    /** @param {Arc} arc */
+    const other = (arc) => functions[arc[far]];
+    const rows = table({
+      id: far ? "arcs-out" : "arcs-in",
+      noun: far ? "callee" : "caller",
+      columns: [
+        shareColumn(isTimedAndSampled ? "timed" : totalTitle, measure, (arc) => arc[4]),
+        calls !== null && ["calls", "number", (arc) => countText(arc[3]), (arc) => atLeast(arc[3])],
+        ["function", "wide", (arc) => selectLink(other(arc)), (arc) => other(arc).name],
+        ["", "number", (arc) => whereLink({ fn: other(arc) })],
       ],
-      arcs,
-      15,
-    );
-    const element = card(far ? "Callees" : "Callers", arcs.length > 0 ? rows : h("p", "faint", "None was seen."));
-    element.id = far ? "arcs-out" : "arcs-in";
-    return element;
+      items: arcs,
+      words: isNarrowed ? (arc) => placeWords({ fn: other(arc) }) : undefined,
+      limit: 15,
+    });
+    return card(far ? "Callees" : "Callers", arcs.length > 0 ? rows : h("p", "faint", "None was seen."));
   });
   return h("div", "cards single", cards);
 }
@@ -60,7 +68,8 @@ export function arcTables(context, fn) {
  * @param {Arc} arc
  */
 function arcLabels({ scope: { measure } }, [, , kind, calls, time]) {
-  const first = kind === 1 ? "inlined" : calls === null ? "" : `${compact(calls)} ${calls === 1 ? "call" : "calls"}`;
+  const first =
+    kind === 1 ? "inlined" : calls === null ? "" : `${countText(calls, compact)} ${calls === 1 ? "call" : "calls"}`;
   return [first, time?.[0] ? weightText(measure?.unit, time[0]) : ""].filter(Boolean);
 }
 
@@ -77,12 +86,12 @@ function drawBox({ scope }, { fn, x, y }, isCentre) {
     measure &&
     row.total[0] > 0 &&
     `${shareText(measure, row.total)}, self ${shareText(measure, row.self) || "0"}`;
-  const figures = times || (row?.calls ? counted(row.calls, "call") : "");
+  const figures = times || (row?.calls ? countedText(row.calls, "call") : "");
   const shape = { x: x - BOX_WIDTH / 2, y: y - BOX_HEIGHT / 2, width: BOX_WIDTH, height: BOX_HEIGHT, rx: 6 };
   const classes = ["box", isCentre && "centre", fn.inlined && "inlined"].filter(Boolean).join(" ");
-  return svg(
-    "a",
-    { href: address(isCentre ? toCode(fn) : selecting(fn)), class: classes },
+  return shapeLink(
+    isCentre ? toCode({ fn }) : selecting({ fn }),
+    classes,
     svg("title", {}, fn.name),
     svg("rect", shape),
     svg("rect", {
@@ -199,9 +208,9 @@ export const graphView = {
   title: "Call graph",
   withFunctions: true,
   hasData: (scope) => scope.arcs.length > 0,
-  fallback: ({ scope, metric }) => costliest(scope, metric)[0]?.fn,
+  complete: ({ place, scope, metric }) => (place.fn ? place : { fn: costliest(scope, metric)[0]?.fn }),
   render(context) {
-    const fn = context.selected;
-    return fn ? h("div", "scroll", picture(context, fn), arcTables(context, fn)) : nothing("No function ran.");
+    const { fn } = context.place;
+    return fn ? scroller(`graph ${fn.id}`, picture(context, fn), arcTables(context, fn)) : nothing("No function ran.");
   },
 };

@@ -1,13 +1,16 @@
 // The heap over time, and the places that allocated it.
 
+import { barCell } from "../cells.js";
 import { chart, histogram, roundAxis } from "../charts.js";
-import { chunk, functionNamed, hasChunk, tables } from "../data.js";
-import { card, h, menu, note, svg, tiles } from "../dom.js";
+import { chunk, hasChunk, tables } from "../data.js";
+import { card, h, menu, note, sheet, svg, tiles } from "../dom.js";
 import { byteSize, compact, counted, duration, grouped } from "../format.js";
-import { link, selecting, spotLink, stackCell } from "../links.js";
+import { link, spotLink, spotWords, stackCell } from "../links.js";
+import { selecting, spotPlace } from "../place.js";
 import { go, itemAt } from "../state.js";
-import { barCell, table } from "../table.js";
+import { orderOf, table } from "../table.js";
 
+/** @import { Column } from "../table.js" */
 /** @import { Context, Spot, View } from "../types.js" */
 
 /**
@@ -16,7 +19,7 @@ import { barCell, table } from "../table.js";
  * @typedef {Record<HeapField, number | null> & {sizes: {at_most: number, allocations: number}[]}} HeapFigures
  * @typedef {{name: string, pid: number | null, peak_bytes: number, peak_seconds: number,
  *   timeline: {seconds: number, bytes: number}[]}} HeapProcess
- * @typedef {{kind: string, count: number, stack: Spot[], allocated_at: Spot[] | null}} BadFree
+ * @typedef {{kind: string, count: number, stack: Spot[], allocated_at: Spot[] | null, freed_at: Spot[] | null}} BadFree
  * @typedef {HeapFigures & {sites: (Spot & HeapFigures)[], processes: HeapProcess[], bad_frees: BadFree[],
  *   warnings: string[]}} Heap
  */
@@ -77,42 +80,60 @@ function timelineCard({ state }, all) {
  * @param {Heap} heap
  */
 function sitesCard(context, heap) {
-  const [metric, order] = HEAP_FIGURES.find(([metric]) => metric === context.metric) ?? HEAP_FIGURES[0];
-  /** @type {import("../table.js").Column<Spot & HeapFigures>[]} */
-  const columns = HEAP_FIGURES.filter(([, field]) => heap[field] !== 0).map(([metric, field, title, text]) => {
-    const canSort = tables.scopes.some((scope) => scope.metric === metric) && field !== order;
+  const [, , order] = HEAP_FIGURES.find(([metric]) => metric === context.metric) ?? HEAP_FIGURES[0];
+  /** @type {Column<Spot & HeapFigures>[]} */
+  const columns = HEAP_FIGURES.filter(([, field]) => heap[field] !== 0).map(([, field, title, text]) => {
     /** @param {number | null} value */
     const cell = (value) =>
       value === null ? "unknown" : value > 0 && barCell(value / (heap[field] ?? Infinity), text(value), grouped(value));
-    return [
-      canSort ? link({ metric }, {}, title) : `${title}${field === order ? " ▾" : ""}`,
-      "number",
-      (site) => cell(site[field]),
-    ];
+    return [title, "number", (site) => cell(site[field]), (site) => site[field]];
   });
+  // The callers are weighed by what the sites are sorted by.
+  const [sorted] = HEAP_FIGURES.find(([, , title]) => title === orderOf("sites", order).title) ?? HEAP_FIGURES[0];
+  const metric = tables.scopes.some((scope) => scope.metric === sorted) ? sorted : HEAP_FIGURES[0][0];
   /** @param {Spot} site */
   const callers = (site) => {
-    const fn = functionNamed(site.function);
-    return fn && link({ ...selecting(fn), view: "calls", metric }, { class: "where" }, "callers");
+    const place = spotPlace(site);
+    return place.fn && link({ ...selecting(place), view: "calls", metric }, { class: "where" }, "callers");
   };
-  const sites = heap.sites.toSorted((a, b) => (b[order] ?? 0) - (a[order] ?? 0));
-  return card(
-    "Sites",
-    h("div", { id: "sites" }, table([...columns, ["site", "wide", spotLink], ["", "number", callers]], sites, 15)),
-  );
+  const rows = table({
+    id: "sites",
+    noun: "site",
+    columns: [...columns, ["site", "wide", (site) => spotLink(site), (site) => site.function], ["", "number", callers]],
+    items: heap.sites,
+    order,
+    words: spotWords,
+    limit: 15,
+  });
+  return card("Sites", rows);
 }
 
 /** @param {BadFree[]} frees */
 function badFreesCard(frees) {
-  const rows = table(
-    [
-      ["count", "number", ({ count }) => grouped(count)],
-      ["of", "text", ({ kind }) => (kind === "double" ? "a block freed before" : "no known block")],
-      ["freed at", "wide", ({ stack }) => stackCell(stack)],
-      ["allocated at", "text", ({ allocated_at: stack }) => stack?.[0] && spotLink(stack[0])],
+  /** @param {BadFree} free */
+  const stacksOf = ({ stack, freed_at: freedAt, allocated_at: allocatedAt }) =>
+    Object.entries({ freed: stack, "freed before": freedAt, allocated: allocatedAt });
+  /** @param {BadFree} free */
+  const stacks = (free) =>
+    stacksOf(free).map(
+      ([what, stack]) =>
+        stack &&
+        h("div", "labelled", h("span", "faint", `${what} by`), stackCell(stack, `${frees.indexOf(free)} ${what}`)),
+    );
+  const rows = table({
+    id: "bad-frees",
+    noun: "bad free",
+    columns: [
+      ["count", "number", ({ count }) => grouped(count), ({ count }) => count],
+      ["of", "text", ({ kind }) => (kind === "double" ? "a block freed before" : "no known block"), ({ kind }) => kind],
+      ["stacks", "wide", stacks],
     ],
-    frees,
-  );
+    items: frees,
+    words: (free) =>
+      stacksOf(free)
+        .flatMap(([, stack]) => stack?.map(spotWords) ?? [])
+        .join(" "),
+  });
   return frees.length > 0 && card("Bad frees", rows);
 }
 
@@ -143,22 +164,18 @@ export const heapView = {
     });
     /** @type {[string, number][]} */
     const sizes = heap.sizes.map((size) => [byteSize(size.at_most), size.allocations]);
-    return h(
+    const sizeRows = h(
       "div",
-      "scroll",
-      h(
-        "div",
-        "sheet",
-        tiles(figures),
-        heap.warnings.map((warning) => note(warning)),
-        h(
-          "div",
-          "cards",
-          timelineCard(context, heap.processes),
-          card("Sizes", h("div", "short", histogram("at most", "allocations", sizes))),
-        ),
-        h("div", "cards single", badFreesCard(heap.bad_frees), sitesCard(context, heap)),
-      ),
+      { class: "short", "data-scroll": "sizes" },
+      histogram("sizes", ["at most", "allocations"], sizes),
+    );
+    return sheet(
+      "heap",
+      tiles(figures),
+      heap.warnings.map((warning) => note(warning)),
+      h("div", "cards", timelineCard(context, heap.processes), card("Sizes", sizeRows)),
+      badFreesCard(heap.bad_frees),
+      sitesCard(context, heap),
     );
   },
 };

@@ -1,12 +1,14 @@
 // How long single calls took, where they were timed.
 
+import { shareColumn } from "../cells.js";
 import { histogram } from "../charts.js";
 import { costliest, functions } from "../data.js";
-import { card, h, note, tiles } from "../dom.js";
+import { card, h, note, scroller, tiles } from "../dom.js";
 import { duration, grouped } from "../format.js";
-import { link, nameOf, selecting } from "../links.js";
+import { placeWords, selectLink, whereLink } from "../links.js";
 import { table } from "../table.js";
 
+/** @import { Column } from "../table.js" */
 /** @import { Latency, View } from "../types.js" */
 
 const QUANTILE_TITLES = ["minimum", "median", "99%", "maximum"];
@@ -31,7 +33,7 @@ function spread({ calls, quantiles, powers }) {
   const figures = quantiles.map((value, at) => [QUANTILE_TITLES[at], nanosecondText(value)]);
   return [
     tiles([["timed calls", grouped(calls)], ...figures]),
-    card("One call, with its callees", histogram("took", "calls", buckets)),
+    card("One call, with its callees", histogram("durations", ["took", "calls"], buckets)),
   ];
 }
 
@@ -41,30 +43,39 @@ export const latencyView = {
   title: "Latency",
   withFunctions: true,
   hasData: (scope) => scope.latencies.length > 0,
-  fallback({ scope, metric }) {
+  complete({ place, scope, metric }) {
     const timed = new Set(scope.latencies.filter(({ calls }) => calls > 1).map(({ id }) => id));
-    return costliest(scope, metric).find((row) => timed.has(row.fn.id))?.fn;
+    return place.fn ? place : { fn: costliest(scope, metric).find((row) => timed.has(row.fn.id))?.fn };
   },
-  render({ scope, selected }) {
-    const own = scope.latencies.find(({ id }) => id === selected?.id);
-    /** @param {Latency} latency */
-    const total = ({ id }) => scope.rowOf.get(id)?.total[0] ?? 0;
-    /** @type {import("../table.js").Column<Latency>[]} */
+  render({ scope, place }) {
+    const own = scope.latencies.find(({ id }) => id === place.fn?.id);
+    /** @type {Column<Latency>[]} */
     const columns = QUANTILE_TITLES.map((title, at) => [
       title,
       "number",
       ({ quantiles }) => nanosecondText(quantiles[at]),
+      ({ quantiles }) => quantiles[at],
     ]);
-    const all = table(
-      [
-        ["timed calls", "number", ({ calls }) => grouped(calls)],
+    const all = table({
+      id: "latencies",
+      noun: "timed function",
+      columns: [
+        shareColumn("total", scope.measure, ({ id }) => scope.rowOf.get(id)?.total ?? null),
+        ["calls", "number", ({ calls }) => grouped(calls), ({ calls }) => calls],
         ...columns,
-        ["function", "wide", ({ id }) => link(selecting(functions[id]), {}, nameOf(functions[id], 50))],
+        [
+          "function",
+          "wide",
+          ({ id }) => [selectLink(functions[id], 40), whereLink({ fn: functions[id] })],
+          ({ id }) => functions[id].name,
+        ],
       ],
-      scope.latencies.toSorted((a, b) => total(b) - total(a)),
-      20,
-    );
-    const chosen = own ? spread(own) : selected && note("This function's calls were not timed.");
-    return h("div", "scroll", h("div", "cards single", chosen, card("All timed functions", all)));
+      items: scope.latencies,
+      order: "total",
+      words: ({ id }) => placeWords({ fn: functions[id] }),
+      limit: 20,
+    });
+    const chosen = own ? spread(own) : place.fn && note("This function's calls were not timed.");
+    return scroller(`latency ${place.fn?.id}`, h("div", "cards single", chosen, card("All timed functions", all)));
   },
 };

@@ -1,14 +1,15 @@
 // Data reuse: the miss curve, the distances coloured by suggestion, and the chosen suggestion in the source.
 
 import { chart, roundAxis } from "../charts.js";
-import { chunk, fileNamed, hasChunk, loadScope } from "../data.js";
-import { h, menu, nothing, svg } from "../dom.js";
+import { chunk, hasChunk, loadScope } from "../data.js";
+import { h, menu, nothing, scroller, svg } from "../dom.js";
 import { byteSize, compact, grouped, percent } from "../format.js";
-import { link, spotLink } from "../links.js";
+import { lineText, link, spotLink } from "../links.js";
+import { selecting, spotPlace } from "../place.js";
 import { go, itemAt } from "../state.js";
-import { sourcePane } from "./source.js";
+import { pathLabel, sourceListing } from "./source.js";
 
-/** @import { Context, Spot, View } from "../types.js" */
+/** @import { Context, Place, Spot, View } from "../types.js" */
 /** @typedef {{from: number, count: number}[]} Distances By powers of two of lines. */
 
 /**
@@ -112,7 +113,7 @@ function missCurve({ misses, errors, accesses }, all) {
 
 /** @param {number} index */
 function choosingFinding(index) {
-  return { item: String(index), file: "", line: "" };
+  return { ...selecting({}), item: String(index) };
 }
 
 /**
@@ -122,6 +123,7 @@ function choosingFinding(index) {
  */
 function reuseHistogram({ reuse_distances: distances, suggestions, line_size: lineSize, cache }, chosen) {
   const bars = distances.filter(({ from }) => from * 2 * lineSize > cache);
+  if (bars.every(({ count }) => count === 0)) return null;
   const first = Math.floor(Math.log2(cache));
   const last = Math.max(first + 6, ...bars.map(({ from }) => Math.log2(from * lineSize) + 1));
   const up = roundAxis(
@@ -179,16 +181,35 @@ function labelledSpots({ kind, locations, use, reuse }) {
  * @param {Finding} finding
  */
 async function findingSource(context, finding) {
+  /** @type {{label: string, place: Place & {file: number, line: number}}[]} */
   const marks = labelledSpots(finding).flatMap(([label, spot]) => {
-    const { file: path, line } = spot.file === null ? (spot.called_from ?? spot) : spot;
-    const file = fileNamed(path);
-    return file === undefined || line === null ? [] : [{ label, file, line }];
+    const { fn, file, line } = spotPlace(spot.file === null ? (spot.called_from ?? spot) : spot);
+    return file === undefined || !line ? [] : [{ label, place: { fn, file, line } }];
   });
   if (marks.length === 0) return nothing("This code has no line information; building it with -g adds that.");
-  const { file, line } =
-    marks.find(({ file, line }) => `${file}:${line}` === `${context.state.file}:${context.state.line}`) ??
-    marks[Math.min(1, marks.length - 1)];
-  return sourcePane({ ...context, scope: await loadScope(0), selected: undefined }, file, line, marks);
+  const { fn, file, line } = context.place;
+  const isInFinding = file !== undefined && line && marks.some(({ place }) => place.file === file);
+  const shown = isInFinding ? { fn, file, line } : marks[Math.min(1, marks.length - 1)].place;
+  /** @type {Map<number, string>} */
+  const labels = new Map();
+  for (const { label, place } of marks.filter(({ place }) => place.file === shown.file))
+    labels.set(place.line, [labels.get(place.line), label].filter(Boolean).join(", "));
+  const links = marks.map(({ label, place }) =>
+    link(selecting(place), { class: "tag" }, `${label} ${lineText(place.file, place.line)}`),
+  );
+  const { tools, listing } = await sourceListing({ ...context, scope: await loadScope(0) }, shown, labels);
+  return [
+    h("div", "toolbar", h("span", { id: "marks", class: "jumps" }, links), pathLabel(shown.file), tools),
+    listing,
+  ];
+}
+
+/** @param {Locality} locality */
+function withoutFindings({ cold, cache, cache_misses: misses }) {
+  if (misses === 0) return `No access misses in a cache of ${byteSize(cache)}.`;
+  if (cold < 0.9 * misses) return "The misses are spread so thinly that no group of them is worth pointing at.";
+  const part = cold < misses ? `${percent(cold / misses)} of the misses are` : "All the misses are";
+  return `${part} first touches of their data, which no change to a loop can remove. Only using less data can.`;
 }
 
 /** @type {View} */
@@ -196,6 +217,7 @@ export const localityView = {
   name: "locality",
   title: "Locality",
   wholeProfile: true,
+  ignoresSearch: true,
   hasData: () => hasChunk("locality"),
   async finding() {
     /** @type {Locality[]} */
@@ -251,13 +273,14 @@ export const localityView = {
             `${about}${compact(locality.cache_misses)} misses in ${compact(accesses)} accesses`,
           ),
         ),
-        h("div", "scroll", h("ol", "findings", items), reuseHistogram(locality, chosen), missCurve(locality, all)),
+        scroller(
+          "locality",
+          items.length > 0 && h("ol", { class: "findings", "data-scroll": "findings" }, items),
+          reuseHistogram(locality, chosen),
+          missCurve(locality, all),
+        ),
       ),
-      h(
-        "div",
-        "stack",
-        chosen ? await findingSource(context, chosen) : nothing("No group of misses is large enough to point at."),
-      ),
+      h("div", "stack", chosen ? await findingSource(context, chosen) : nothing(withoutFindings(locality))),
     );
   },
 };

@@ -1,10 +1,13 @@
 // What ran, what is most worth a look, and what was not measured.
 
-import { costliest, costOf, functions, hasChunk, isCount, lineIndex, sourceText, tables } from "../data.js";
-import { card, h, tiles } from "../dom.js";
-import { baseName, compact, counted, duration, grouped, percent, shareOf, shareText, weightText } from "../format.js";
-import { functionLink, link, placeLink, selecting, whereText } from "../links.js";
-import { barCell, callsText, countCell, shareCell, table } from "../table.js";
+import { barCell, countColumn, functionFigures, placeColumn, shareColumn } from "../cells.js";
+import { costOf, functions, hasChunk, isCount, lineIndex, sourceText, tables, unpackLine } from "../data.js";
+import { card, h, sheet, tiles } from "../dom.js";
+import { compact, counted, countText, duration, grouped, percent, shareOf, shareText, weightText } from "../format.js";
+import { codeLink, link, placeWords, whereLink } from "../links.js";
+import { pathEnd } from "../names.js";
+import { linePlace, selecting } from "../place.js";
+import { table } from "../table.js";
 import { buildTree } from "../tree.js";
 
 /** @import { Child, Context, Scope, TreeNode, View } from "../types.js" */
@@ -13,55 +16,60 @@ const OVERVIEW_ROWS = 8;
 /** The heaviest path ends where it holds less than this. */
 const PATH_SHARE = 0.05;
 
-/** @param {Context} context */
-function topFunctions({ scope, metric }) {
-  const rows = costliest(scope, metric)
-    .slice(0, OVERVIEW_ROWS)
-    .filter((row) => costOf(row, metric) > 0);
-  const { measure, instructions, calls } = scope;
-  const rowsTable = table(
-    [
-      metric === "instructions" && ["instrs", "number", (row) => countCell(row.instructions, instructions ?? 0)],
-      !!measure && ["self", "number", (row) => shareCell(measure, row.self)],
-      !!measure && [scope.totalTitle, "number", (row) => shareCell(measure, row.total)],
-      calls !== null && ["calls", "number", (row) => barCell(0, callsText(row, compact), callsText(row, grouped))],
-      ["function", "wide", (row) => [functionLink(row.fn, 40), h("span", "where", whereText(row.fn))]],
-    ],
-    rows,
-  );
-  return rows.length > 0 && card(metric === "calls" ? "Most called" : "Costliest functions", rowsTable);
+/**
+ * @param {Scope} scope
+ * @param {string} metric
+ */
+function topFunctions(scope, metric) {
+  const { figures, order } = functionFigures(scope, metric);
+  const items = scope.rows.filter((row) => costOf(row, metric) > 0);
+  const rows = table({
+    id: metric === "calls" ? "most-called" : "costliest",
+    noun: "function",
+    columns: [...figures, placeColumn(({ fn }) => ({ fn }), 36)],
+    items,
+    order,
+    words: placeWords,
+    limit: OVERVIEW_ROWS,
+  });
+  return items.length > 0 && card(metric === "calls" ? "Most called" : "Costliest functions", rows);
 }
 
 /** @param {Context} context */
 async function topLines({ scope, metric }) {
   const { measure, byTime, byCount } = await lineIndex(scope);
   const byCounts = isCount(metric) || byTime.length === 0;
-  const rows = await Promise.all(
-    (byCounts ? byCount : byTime).map(async ([file, line]) => ({
-      file,
-      line,
-      text: (await sourceText(file))[line[0] - 1],
-    })),
+  const items = await Promise.all(
+    (byCounts ? byCount : byTime).map(async ([file, packed]) => {
+      const line = unpackLine(packed);
+      const text = (await sourceText(file))[line.number - 1]?.trim().slice(0, 200) ?? "";
+      return { line, text, place: linePlace(file, line.number, line) };
+    }),
   );
-  const rowsTable = table(
-    [
-      !byCounts && ["share", "number", ({ line }) => shareCell(measure, line[4])],
+  const rows = table({
+    id: "hot-lines",
+    noun: "line",
+    columns: [
+      !byCounts && shareColumn("share", measure, ({ line }) => line.withLibraries),
       byCounts &&
-        scope.instructions !== null && ["instrs", "number", ({ line }) => countCell(line[2], scope.instructions ?? 0)],
-      rows.some(({ line }) => line[1] !== null) && ["count", "number", ({ line }) => countCell(line[1])],
-      ["line", "text", ({ file, line }) => placeLink([file, line[0]])],
-      ["", "wide", ({ text }) => h("code", "faint", text?.trim().slice(0, 200))],
+        scope.instructions !== null &&
+        countColumn("instrs", ({ line }) => line.instructions, scope.instructions),
+      items.some(({ line }) => line.count !== null) && countColumn("count", ({ line }) => line.count),
+      ["line", "text", ({ place }) => whereLink(place, {}), ({ place }) => placeWords({ ...place, fn: undefined })],
+      ["", "wide", ({ text }) => h("code", "faint", text)],
     ],
-    rows,
-  );
-  return (
-    rows.length > 0 &&
-    card(byCounts ? "Busiest lines" : "Costliest lines, with the library code that they call", rowsTable)
-  );
+    items,
+    order: byCounts ? (scope.instructions === null ? "count" : "instrs") : "share",
+    words: ({ place, text }) => `${placeWords(place)} ${text}`,
+    limit: OVERVIEW_ROWS,
+  });
+  const basis = scope.isTimedAndSampled ? " by samples" : "";
+  const title = byCounts ? "Busiest lines" : `Costliest lines${basis}, with the library code that they call`;
+  return items.length > 0 && card(title, rows);
 }
 
 /** @param {Scope} scope */
-function heaviestPath({ stacks }) {
+function heaviestPath({ stacks, isTimedAndSampled }) {
   if (!stacks) return null;
   const top = buildTree(stacks, { callers: false, fold: true, ignored: [] });
   /** @type {TreeNode[]} */
@@ -76,17 +84,21 @@ function heaviestPath({ stacks }) {
   const turns = path.filter(
     (node, at) => functions[node.fn.id] && (path[at + 1]?.total[0] ?? 0) < node.total[0] * 0.98,
   );
-  const rows = table(
-    [
-      ["total", "number", (node) => shareCell(stacks.measure, node.total)],
-      ["self", "number", (node) => shareCell(stacks.measure, node.self)],
-      ["function", "wide", (node) => [turns[0] !== node && h("span", "faint", "↳ "), functionLink(node.fn, 50)]],
-      ["", "number", (node) => link({ ...selecting(node.fn), view: "calls" }, { class: "where" }, "tree")],
+  const rows = table({
+    id: "heaviest-path",
+    noun: "function",
+    columns: [
+      shareColumn("total", stacks.measure, (node) => node.total),
+      shareColumn("self", stacks.measure, (node) => node.self),
+      ["function", "wide", (node) => [turns[0] !== node && h("span", "faint", "↳ "), codeLink({ fn: node.fn }, 50)]],
+      ["", "number", ({ fn }) => link({ ...selecting({ fn }), view: "calls" }, { class: "where" }, "tree")],
     ],
-    turns,
-    OVERVIEW_ROWS,
-  );
-  return turns.length > 1 && card(`Where the heaviest path divides${stacks.note ? " (approximate)" : ""}`, rows);
+    items: turns,
+    words: placeWords,
+    limit: OVERVIEW_ROWS,
+  });
+  const basis = stacks.note ? " (approximate)" : isTimedAndSampled ? ", by samples" : "";
+  return turns.length > 1 && card(`Where the heaviest path divides${basis}`, rows);
 }
 
 /** @param {Context} context */
@@ -94,15 +106,22 @@ function busiestTasks({ scope, state }) {
   const { metric, total: whole } = tables.scopes[0];
   const tasks = tables.scopes.filter((each) => each.task && each.total && each.metric === metric);
   if (state.task || tasks.length === 0 || !whole || scope.number !== 0) return null;
-  const rows = table(
-    [
-      ["share", "number", ({ total }) => barCell((total ?? 0) / whole, percent((total ?? 0) / whole))],
+  const rows = table({
+    id: "tasks",
+    columns: [
+      [
+        "share",
+        "number",
+        ({ total }) => barCell((total ?? 0) / whole, percent((total ?? 0) / whole)),
+        (it) => it.total,
+      ],
       ["", "number", ({ total }) => weightText(scope.measure?.unit, total ?? 0)],
-      ["", "wide", ({ task, label }) => link({ task }, {}, `${task.split("-")[0]} ${label}`)],
+      ["name", "wide", ({ task, label }) => link({ task }, {}, `${task.split("-")[0]} ${label}`), (it) => it.label],
     ],
-    tasks,
-    OVERVIEW_ROWS,
-  );
+    items: tasks,
+    words: ({ task, label }) => `${task.split("-")[0]} ${label}`,
+    limit: OVERVIEW_ROWS,
+  });
   return card("Processes and threads", rows);
 }
 
@@ -117,7 +136,7 @@ function notMeasured({ warnings, measure, calls, instructions, rows }) {
     rows.flatMap(({ fn }) => (fn.module !== null && !tables.modules[fn.module].counted ? [fn.module] : [])),
   );
   if (calls !== null && uncounted.size > 0) {
-    const names = [...uncounted].map((module) => baseName(tables.modules[module].path));
+    const names = [...uncounted].map((module) => pathEnd(tables.modules[module].path, 1));
     const inside = rows.filter(({ fn }) => uncounted.has(fn.module ?? -1)).reduce((sum, row) => sum + row.self[0], 0);
     const held = inside > 0 ? `, with ${shareText(measure, [inside, 0])} of the whole` : "";
     reasons.add(
@@ -159,9 +178,9 @@ function totals({ scope, metric }) {
     typeof run?.seconds === "number" && ["elapsed", duration(run.seconds)],
     instructions !== null && [
       "instructions",
-      h("span", { id: "instructions", title: grouped(instructions) }, compact(instructions)),
+      h("span", { id: "instructions", title: countText(instructions) }, countText(instructions, compact)),
     ],
-    calls !== null && ["calls", h("span", { title: grouped(calls) }, compact(calls))],
+    calls !== null && ["calls", h("span", { title: countText(calls) }, countText(calls, compact))],
     ["functions", grouped(scope.rows.length)],
     tables.runs.length > 1 && ["runs", grouped(tables.runs.length)],
     !!run?.status && ["exit status", String(run.status)],
@@ -184,38 +203,33 @@ export async function overview(context, others) {
   const unmeasured = sentenceCard("Not measured", "unmeasured", notMeasured(scope));
   // A warning, or something that the user asked to measure, goes before the usual tables.
   const isUrgent = scope.warnings.length > 0 || findings.some(({ view, text }) => text && view.name !== "coverage");
-  return h(
-    "div",
-    "scroll",
+  return sheet(
+    "overview",
+    h("h1", "", tables.title || "Profile"),
+    h(
+      "p",
+      "faint",
+      scope.description && `${scope.description}. `,
+      !!scope.measure?.whole[1] && "~ marks a share drawn from few samples.",
+    ),
+    totals(context),
     h(
       "div",
-      "sheet",
-      h("h1", "", tables.title || "Profile"),
-      h(
-        "p",
-        "faint",
-        scope.description && `${scope.description}. `,
-        !!scope.measure?.whole[1] && "~ marks a share drawn from few samples.",
-      ),
-      totals(context),
-      h(
-        "div",
-        "cards",
-        isUrgent && [unmeasured, also],
-        topFunctions(context),
-        await topLines(context),
-        heaviestPath(scope),
-        context.metric !== "calls" && topFunctions({ ...context, metric: "calls" }),
-        busiestTasks(context),
-        !isUrgent && [unmeasured, also],
-        sentenceCard("Left out of this page", "left-out", tables.leftOut),
-      ),
-      h(
-        "p",
-        { class: "faint", id: "colophon" },
-        `Written by tallyprof ${tables.version}. `,
-        embedded > 0 && `This file holds the text of ${counted(embedded, "source file")}.`,
-      ),
+      "cards",
+      isUrgent && [unmeasured, also],
+      topFunctions(scope, context.metric),
+      await topLines(context),
+      heaviestPath(scope),
+      context.metric !== "calls" && topFunctions(scope, "calls"),
+      busiestTasks(context),
+      !isUrgent && [unmeasured, also],
+      sentenceCard("Left out of this page", "left-out", tables.leftOut),
+    ),
+    h(
+      "p",
+      { class: "faint", id: "colophon" },
+      `Written by tallyprof ${tables.version}. `,
+      embedded > 0 && `This file holds the text of ${counted(embedded, "source file")}.`,
     ),
   );
 }

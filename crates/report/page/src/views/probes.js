@@ -2,11 +2,12 @@
 
 import { histogram } from "../charts.js";
 import { chunk, hasChunk } from "../data.js";
-import { card, h, note, tiles } from "../dom.js";
+import { card, h, note, sheet, tiles } from "../dom.js";
 import { counted, grouped } from "../format.js";
-import { spotLink, stackCell } from "../links.js";
+import { spotLink, spotWords, stackCell } from "../links.js";
 import { table } from "../table.js";
 
+/** @import { Column } from "../table.js" */
 /** @import { Child, Spot, View } from "../types.js" */
 
 /**
@@ -40,12 +41,15 @@ import { table } from "../table.js";
 
 const COMMON_VALUES = 12;
 const PLACES_NAMED = 4;
+/** Of the first matches, and of the last. */
+const MATCHES_SHOWN = 10;
 
 /**
  * @param {Expression} summary
  * @param {number} matches
+ * @param {string} id
  */
-function expressionCard(summary, matches) {
+function expressionCard(summary, matches, id) {
   const { expression, min, max, mean, common, of_lengths: ofLengths, common_error: error } = summary;
   const facts = Object.entries(summary.missing).map(([why, count]) => `${why} in ${counted(count, "match")}`);
   if (mean !== null)
@@ -66,50 +70,67 @@ function expressionCard(summary, matches) {
     h("p", "faint", facts.join("; ")),
     values.length > 0 &&
       (isWhole || standsOut) && [
-        histogram(isWhole ? "value" : "most common", "count", values, matches),
+        histogram(`${id}-values`, [isWhole ? "value" : "most common", "count"], values, matches),
         error > 0 && h("p", "faint", `These counts may be too low by up to ${grouped(error)}.`),
       ],
-    !isWhole && ranges.length > 1 && histogram(ofLengths ? "length" : "range", "count", ranges, matches),
+    !isWhole &&
+      ranges.length > 1 &&
+      histogram(`${id}-ranges`, [ofLengths ? "length" : "range", "count"], ranges, matches),
   );
 }
 
-/** @param {Probe} probe */
-function matchesCard({ details, expressions, left_out: leftOut }) {
-  /** @type {import("../table.js").Column<Probe["details"][number]>[]} */
-  const columns = expressions.map(({ expression }) => [
-    expression,
-    "text",
-    ({ text }) => h("code", "", text[expression]),
-  ]);
+/**
+ * @param {Probe} probe
+ * @param {number} index
+ */
+function matchesCard({ details, expressions, left_out: leftOut }, index) {
+  const isNumeric = (/** @type {string} */ name) => details.every(({ text }) => Number.isFinite(Number(text[name])));
+  /** @type {Column<Probe["details"][number]>[]} */
+  const columns = expressions.map(({ expression }) => {
+    const value = isNumeric(expression) ? Number : String;
+    return [expression, "text", ({ text }) => h("code", "", text[expression]), ({ text }) => value(text[expression])];
+  });
   const hasThreads = details.some(({ thread }) => thread !== details[0].thread);
-  const rows = table(
-    [
-      ["match", "number", ({ match }) => grouped(match)],
-      hasThreads && ["thread", "number", ({ thread }) => String(thread)],
+  const rows = table({
+    id: `probe-${index}-matches`,
+    noun: "match",
+    columns: [
+      ["match", "number", ({ match }) => grouped(match), ({ match }) => -match],
+      hasThreads && ["thread", "number", ({ thread }) => String(thread), ({ thread }) => thread],
       ...columns,
       ["", "wide", () => ""],
     ],
-    details,
-    10,
-  );
+    items: details,
+    words: ({ text }) => Object.values(text).join(" "),
+    limit: MATCHES_SHOWN,
+    tail: MATCHES_SHOWN,
+  });
   const rest = !!leftOut && h("p", "faint", `Not kept, but in the statistics: ${counted(leftOut, "match")}.`);
-  return details.length > 0 && columns.length > 0 && card("Matches", rows, rest);
+  return (
+    details.length > 0 && columns.length > 0 && card(leftOut ? "The first and the last matches" : "Matches", rows, rest)
+  );
 }
 
-/** @param {Probe} probe */
-function probeSection(probe) {
+/**
+ * @param {Probe} probe
+ * @param {number} index
+ */
+function probeSection(probe, index) {
   const { spec, hits, matches, undecided, places, stacks } = probe;
   const where = places.slice(0, PLACES_NAMED).map((place) => h("span", "spot", spotLink(place)));
   const stackRows =
     stacks &&
-    table(
-      [
-        ["matches", "number", ({ matches }) => grouped(matches)],
-        ["stack", "wide", ({ stack }) => stackCell(stack)],
+    table({
+      id: `probe-${index}-stacks`,
+      noun: "stack",
+      columns: [
+        ["matches", "number", ({ matches }) => grouped(matches), ({ matches }) => matches],
+        ["stack", "wide", (row) => stackCell(row.stack, `probe ${index} ${stacks.indexOf(row)}`)],
       ],
-      stacks,
-      10,
-    );
+      items: stacks,
+      words: ({ stack }) => stack.map(spotWords).join(" "),
+      limit: 10,
+    });
   return h(
     "section",
     "probe",
@@ -127,8 +148,8 @@ function probeSection(probe) {
       h(
         "div",
         "cards",
-        probe.expressions.map((summary) => expressionCard(summary, matches)),
-        matchesCard(probe),
+        probe.expressions.map((summary, at) => expressionCard(summary, matches, `probe-${index}-${at}`)),
+        matchesCard(probe, index),
         stackRows && card("Who led here", stackRows),
       ),
   );
@@ -149,6 +170,6 @@ export const probesView = {
   async render() {
     /** @type {Probe[]} */
     const probes = await chunk("probes");
-    return h("div", "scroll", h("div", "sheet", probes.map(probeSection)));
+    return sheet("probes", probes.map(probeSection));
   },
 };

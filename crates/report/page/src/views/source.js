@@ -1,117 +1,101 @@
 // A source file, with each line's heat, count and branches.
 
-import { chunk, costliest, functions, hasChunk, isCount, lineIndex, sourceText, tables } from "../data.js";
+import { countCell } from "../cells.js";
+import {
+  branchRatio,
+  branchRuns,
+  branchText,
+  CODE_ROW_HEIGHT,
+  findBox,
+  heatStyle,
+  isFound,
+  neverRanButtons,
+  runCount,
+  styleAsCode,
+} from "../code.js";
+import {
+  costliest,
+  fileLabels,
+  fileLines,
+  functions,
+  hasChunk,
+  isCount,
+  lineIndex,
+  NO_AMOUNT,
+  sourceText,
+  tables,
+} from "../data.js";
 import { fill, h, menu, note, nothing, onMount } from "../dom.js";
-import { baseName, counted, grouped, percent, shareOf, shareText } from "../format.js";
+import { atLeast, counted, countedText, grouped, percent, shareOf, shareText } from "../format.js";
 import { highlighted } from "../highlight.js";
-import { functionLink, link } from "../links.js";
+import { codeLink, link } from "../links.js";
 import { List } from "../list.js";
-import { amend, go, itemAt } from "../state.js";
-import { countCell } from "../table.js";
+import { pathEnd } from "../names.js";
+import { extentOf, linePlace, selecting } from "../place.js";
+import { amend, go } from "../state.js";
 
-/** @import { Branch, Child, Context, FileLines, Fn, Line, LineIndex, Mark, Scope, View } from "../types.js" */
+/** @import { CallSite, Child, Context, Line, LineIndex, Place, Scope, SourceState, View } from "../types.js" */
 
-export const CODE_ROW_HEIGHT = 20;
 const BRANCHES_BESIDE = 2;
-const HOTTEST_LINES = 5;
+const HOTTEST_LINES = 4;
+/** Of a path, at the least. */
+const PATH_PARTS = 3;
 
-/** @param {Branch} branch */
-function branchRuns([, taken, notTaken]) {
-  return (taken ?? 0) + (notTaken ?? 0);
-}
-
-/**
- * Only a compiler's own counters know true from false; machine code knows whether it jumped.
- * @param {Branch} branch
- */
-function branchText([column, ...ways]) {
-  const [first, second] = ways.map((count) => (count === null ? "impossible" : grouped(count)));
-  return column === null ? `taken ${first}, not taken ${second}` : `column ${column}: true ${first}, false ${second}`;
-}
-
-/**
- * 0% and 100% are kept for never and always.
- * @param {Branch} branch
- */
-export function branchRatio(branch) {
-  const part = (branch[1] ?? 0) / branchRuns(branch);
-  const rounded = Math.round(part * 100);
-  const text = rounded === 0 && part > 0 ? "<1" : rounded === 100 && part < 1 ? ">99" : rounded;
-  return h("span", { class: "ratio", title: branchText(branch), style: `--part: ${part * 100}%` }, `${text}%`);
-}
-
-/** @param {number | null | undefined} count */
-export function runCount(count) {
-  return h("span", `cell count${count === 0 ? " never" : ""}`, count === 0 ? "never" : grouped(count));
-}
-
-/**
- * Makes the column of counts no wider than they need.
- * @param {List} list
- * @param {(number | null)[]} counts
- */
-export function styleAsCode({ element }, counts) {
-  const digits = grouped(counts.reduce((most, count) => Math.max(most ?? 0, count ?? 0), 99_999)).length;
-  element.classList.add("code");
-  element.style.setProperty("--count", `calc(${digits}ch + 8px)`);
-}
-
-/**
- * From a function's first line to that of the next one in its file; from 0 where it is not in this file.
- * @param {Fn | undefined} fn
- * @param {number} file
- */
-function extentOf(fn, file) {
-  const start = fn?.place?.[0] === file ? fn.place[1] : 0;
-  const later = functions.flatMap(({ place }) => (place?.[0] === file && place[1] > start ? [place[1]] : []));
-  return [start, later.reduce((least, line) => Math.min(least, line), Infinity)];
-}
-
-/**
- * The square root lets lukewarm lines show beside the hottest.
- * @param {number} cost
- * @param {number} most
- */
-export function heatStyle(cost, most) {
-  return cost > 0 ? `--heat: ${Math.round(6 + 40 * Math.sqrt(cost / most))}%` : undefined;
-}
+/** @type {Record<SourceState, string>} */
+const SOURCE_NOTES = {
+  found: "",
+  edited: "changed between these runs, so some counts may be beside the wrong lines.",
+  changed: "has changed since it was recorded, so its text is left out. Record again to see it.",
+  unverified:
+    "is left out: the profile has no checksum of it, and it is outside the folder that the page was made in. " +
+    "--path-map DIR=DIR admits a folder.",
+  missing: "is missing; if it has moved, use --path-map OLD=NEW.",
+  "no-room": "is left out to keep the page small; --all keeps every file.",
+};
 
 /**
  * @param {Line} line
  * @param {string} metric
  */
-function lineCost([, count, instructions, self], metric) {
-  return isCount(metric) ? (metric === "instructions" ? (instructions ?? 0) : (count ?? 0)) : self[0];
+function lineCost({ count, instructions, self }, metric) {
+  return isCount(metric) ? (atLeast(metric === "instructions" ? instructions : count) ?? 0) : self[0];
 }
 
 /**
- * The numbers of the lines to show, with 0 for a stretch that was left out.
+ * The numbers of the lines to show. A stretch that was left out is its length, below zero.
  * @param {(string | null)[]} text
- * @param {Map<number, Line>} facts
+ * @param {Map<number, Line>} lines
+ * @param {number} wanted It gets a row even where nothing is known of it.
  */
-function shownLines(text, facts) {
+function shownLines(text, lines, wanted) {
+  /** @type {number[]} */
   const numbers = [];
   for (let line = 1; line <= text.length; line++) {
-    if (text[line - 1] !== null) numbers.push(line);
-    else if (numbers.at(-1) !== 0) numbers.push(0);
+    if (text[line - 1] !== null || lines.has(line) || line === wanted) numbers.push(line);
+    else if ((numbers.at(-1) ?? 0) < 0) numbers[numbers.length - 1]--;
+    else numbers.push(-1);
   }
-  return numbers.concat([...facts.keys()].filter((line) => line > text.length));
+  const beyond = [...new Set([...lines.keys(), wanted])].filter((line) => line > text.length);
+  return numbers.concat(beyond.sort((a, b) => a - b));
 }
 
 /**
+ * @param {Context} context
+ * @param {LineIndex} index
  * @param {number} number
- * @param {Line | undefined} facts
- * @param {FileLines[1]} sites
+ * @param {Line | undefined} line
+ * @param {CallSite[]} sites
  * @returns {Child}
  */
-function lineDetails(number, facts, sites) {
-  const [, count, instructions, , , , calls, branches = [], regions = []] = facts ?? [];
-  const callees = sites.filter(([[line]]) => line === number).sort((a, b) => b[1] - a[1]);
+function lineDetails({ scope, state }, { measure }, number, line, sites) {
+  const { count = null, instructions, calls, total = NO_AMOUNT, branches = [], regions = [] } = line ?? {};
+  const callees = sites.filter(([at]) => at === number).sort((a, b) => (atLeast(b[2]) ?? 0) - (atLeast(a[2]) ?? 0));
   const parts = [
-    typeof count === "number" && (count === 0 ? "never ran" : `ran ${counted(count, "time")}`),
-    !!instructions && counted(instructions, "instruction"),
-    !!calls && `entered by ${counted(calls, "call")}`,
-    ...callees.map(([[, callee], calls]) => [`${counted(calls, "call")} to `, functionLink(functions[callee], 40)]),
+    count !== null && (count === 0 ? "never ran" : `ran ${countedText(count, "time")}`),
+    count === null && total[0] > 0 && `${shareText(measure, total)} with what it calls`,
+    !!instructions && countedText(instructions, "instruction"),
+    !!calls && `entered by ${countedText(calls, "call")}`,
+    ...callees.map(([, id, calls]) => [`${countedText(calls ?? 0, "call")} to `, codeLink({ fn: functions[id] }, 40)]),
     ...branches
       .filter(branchRuns)
       .sort((a, b) => branchRuns(b) - branchRuns(a))
@@ -120,100 +104,93 @@ function lineDetails(number, facts, sites) {
       .filter((region) => region[1] !== count)
       .map(([column, runs]) => `from column ${column}: ${runs ? grouped(runs) : "never"}`),
   ].filter(Boolean);
-  return [
-    h("b", "", `Line ${number}`),
-    (parts.length > 0 ? parts : ["no code of its own ran"]).map((part) => h("span", "", part)),
-  ];
-}
-
-/**
- * @param {Context} context
- * @param {LineIndex} index
- * @param {number} file
- */
-function fileMenu({ scope }, { files, measure }, file) {
-  const ordered = files.toSorted((a, b) => b.own[0] - a.own[0] || (b.instructions ?? 0) - (a.instructions ?? 0));
-  /** @type {[string, string][]} */
-  const options = ordered.map(({ file, own, instructions }) => {
-    const part = measure ? shareOf(measure, own[0]) : (instructions ?? 0) / (scope.instructions || 1);
-    return [String(file), `${baseName(tables.files[file].path)}${part > 0 ? `  (${percent(part)})` : ""}`];
-  });
-  if (!files.some((each) => each.file === file)) options.push([String(file), baseName(tables.files[file].path)]);
-  return menu("file", "File", options, String(file), (file) => go({ file, line: "" }));
-}
-
-/**
- * @param {number} file
- * @param {boolean} hasText
- */
-function sourceNote(file, hasText) {
-  const { path, source } = tables.files[file];
-  if (source === "edited")
-    return note(`${path} has changed since it was recorded, so counts may be beside the wrong lines.`);
-  if (source === "missing") return note(`The source ${path} is missing; if it has moved, use --path-map OLD=NEW.`);
-  return !hasText && note(`The text of ${path} is not in this page; the overview says why.`);
+  const isAllCounted = typeof scope.instructions === "number" || (scope.instructions === null && !scope.measure);
+  if (count === null && state.task.startsWith("thread") && !isAllCounted)
+    parts.push("a thread has no counts of its own");
+  else if (parts.length === 0)
+    parts.push(isAllCounted ? "no code of its own was counted" : "nothing was measured here");
+  return [h("b", "", `Line ${number}`), parts.map((part) => h("span", "", part))];
 }
 
 /**
  * @param {Scope} scope
- * @param {string} metric
+ * @param {LineIndex} index
  * @param {number} file
  */
-async function readListing(scope, metric, file) {
-  const name = `lines-${scope.number}-${file}`;
-  /** @type {[LineIndex, (string | null)[], FileLines]} */
-  const [index, text, [lines, sites]] = await Promise.all([
-    lineIndex(scope),
-    sourceText(file),
-    hasChunk(name) ? chunk(name) : [[], []],
-  ]);
-  const facts = new Map(lines.map((line) => [line[0], line]));
-  const numbers = shownLines(text, facts);
-  const hot = lines
-    .filter((line) => lineCost(line, metric) > 0)
-    .sort((a, b) => lineCost(b, metric) - lineCost(a, metric));
-  const most = hot.length > 0 ? lineCost(hot[0], metric) : 0;
-  const hasTotals = lines.some((line) => line[5][0] > 0);
-  const hasCounts = lines.some((line) => line[1] !== null || line[6] !== null);
-  const hasBranches = lines.some((line) => line[7].length > 0);
-  const mostRuns = lines.reduce((most, line) => Math.max(most, line[1] ?? line[6] ?? 0), 0);
-  return { index, text, lines, sites, facts, numbers, hot, most, mostRuns, hasTotals, hasCounts, hasBranches };
+function fileMenu(scope, { files, measure }, file) {
+  const ordered = files.toSorted((a, b) => b.own[0] - a.own[0] || (b.instructions ?? 0) - (a.instructions ?? 0));
+  /** @type {[string, string][]} */
+  const options = ordered.map(({ file, own, instructions }) => {
+    const part = measure ? shareOf(measure, own[0]) : (instructions ?? 0) / (atLeast(scope.instructions) || 1);
+    return [String(file), `${fileLabels[file]}${part > 0 ? `  (${percent(part)})` : ""}`];
+  });
+  if (!files.some((each) => each.file === file)) options.push([String(file), fileLabels[file]]);
+  return menu("file", "File", options, String(file), (file) => go(selecting({ file: Number(file) })));
+}
+
+/** @param {number} file */
+export function pathLabel(file) {
+  const { path } = tables.files[file];
+  const end = pathEnd(path, Math.max(PATH_PARTS, fileLabels[file].split("/").length));
+  return h("span", { id: "path", class: "path faint", title: path }, end === path ? path : `…/${end}`);
 }
 
 /**
- * Going from function to function in a huge file should not read it all again.
- * @type {{key: string, listing: ReturnType<typeof readListing>} | undefined}
+ * Says why a file's text is not all that it should be.
+ * @param {number} file
  */
-let lastListing;
+export function sourceNote(file) {
+  const { path, source } = tables.files[file];
+  const reason = tables.withoutSources ? "was left out with --no-sources." : SOURCE_NOTES[source ?? "missing"];
+  return reason && note(`The source ${path} ${reason}`);
+}
 
 /**
- * A file with its numbers, scrolled to a line, or else to the hottest of the selected function or of the file.
- * @param {Context} context
- * @param {number} file
- * @param {number} wanted
- * @param {Mark[]} marks
+ * The lines that cost anything, costliest first: those of a function, or else of the file.
+ * @param {Map<number, Line>} lines
+ * @param {string} metric
+ * @param {{start: number, end: number}} [extent]
  */
-export async function sourcePane(context, file, wanted, marks = []) {
-  const { scope, metric, selected } = context;
-  const key = `${scope.number} ${metric} ${file}`;
-  if (lastListing?.key !== key) lastListing = { key, listing: readListing(scope, metric, file) };
-  const { index, text, lines, sites, facts, numbers, hot, most, mostRuns, hasTotals, hasCounts, hasBranches } =
-    await lastListing.listing;
+function hotLines(lines, metric, { start, end } = { start: 0, end: Infinity }) {
+  const hot = [...lines.values()].filter((line) => line.number >= start && line.number < end && lineCost(line, metric));
+  return hot.sort((a, b) => lineCost(b, metric) - lineCost(a, metric));
+}
+
+/**
+ * A file with its numbers, around one line.
+ * @param {Context} context
+ * @param {Place & {file: number, line: number}} place
+ * @param {Map<number, string>} [marks] Labels of lines, which take the room of the totals and the branches.
+ */
+export async function sourceListing(context, { fn, file, line: target }, marks) {
+  const { scope, metric } = context;
+  const [index, text, { lines, sites }] = await Promise.all([
+    lineIndex(scope),
+    sourceText(file),
+    fileLines(scope.number, file),
+  ]);
   const { measure } = index;
+  const numbers = shownLines(text, lines, target);
+  const all = [...lines.values()];
+  const most = all.reduce((most, line) => Math.max(most, lineCost(line, metric)), 0);
+  const hasTotals = !marks && all.some(({ self, total }) => total[0] > self[0]);
+  const hasCounts = all.some(({ count, calls }) => count !== null || calls !== null);
+  const hasBranches = !marks && all.some(({ branches }) => branches.length > 0);
   const details = h("footer", { class: "status details", id: "details" });
+  /** @param {number} number */
+  const describe = (number) => fill(details, lineDetails(context, index, number, lines.get(number), sites));
 
   /** @param {number} at */
   const row = (at) => {
     const number = numbers[at];
-    if (number === 0) return h("div", "gap", "lines that did not run are left out");
-    const line = facts.get(number);
-    const [, count, instructions = null, self = [0, 0], , total = [0, 0], calls, branches = []] = line ?? [];
-    const ran = branches.filter(branchRuns).sort((a, b) => branchRuns(b) - branchRuns(a));
-    const labels = marks.filter((mark) => mark.file === file && mark.line === number);
+    if (number < 0) return h("div", "gap", `${counted(-number, "line")} left out for size; --all keeps them`);
+    const line = lines.get(number);
+    const { count = null, calls, instructions = null, self = NO_AMOUNT, total = NO_AMOUNT } = line ?? {};
+    const ran = (line?.branches ?? []).filter(branchRuns).sort((a, b) => branchRuns(b) - branchRuns(a));
     return h(
       "div",
       {
-        class: count === 0 && "unreached",
+        class: [count === 0 && "unreached", isFound(text[number - 1] ?? "") && "found"].filter(Boolean).join(" "),
         "data-line": number,
         style: line && heatStyle(lineCost(line, metric), most),
       },
@@ -223,9 +200,11 @@ export async function sourcePane(context, file, wanted, marks = []) {
       hasCounts && runCount(count ?? (calls || null)),
       hasBranches &&
         h("span", "ratios", ran.slice(0, BRANCHES_BESIDE).map(branchRatio), ran.length > BRANCHES_BESIDE && "+"),
+      marks && h("span", "marks", marks.has(number) && h("mark", { title: marks.get(number) }, marks.get(number))),
       h("span", "cell line", String(number)),
-      h("code", "label", highlighted(text, number - 1)),
-      labels.length > 0 && h("mark", "", `◂ ${labels.map(({ label }) => label).join(", ")}`),
+      text[number - 1] === null
+        ? h("i", "label faint", "left out for size")
+        : h("code", "label", highlighted(text, number - 1)),
     );
   };
   const list = new List({
@@ -237,52 +216,75 @@ export async function sourcePane(context, file, wanted, marks = []) {
       hasTotals && h("span", "cell", "total"),
       metric === "instructions" && h("span", "cell", "instrs"),
       hasCounts && h("span", "cell count", "count"),
-      hasBranches && h("span", { class: "ratios", title: "How often each branch was taken, or was true" }, "branches"),
+      hasBranches && h("span", { class: "ratios", title: "How often each branch was taken, or was true" }, "branch"),
+      marks && h("span", "marks"),
       h("span", "cell line", "line"),
+      scope.isTimedAndSampled && h("span", "label", "The shares of lines are sampled, not timed."),
     ],
     row,
     onCursor(at) {
-      if (numbers[at] === 0) return;
-      amend({ file: String(file), line: String(numbers[at]) });
-      fill(details, lineDetails(numbers[at], facts.get(numbers[at]), sites));
+      if (numbers[at] < 0) return;
+      context.moveTo(linePlace(file, numbers[at], lines.get(numbers[at]), context.place.fn));
+      describe(numbers[at]);
     },
   });
-  styleAsCode(list, [mostRuns]);
-
-  const [start, end] = extentOf(selected, file);
-  const within = hot.filter(([line]) => line >= start && line < end);
-  const target = wanted || (start ? (within[0]?.[0] ?? start) : (hot[0]?.[0] ?? lines[0]?.[0] ?? 1));
-  const isWithin = start > 0 && target >= start && target < end;
-  const [first, cursor] = [start, target].map((line) => numbers.findIndex((number) => number >= line));
-  fill(details, lineDetails(numbers[cursor] ?? target, facts.get(numbers[cursor]), sites));
-  onMount(() => {
-    const fitsWithStart = isWithin && cursor - first < list.room * 0.7;
-    list.reset(numbers.length, cursor, fitsWithStart ? first - 2 : cursor - Math.floor(list.room * 0.4));
-  });
-
-  const jumps = (isWithin ? within : hot).slice(0, HOTTEST_LINES).map((line) => {
-    const figure = isCount(metric) ? "" : ` (${shareText(measure, line[3])})`;
-    return link({ file: String(file), line: String(line[0]) }, { class: "tag" }, `${line[0]}${figure}`);
-  });
-  const markLinks = marks.map(({ label, file, line }) =>
-    link({ file: String(file), line: String(line) }, { class: "tag" }, `${label}: ${line}`),
+  styleAsCode(
+    list,
+    all.reduce((most, { count, calls }) => Math.max(most, atLeast(count ?? calls) ?? 0), 0),
   );
-  return [
-    h(
-      "div",
-      "toolbar",
-      marks.length > 0 ? h("b", "", baseName(tables.files[file].path)) : fileMenu(context, index, file),
-      marks.length > 0
-        ? markLinks
-        : jumps.length > 0 && [
-            h("span", "faint", `Hottest in the ${isWithin ? "function" : "file"}`),
-            h("span", "jumps", jumps),
-          ],
-    ),
-    sourceNote(file, text.length > 0),
-    list.element,
-    details,
+  describe(target);
+  onMount(() => {
+    const [cursor, first] = [target, extentOf(fn, file)?.start ?? 0].map((line) => numbers.indexOf(line));
+    const fitsWithStart = first >= 0 && first <= cursor && cursor - first < list.room * 0.7;
+    const top = fitsWithStart ? first - 2 : cursor - Math.floor(list.room * 0.4);
+    list.open(`${context.state.view} ${file}`, numbers.length, cursor, top);
+  });
+  const counts = numbers.map((number) => lines.get(number)?.count);
+  const tools = [
+    !marks && neverRanButtons(list, counts),
+    text.length > 0 && findBox(list, numbers.length, (at) => text[numbers[at] - 1] ?? ""),
   ];
+  return { tools, listing: [sourceNote(file), list.element, details] };
+}
+
+/**
+ * Without a line, a place stands for the hottest of its function or file.
+ * @param {Context} context
+ * @returns {Promise<Place>}
+ */
+async function completeSource({ place, scope, metric }) {
+  const isOpen = !place.fn && place.file === undefined;
+  const fn = isOpen ? costliest(scope, metric).find((row) => row.fn.source)?.fn : place.fn;
+  const file = place.file ?? (fn ? fn.source?.[0] : (await lineIndex(scope)).files[0]?.file);
+  if (file === undefined) return place;
+  const { lines } = await fileLines(scope.number, file);
+  // The instructions of one function may come from the lines of another.
+  if (place.line && (place.instruction || !fn))
+    return { ...linePlace(file, place.line, lines.get(place.line), fn), instruction: place.instruction };
+  if (place.line) return place;
+  const extent = extentOf(fn, file);
+  const line = hotLines(lines, metric, extent)[0]?.number ?? extent?.start ?? lines.keys().next().value ?? 1;
+  if (fn) return { fn, file, line };
+  const inFile = linePlace(file, line, lines.get(line));
+  if (!isOpen) amend(selecting(inFile));
+  return inFile;
+}
+
+/**
+ * @param {Context} context
+ * @param {number} file
+ */
+async function hottestLinks({ place, scope, metric }, file) {
+  const [{ measure }, { lines }] = await Promise.all([lineIndex(scope), fileLines(scope.number, file)]);
+  const extent = extentOf(place.fn, file);
+  const links = hotLines(lines, metric, extent)
+    .slice(0, HOTTEST_LINES)
+    .map((line) => {
+      const figure = isCount(metric) ? "" : ` (${shareText(measure, line.self)})`;
+      return link(selecting(linePlace(file, line.number, line, place.fn)), { class: "tag" }, `${line.number}${figure}`);
+    });
+  const label = h("span", "faint", `Hottest in the ${extent ? "function" : "file"}`);
+  return links.length > 0 && h("span", { id: "hottest", class: "jumps" }, label, links);
 }
 
 /** @type {View} */
@@ -290,18 +292,18 @@ export const sourceView = {
   name: "source",
   title: "Source",
   withFunctions: true,
-  hasData: (scope) => scope.rows.some((row) => row.fn.place) || hasChunk("coverage"),
-  fallback: ({ scope, metric, state }) =>
-    state.file ? undefined : costliest(scope, metric).find((row) => row.fn.place)?.fn,
+  hasData: (scope) => scope.rows.some((row) => row.fn.source) || hasChunk("coverage"),
+  complete: completeSource,
   async render(context) {
-    const { state, selected, scope } = context;
-    if (itemAt(tables.files, state.file)) return sourcePane(context, Number(state.file), Number(state.line));
-    if (selected?.place) return sourcePane(context, selected.place[0], 0);
-    const first = !selected && (await lineIndex(scope)).files[0];
-    if (first) return sourcePane(context, first.file, 0);
-    return nothing(
-      "This code has no line information; building it with -g adds that. ",
-      selected && hasChunk(`code-${selected.id}`) && link({ view: "assembly" }, {}, "See its assembly."),
-    );
+    const { fn, file, line } = context.place;
+    if (file === undefined || !line) {
+      return nothing(
+        "This code has no line information; building it with -g adds that. ",
+        hasChunk(`code-${fn?.id}`) && link({ view: "assembly" }, {}, "See its assembly."),
+      );
+    }
+    const { tools, listing } = await sourceListing(context, { fn, file, line });
+    const files = fileMenu(context.scope, await lineIndex(context.scope), file);
+    return [h("div", "toolbar", files, pathLabel(file), await hottestLinks(context, file), tools), listing];
   },
 };
