@@ -37,6 +37,7 @@ pub enum Note {
     // Sampling. See also `is_of_time`.
     FewSamples { samples: u64 },
     LostSamples { samples: u64 },
+    Throttled,
     ShareOfTime { doubt: TimeDoubt, share: Percent },
 
     // Names and lines.
@@ -189,7 +190,7 @@ impl Note {
     pub fn topic(&self) -> Topic {
         match self {
             Self::FewSamples { .. } => Topic::FewSamples,
-            Self::LostSamples { .. } | Self::ShareOfTime { .. } => Topic::Time,
+            Self::LostSamples { .. } | Self::Throttled | Self::ShareOfTime { .. } => Topic::Time,
             Self::Worded { topic, .. } => *topic,
             _ => Topic::All,
         }

@@ -4,9 +4,9 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+
+pub use tallyprof_sample::maps::{Mapping, mappings};
 
 pub const PAGE: u64 = 4096;
 
@@ -44,40 +44,6 @@ impl Memory {
     pub fn set_word(&self, address: u64, word: u64) -> io::Result<()> {
         self.write(address, &word.to_le_bytes())
     }
-}
-
-#[derive(Clone, Debug)]
-pub struct Mapping {
-    pub range: Range<u64>,
-    pub writable: bool,
-    pub executable: bool,
-    pub shared: bool,
-    pub offset: u64,
-    pub inode: u64,
-    /// Empty for anonymous memory; in brackets for the kernel's own.
-    pub path: PathBuf,
-}
-
-/// In address order.
-pub fn mappings(tid: i32) -> io::Result<Vec<Mapping>> {
-    let text = std::fs::read(format!("/proc/{tid}/maps"))?;
-    Ok(text.split(|&byte| byte == b'\n').filter_map(parse_mapping).collect())
-}
-
-fn parse_mapping(line: &[u8]) -> Option<Mapping> {
-    let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let mut text = || str::from_utf8(fields.next()?).ok();
-    let hex = |digits| u64::from_str_radix(digits, 16).ok();
-    let ((start, end), access, offset, _device, inode) = (text()?.split_once('-')?, text()?, text()?, text()?, text()?);
-    Some(Mapping {
-        range: hex(start)?..hex(end)?,
-        writable: access.contains('w'),
-        executable: access.contains('x'),
-        shared: access.contains('s'),
-        offset: hex(offset)?,
-        inode: inode.parse().ok()?,
-        path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
-    })
 }
 
 /// A free place for `size` bytes from which all of `module` is within a 32-bit displacement.

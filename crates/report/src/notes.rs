@@ -74,6 +74,9 @@ pub fn sentence(note: &Note) -> String {
         FewSamples { samples } => format!(
             "There are too few samples ({samples}) to say well where the time went; run for longer, or raise -F."),
         LostSamples { samples } => format!("{samples} samples were lost because the recorder fell behind; lower -F."),
+        Throttled =>
+            "The kernel allowed fewer samples than -F asked for; lower it, or raise \
+             kernel.perf_event_max_sample_rate.".into(),
         ShareOfTime { doubt, share } => share_of_time(*doubt, &percent(*share)),
 
         // Names and lines.

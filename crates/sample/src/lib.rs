@@ -9,8 +9,10 @@
 mod arch;
 mod discount;
 mod look;
+pub mod maps;
 mod perf;
 mod procfs;
+mod records;
 mod samples;
 mod sampling;
 mod session;
@@ -18,6 +20,7 @@ mod tally;
 mod unwind;
 mod watched;
 
+pub use procfs::{Blocked, Task, Usage};
 pub use samples::{Image, Node, Place, Sample, Samples, Thread};
 pub use sampling::{Error, Sampling, warm_up};
 pub use unwind::{
@@ -30,6 +33,11 @@ use tallyprof_profile::{Clock, Sampler};
 /// One program in one process: `fork` and `exec` each make a new one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ImageId(pub u32);
+
+impl ImageId {
+    /// From here on they stand for what a process started after its tracer had left it.
+    pub const FIRST_UNTRACED: u32 = 1 << 31;
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {

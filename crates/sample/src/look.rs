@@ -3,7 +3,7 @@
 use crate::session::Session;
 use crate::tally::{Key, State};
 use crate::unwind::{Ending, LiveMemory, RegisterSet};
-use crate::watched::{Hidden, Interrupt, Watched};
+use crate::watched::{Access, Hidden, Interrupt, Watched};
 use crate::{ImageId, Registers, arch};
 use std::time::{Duration, Instant};
 use tallyprof_profile::{Clock, Sampler};
@@ -29,14 +29,23 @@ pub struct Look {
 impl Session {
     pub fn look(&mut self) -> Look {
         let is_wall = self.options.clock == Clock::Wall;
-        let is_only_sampler = self.sampler == Sampler::Ptrace;
-        let idle = if is_wall || is_only_sampler { self.period } else { IDLE_INTERVAL.max(self.period) };
+        let idle =
+            if is_wall || self.sampler == Sampler::Ptrace { self.period } else { IDLE_INTERVAL.max(self.period) };
         let mut look = Look { interrupt: Vec::new(), interval: idle };
         let (now, period) = (Instant::now(), self.period);
-        let mut waiting = Vec::new();
+        let (mut waiting, mut gone) = (Vec::new(), Vec::new());
         for (&tid, thread) in &mut self.threads {
+            let Access { has_events, is_traced } = thread.access;
+            // Nothing else reports the end of such a thread.
+            if !has_events && !is_traced && !thread.task.is_alive() {
+                gone.push(tid);
+                continue;
+            }
+            if !has_events && is_traced {
+                look.interval = period;
+            }
             let wants_whole_stack = wants_whole_stack(thread, now);
-            if !(is_wall || is_only_sampler || self.hides_kernel || wants_whole_stack) {
+            if !(is_wall || !has_events || self.hides_kernel || wants_whole_stack) {
                 continue;
             }
             let has_run = thread.refresh();
@@ -55,19 +64,20 @@ impl Session {
                     _ => waiting.push((tid, elapsed)),
                 }
             }
-            let wants_kernel_stack = self.hides_kernel && wants_kernel_stack(thread, period);
+            let wants_kernel_stack = self.hides_kernel && has_events && wants_kernel_stack(thread, period);
             if wants_whole_stack && has_run {
                 look.interval = look.interval.min(2.0 * period);
             } else if has_run && (wants_kernel_stack || thread.hidden.last_found.is_some()) {
                 look.interval = look.interval.min(4.0 * period);
             }
-            let is_wanted = self.options.traced && (is_only_sampler || wants_kernel_stack || wants_whole_stack);
+            let is_wanted = is_traced && (!has_events || wants_kernel_stack || wants_whole_stack);
             if is_wanted && has_run && runnable.unwrap_or_else(|| thread.task.is_runnable()) {
                 thread.interrupt = Some(Interrupt { turns: thread.usage.turns });
                 look.interrupt.push(tid);
             }
         }
         waiting.into_iter().for_each(|(tid, seconds)| self.add_wait(tid, seconds));
+        gone.into_iter().for_each(|tid| self.end_untraced_thread(tid));
         look
     }
 
@@ -87,6 +97,11 @@ impl Session {
             thread.wall.waiting_at = None;
             return;
         }
+        if is_unwound && self.stack.is_in_runtime() {
+            // It waits for the recorder, which is no time of the program's.
+            thread.wall.waiting_at = None;
+            return;
+        }
         let key =
             if is_unwound { self.tree.key(image, &self.stack, State::Waiting) } else { Key::unknown(State::Waiting) };
         thread.weights.add(key, is_unwound.into(), seconds);
@@ -95,16 +110,15 @@ impl Session {
 
     /// Unwinds a thread that is stopped or blocked, into `self.stack`.
     fn unwind_live(&mut self, image: ImageId, tid: i32, registers: RegisterSet, in_call: bool) -> bool {
-        const PAUSE: Duration = Duration::from_millis(50);
         let Some(process) = self.processes.get_mut(&image) else { return false };
         let mut memory = LiveMemory::new(tid);
         if !process.is_stale {
             self.unwinder.unwind(&process.space, registers, in_call, &mut memory, &mut self.stack);
-            if self.sampler == Sampler::Perf {
+            if process.access.has_events {
                 return true;
             }
-            let may_be_new = !matches!(self.stack.ending, Ending::Whole | Ending::TooDeep)
-                && process.read_in_vain_at.is_none_or(|time| time.elapsed() > PAUSE);
+            let is_cut = !matches!(self.stack.ending, Ending::Whole | Ending::TooDeep);
+            let may_be_new = self.stack.is_unlocated() || is_cut && process.is_worth_reading();
             if !may_be_new && self.unwinder.is_current(&process.space, tid, &self.stack) {
                 return true;
             }
@@ -125,7 +139,7 @@ impl Session {
             return;
         }
         let in_kernel = registers.in_system_call || arch::stopped_after_fault(tid);
-        let is_only_sampler = self.sampler == Sampler::Ptrace;
+        let is_only_sampler = !thread.access.has_events;
         thread.hidden.misses += u32::from(self.hides_kernel && !in_kernel && thread.owed() > 2.0 * self.period);
         let is_hidden = in_kernel && self.hides_kernel;
         let is_useful = is_hidden || !registers.in_system_call && !thread.deep.unfinished.is_empty();

@@ -1,29 +1,7 @@
-//! What `/proc` says about threads and mappings.
+//! What `/proc` says about threads.
 
 use std::fs::File;
-use std::ops::Range;
 use std::os::unix::fs::FileExt;
-
-/// An executable mapping.
-pub struct MappedCode<'a> {
-    pub range: Range<u64>,
-    pub offset: u64,
-    pub inode: u64,
-    pub name: &'a [u8],
-}
-
-/// The executable mappings in the text of a `maps` file.
-pub fn mapped_code(maps: &[u8]) -> impl Iterator<Item = MappedCode<'_>> {
-    maps.split(|&byte| byte == b'\n').filter_map(|line| {
-        let mut fields = line.splitn(6, |&byte| byte == b' ');
-        let mut field = || str::from_utf8(fields.next()?).ok();
-        let (start, end) = field()?.split_once('-')?;
-        field()?.contains('x').then_some(())?;
-        let (offset, _device, inode) = (hex(field()?)?, field()?, field()?.parse().ok()?);
-        let name = fields.next().unwrap_or_default().trim_ascii_start();
-        Some(MappedCode { range: hex(start)?..hex(end)?, offset, inode, name })
-    })
-}
 
 fn hex(text: &str) -> Option<u64> {
     u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
@@ -32,18 +10,6 @@ fn hex(text: &str) -> Option<u64> {
 pub fn threads_of(pid: i32) -> Vec<i32> {
     let entries = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
-}
-
-/// The numbers of the processors that are online.
-pub fn processors() -> Vec<i32> {
-    let list = std::fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
-    let ranges = list.trim().split(',').filter_map(|range| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        Some(first.parse().ok()?..=last.parse().ok()?)
-    });
-    let listed: Vec<i32> = ranges.flatten().collect();
-    // SAFETY: `sysconf` takes no pointer.
-    if listed.is_empty() { (0..unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) } as i32).collect() } else { listed }
 }
 
 /// The scheduler's account of a thread.
@@ -114,6 +80,13 @@ impl Task {
         self.with_stat(|stat| stat.starts_with('R')).unwrap_or(false)
     }
 
+    /// Whether the thread is there, and has not begun to exit.
+    pub fn is_alive(&mut self) -> bool {
+        const PF_EXITING: u64 = 4;
+        let flags = self.with_stat(|stat| stat.split(' ').nth(6)?.parse::<u64>().ok());
+        flags.flatten().is_some_and(|flags| flags & PF_EXITING == 0)
+    }
+
     /// Passes the fields that follow the thread's name.
     fn with_stat<T>(&mut self, use_fields: impl FnOnce(&str) -> T) -> Option<T> {
         let file = self.stat.take().or_else(|| self.open("stat"))?;
@@ -136,16 +109,4 @@ impl Task {
 fn read<'a>(file: &File, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
     let length = file.read_at(buffer, 0).ok()?;
     Some(&buffer[..length])
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn names_in_maps_keep_their_spaces_and_bytes() {
-        let maps = b"1000-2000 r--p 00000000 fe:00 7   /a\n2000-3000 r-xp 00001000 fe:00 7   /a b\xff\n4000-5000 rwxp 00000000 00:00 0 \n";
-        let found: Vec<_> = mapped_code(maps).map(|code| (code.range, code.offset, code.inode, code.name)).collect();
-        assert_eq!(found, [(0x2000..0x3000, 0x1000, 7, &b"/a b\xff"[..]), (0x4000..0x5000, 0, 0, b"")]);
-    }
 }

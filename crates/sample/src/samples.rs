@@ -12,11 +12,13 @@ pub enum Place {
         binary: Arc<Binary>,
         address: FileAddress,
     },
-    /// Code that no readable ELF file holds, such as a JIT's. The address is the process's own.
+    /// Code that no ELF file holds, such as a JIT's. The address is the process's own.
     Anonymous {
         image: ImageId,
         address: u64,
     },
+    /// Code of a file that could not be opened.
+    Unreadable,
     /// The only frame of time that was measured but that no sample located. Show it as `[kernel]` where
     /// [`Sample::in_kernel`] is set, and as `[unsampled]` otherwise.
     Unknown,
@@ -69,6 +71,8 @@ pub struct Image {
 #[derive(Clone)]
 pub struct Samples {
     pub sampler: Sampler,
+    /// Samples a second. The kernel may allow fewer than were asked for.
+    pub frequency: f64,
     /// Every image that was seen, by rising id.
     pub images: Vec<Image>,
     pub threads: Vec<Thread>,

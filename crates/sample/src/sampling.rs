@@ -123,13 +123,15 @@ impl Sampling {
             return Err(Error::Frequency(options.frequency));
         }
         let period = Duration::from_secs_f64(options.frequency.recip().clamp(SHORTEST_PERIOD, LONGEST_PERIOD));
+        let allowed = period.max(perf::shortest_period());
         let events = match (options.sampler, options.traced) {
             (Some(Sampler::Ptrace), true) => None,
             (Some(Sampler::Ptrace), false) => return Err(Error::NotTraced),
-            (Some(Sampler::Perf), true) => Some(Events::open(pid, period).map_err(Error::Perf)?),
-            (None, true) => Events::open(pid, period).ok(),
-            (_, false) => Some(Events::open(pid, period).map_err(Error::NoSampler)?),
+            (Some(Sampler::Perf), true) => Some(Events::open(pid, allowed).map_err(Error::Perf)?),
+            (None, true) => Events::open(pid, allowed).ok(),
+            (_, false) => Some(Events::open(pid, allowed).map_err(Error::NoSampler)?),
         };
+        let period = if events.is_some() { allowed } else { period };
         let wakeup = events.as_ref().map(|events| events.wakeup.clone());
         let mut session = Session::new(options, period, catalog, events);
         if !options.traced {
@@ -178,6 +180,12 @@ impl Sampling {
         self.report(|session| session.end_image(image));
     }
 
+    /// The tracer has left the process, and will report no more of it. Perf events go on sampling it and what it
+    /// starts; without them, its time is unsampled.
+    pub fn image_released(&mut self, image: ImageId) {
+        self.report(|session| session.release_image(image));
+    }
+
     pub fn shadow_mapped(&mut self, image: ImageId, shadow: Arc<dyn ShadowMap>) {
         self.report(|session| {
             let Some(process) = session.processes.get_mut(&image) else { return };
@@ -197,8 +205,11 @@ impl Sampling {
 
     /// At each `dlopen` and `dlclose`. Without these calls a change is still noticed, only later.
     pub fn libraries_changed(&mut self, image: ImageId) {
-        let is_stale = self.sampler == Sampler::Ptrace;
-        self.report(|session| session.processes.get_mut(&image).into_iter().for_each(|it| it.is_stale = is_stale));
+        self.report(|session| {
+            if let Some(process) = session.processes.get_mut(&image) {
+                process.is_stale = !process.access.has_events;
+            }
+        });
     }
 
     /// When to call [`Self::tick`].

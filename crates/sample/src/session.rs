@@ -1,12 +1,12 @@
-//! The images and threads being sampled, and what perf's records do to them.
+//! The images and threads being sampled.
 
-use crate::perf::{self, Events, Record};
-use crate::procfs::{self, Task, Usage};
+use crate::perf::{self, Events};
+use crate::procfs::{self, Task};
 use crate::tally::{Account, Key, Ledger, Method, State, Tree};
-use crate::unwind::{AddressSpace, Ending, RegisterSet, Stack, StackCopy, Unwinder, fill_holes};
-use crate::watched::Watched;
-use crate::{Image, ImageId, Options, Samples, arch};
-use rustc_hash::FxHashMap;
+use crate::unwind::{AddressSpace, Stack, Unwinder, fill_holes};
+use crate::watched::{Access, Watched};
+use crate::{Image, ImageId, Options, Samples};
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,12 +15,20 @@ use tallyprof_profile::{Clock, Sampler};
 
 pub struct Process {
     pub pid: i32,
+    pub access: Access,
     pub space: AddressSpace,
     /// `space` must be read again before it is used. Only without perf events, which report each mapping.
     pub is_stale: bool,
     /// When reading it again last failed to make a stack whole.
     pub read_in_vain_at: Option<Instant>,
     threads: usize,
+}
+
+impl Process {
+    /// Whether to read its mappings again for the sake of one stack.
+    pub fn is_worth_reading(&self) -> bool {
+        self.read_in_vain_at.is_none_or(|time| time.elapsed() > Duration::from_millis(50))
+    }
 }
 
 pub struct Session {
@@ -38,10 +46,13 @@ pub struct Session {
     pub processes: FxHashMap<ImageId, Process>,
     pub threads: FxHashMap<i32, Watched>,
     /// The image that each process runs now.
-    current: FxHashMap<i32, ImageId>,
+    pub current: FxHashMap<i32, ImageId>,
+    /// Traced processes whose events have reported an `exec` that the tracer has not yet.
+    pub kept_events: FxHashSet<i32>,
     images: BTreeMap<ImageId, Image>,
     ledger: Ledger,
-    lost: u64,
+    pub lost: u64,
+    pub throttles: u64,
     /// How many more threads may keep their files open.
     spare_files: u64,
     /// How many more threads get the holes in their stacks filled before a sample has run into one.
@@ -66,6 +77,8 @@ impl Session {
             images: BTreeMap::new(),
             ledger: Ledger::default(),
             lost: 0,
+            throttles: 0,
+            kept_events: FxHashSet::default(),
             early_fills: 16,
             spare_files: (perf::file_limit().rlim_cur.saturating_sub(64) / 8).min(128),
         }
@@ -78,24 +91,47 @@ impl Session {
         procfs::threads_of(pid).into_iter().for_each(|tid| self.start_thread(image, tid));
     }
 
-    fn next_image(&self) -> ImageId {
-        ImageId(self.images.len() as u32)
+    /// A tracer numbers its own images, from 0.
+    pub fn next_image(&self) -> ImageId {
+        ImageId(self.images.len() as u32 + if self.options.traced { ImageId::FIRST_UNTRACED } else { 0 })
     }
 
     pub fn start_image(&mut self, image: ImageId, pid: i32, forked_from: Option<ImageId>) {
         let parent = forked_from.and_then(|parent| self.processes.get(&parent));
         let mut space = parent.map(|parent| parent.space.clone()).unwrap_or_default();
-        if parent.is_none() && self.sampler == Sampler::Perf {
+        let has_events = match parent {
+            Some(parent) => parent.access.has_events,
+            None => self.sampler == Sampler::Perf && (self.kept_events.remove(&pid) || self.images.is_empty()),
+        };
+        if parent.is_none() && has_events {
             self.unwinder.read_mappings(&mut space, pid);
         }
-        self.add_image(image, pid, space, Task::new(pid, pid, false).name().unwrap_or_default());
+        let access = Access { has_events, is_traced: self.options.traced };
+        self.add_image(image, pid, access, space, Task::new(pid, pid, false).name().unwrap_or_default());
     }
 
-    fn add_image(&mut self, image: ImageId, pid: i32, space: AddressSpace, name: String) {
-        let is_stale = self.sampler == Sampler::Ptrace;
-        self.processes.insert(image, Process { pid, space, is_stale, read_in_vain_at: None, threads: 0 });
+    pub fn add_image(&mut self, image: ImageId, pid: i32, access: Access, space: AddressSpace, name: String) {
+        let is_stale = !access.has_events;
+        self.processes.insert(image, Process { pid, access, space, is_stale, read_in_vain_at: None, threads: 0 });
         self.images.insert(image, Image { id: image, pid, name });
         self.current.insert(pid, image);
+    }
+
+    pub fn release_image(&mut self, image: ImageId) {
+        let Some(process) = self.processes.get_mut(&image) else { return };
+        process.access.is_traced = false;
+        for thread in self.threads.values_mut().filter(|thread| thread.image == image) {
+            (thread.access, thread.interrupt) = (process.access, None);
+        }
+    }
+
+    /// The last thread takes its image with it.
+    pub fn end_untraced_thread(&mut self, tid: i32) {
+        let image = self.threads.get(&tid).map(|thread| thread.image);
+        self.end_thread(tid);
+        if let Some(image) = image.filter(|image| self.processes.get(image).is_some_and(|it| it.threads == 0)) {
+            self.end_image(image);
+        }
     }
 
     pub fn end_image(&mut self, image: ImageId) {
@@ -117,12 +153,12 @@ impl Session {
         let mut task = Task::new(process.pid, tid, self.spare_files > 0);
         self.spare_files -= u64::from(task.keeps_files);
         let usage = task.usage().unwrap_or_default();
-        if self.sampler == Sampler::Perf && self.early_fills > 0 {
+        if process.access.has_events && self.early_fills > 0 {
             self.early_fills -= 1;
             let sp = task.blocked().map_or(0, |at| at.sp);
             fill_holes(tid, sp.saturating_sub(self.stack_copy as u64)..sp);
         }
-        let mut thread = Watched::new(image, process.pid, task, usage);
+        let mut thread = Watched::new(image, process.pid, process.access, task, usage);
         thread.name.clone_from(&self.images[&image].name);
         self.threads.insert(tid, thread);
     }
@@ -141,105 +177,14 @@ impl Session {
         self.ledger.add(account);
     }
 
-    /// Handles the records that perf events have written so far.
-    pub fn drain(&mut self) {
-        let Some(mut events) = self.events.take() else { return };
-        let lost = self.lost;
-        events.drain(|record| self.apply(record));
-        self.events = Some(events);
-        if self.lost != lost {
-            // Records of new mappings may be among the lost.
-            for (&pid, image) in &self.current {
-                if let Some(process) = self.processes.get_mut(image) {
-                    self.unwinder.read_mappings(&mut process.space, pid);
-                }
-            }
-        }
-    }
-
-    fn apply(&mut self, record: Record) {
-        let traced = self.options.traced;
-        match record {
-            Record::Sample { tid, in_kernel, registers, stack } => self.add_sample(tid, in_kernel, registers, stack),
-            Record::Mapped { pid, code } => {
-                if let Some(process) = self.current.get(&pid).and_then(|image| self.processes.get_mut(image)) {
-                    self.unwinder.add_mapping(&mut process.space, pid, &code);
-                }
-            }
-            // Until the tracer reports the new image, records belong to neither.
-            Record::Named { pid, by_exec: true, .. } if traced => drop(self.current.remove(&pid)),
-            Record::Named { pid, tid, name, by_exec } => {
-                let name = String::from_utf8_lossy(name).into_owned();
-                if by_exec {
-                    self.current.remove(&pid).into_iter().for_each(|old| self.end_image(old));
-                    let image = self.next_image();
-                    self.add_image(image, pid, AddressSpace::default(), name);
-                    self.start_thread(image, tid);
-                } else if let Some(thread) = self.threads.get_mut(&tid) {
-                    thread.name = name;
-                }
-            }
-            Record::Forked { pid, tid, parent_pid, parent_tid } if !traced => {
-                self.follow_fork(pid, tid, parent_pid, parent_tid)
-            }
-            Record::Exited { tid } if !traced => {
-                let image = self.threads.get(&tid).map(|thread| thread.image);
-                self.end_thread(tid);
-                if let Some(image) = image.filter(|image| self.processes.get(image).is_some_and(|it| it.threads == 0)) {
-                    self.end_image(image);
-                }
-            }
-            Record::Forked { .. } | Record::Exited { .. } => {}
-            Record::Lost { count } => self.lost += count,
-        }
-    }
-
-    fn follow_fork(&mut self, pid: i32, tid: i32, parent_pid: i32, parent_tid: i32) {
-        let Some(mut image) = self.current.get(&parent_pid).copied() else { return };
-        let name = self.threads.get(&parent_tid).map(|parent| parent.name.clone()).unwrap_or_default();
-        if pid != parent_pid {
-            let space = self.processes.get(&image).map(|parent| parent.space.clone()).unwrap_or_default();
-            image = self.next_image();
-            self.add_image(image, pid, space, name.clone());
-        }
-        self.start_thread(image, tid);
-        if let Some(thread) = self.threads.get_mut(&tid) {
-            // The record is read late, and the thread's samples are still to come.
-            (thread.name, thread.usage, thread.accounted) = (name, Usage::default(), 0.0);
-            thread.hidden.settled_at = 0.0;
-        }
-    }
-
-    fn add_sample(&mut self, tid: i32, in_kernel: bool, registers: RegisterSet, mut copy: StackCopy) {
-        let Some(thread) = self.threads.get_mut(&tid) else { return };
-        let is_current = self.current.get(&thread.pid) == Some(&thread.image);
-        let Some(process) = self.processes.get(&thread.image).filter(|_| is_current) else { return };
-        let in_call = in_kernel && arch::entered_by_system_call(&registers);
-        self.unwinder.unwind(&process.space, registers, in_call, &mut copy, &mut self.stack);
-        if in_kernel && !self.stack.in_probe && self.stack.ending == Ending::Unmapped && self.stack.frames.len() == 1 {
-            // During an exec, the registers are still those of the old program.
-            return thread.charge(Some(Key::unknown(State::Kernel)), 0, self.period);
-        }
-        let key = self.tree.running_key(thread.image, &self.stack, in_kernel);
-        let outgrew_copy = self.stack.ending == Ending::OutOfMemory;
-        let end = copy.start.wrapping_add(copy.bytes.len() as u64);
-        if outgrew_copy && copy.bytes.len() < self.stack_copy && std::mem::replace(&mut thread.deep.hole, end) != end {
-            fill_holes(tid, end..end.saturating_add(self.stack_copy as u64));
-        }
-        thread.charge_sample(key, in_call, outgrew_copy && self.options.traced, self.period);
-    }
-
     /// The thread's time so far, with all that it still owes settled.
     fn account(&self, tid: i32, thread: &Watched) -> Account {
         let (mut weights, mut probe_seconds) = (thread.weights.clone(), thread.probe_seconds);
         thread.deep.unfinished.iter().for_each(|&key| weights.add(key, 1, self.period));
 
         let owed = thread.owed().max(0.0);
-        let (unsampled, hidden) = if self.hides_kernel {
+        let (unsampled, hidden) = if self.hides_kernel && thread.access.has_events {
             (owed.min(self.period), (owed - self.period).max(0.0))
-        } else if self.sampler == Sampler::Perf && self.lost == 0 {
-            // More than unfinished periods is only the drift between two clocks.
-            (owed.min(2.0 * self.period), 0.0)
         } else {
             (owed, 0.0)
         };
@@ -276,7 +221,7 @@ impl Session {
 
     pub fn reset(&mut self) {
         self.threads.values_mut().for_each(Watched::reset);
-        (self.tree, self.ledger, self.lost) = Default::default();
+        (self.tree, self.ledger, self.lost, self.throttles) = Default::default();
     }
 
     pub fn snapshot(&mut self) -> Samples {
@@ -285,8 +230,16 @@ impl Session {
         live.sort_unstable_by_key(|&(&tid, thread)| (thread.image, tid));
         let mut ledger = self.ledger.clone();
         live.into_iter().for_each(|(&tid, thread)| ledger.add(self.account(tid, thread)));
-        let how =
-            Method { sampler: self.sampler, period: self.period, hides_kernel: self.hides_kernel, lost: self.lost };
+        let is_slowed = self.sampler == Sampler::Perf && self.period * self.options.frequency > 1.01;
+        let frequency = if is_slowed { self.period.recip().round() } else { self.options.frequency };
+        let how = Method {
+            frequency,
+            is_throttled: is_slowed || self.throttles > 0,
+            sampler: self.sampler,
+            period: self.period,
+            hides_kernel: self.hides_kernel,
+            lost: self.lost,
+        };
         ledger.into_samples(&self.tree, &self.unwinder, self.images.values().cloned().collect(), &how)
     }
 }

@@ -48,7 +48,7 @@ pub struct Weights(pub FxHashMap<Key, Weight>);
 impl Weights {
     pub fn add(&mut self, key: Key, count: u64, seconds: f64) {
         let weight = self.0.entry(key).or_default();
-        weight.count += count;
+        weight.count += if key.node.is_some() { count } else { 0 };
         weight.seconds += seconds;
     }
 
@@ -76,6 +76,7 @@ impl Tree {
     pub fn running_key(&mut self, image: ImageId, stack: &Stack, in_kernel: bool) -> Option<Key> {
         let is_adrift = stack.ending != Ending::Whole && stack.frames.len() == 1;
         let state = match (in_kernel, stack.follows_probe) {
+            _ if stack.is_in_runtime() => return None,
             _ if stack.in_probe && (in_kernel || stack.follows_probe || is_adrift) => return None,
             (true, _) => State::Kernel,
             (false, true) => State::AfterProbe,
@@ -85,6 +86,9 @@ impl Tree {
     }
 
     pub fn key(&mut self, image: ImageId, stack: &Stack, state: State) -> Key {
+        if stack.is_unlocated() {
+            return Key::unknown(if state == State::AfterProbe { State::User } else { state });
+        }
         let node = stack.frames.iter().rev().fold(None, |caller, &frame| {
             // A place in a file is the same in every process.
             let place = (if frame.module.is_some() { ImageId(0) } else { image }, frame);
@@ -175,6 +179,7 @@ impl Ledger {
         let (threads, notes) = (threads.collect(), notes(&shares, how));
         Samples {
             sampler: how.sampler,
+            frequency: how.frequency,
             images,
             threads,
             places,
@@ -190,6 +195,9 @@ pub struct Method {
     pub sampler: Sampler,
     /// In seconds.
     pub period: f64,
+    pub frequency: f64,
+    /// The kernel allows fewer samples than were asked for, or has withheld some.
+    pub is_throttled: bool,
     pub hides_kernel: bool,
     pub lost: u64,
 }
@@ -209,6 +217,9 @@ fn notes(shares: &Shares, how: &Method) -> Vec<Note> {
     let of_time = |doubt, share| Note::ShareOfTime { doubt, share: Percent::of(share) };
     if shares.count < FEW_SAMPLES {
         notes.push(Note::FewSamples { samples: shares.count });
+    }
+    if how.is_throttled {
+        notes.push(Note::Throttled);
     }
     if how.lost > 0 {
         notes.push(Note::LostSamples { samples: how.lost });

@@ -9,9 +9,19 @@ use std::time::Instant;
 /// How many cut samples may wait for a whole stack.
 const MAX_UNFINISHED: usize = 64;
 
+/// What can take samples of a process. With neither, only the amount of its time is known.
+#[derive(Clone, Copy, Debug)]
+pub struct Access {
+    /// The kernel takes them away at an `exec` that changes rights, or of a file that may not be read.
+    pub has_events: bool,
+    /// A tracer reports its threads, forks and execs, and can interrupt it.
+    pub is_traced: bool,
+}
+
 pub struct Watched {
     pub image: ImageId,
     pub pid: i32,
+    pub access: Access,
     pub name: String,
     pub task: Task,
     /// As last read.
@@ -67,10 +77,11 @@ pub struct Wall {
 }
 
 impl Watched {
-    pub fn new(image: ImageId, pid: i32, task: Task, usage: Usage) -> Self {
+    pub fn new(image: ImageId, pid: i32, access: Access, task: Task, usage: Usage) -> Self {
         Self {
             image,
             pid,
+            access,
             name: String::new(),
             task,
             usage,
@@ -128,6 +139,15 @@ impl Watched {
         let seconds = self.owed() - period;
         if seconds > 0.0 {
             self.charge(Some(Key::unknown(State::Kernel)), 0, seconds);
+        }
+        self.hidden = Hidden { settled_at: self.usage.seconds, ..Hidden::default() };
+    }
+
+    /// Samples have gone missing, so the owed time must not pass for the kernel's.
+    pub fn write_off_unsampled(&mut self) {
+        self.refresh();
+        if self.owed() > 0.0 {
+            self.charge(Some(Key::unknown(State::User)), 0, self.owed());
         }
         self.hidden = Hidden { settled_at: self.usage.seconds, ..Hidden::default() };
     }

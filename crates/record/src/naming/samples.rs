@@ -41,6 +41,10 @@ impl Namer {
             for &tallyprof_sample::Sample { node, count, seconds, in_kernel, cut } in &source.samples {
                 let stack = match samples.places[samples.nodes[node as usize].place as usize] {
                     Place::Unknown => self.stack([Spot::Label(if in_kernel { "[kernel]" } else { "[unsampled]" })]),
+                    Place::Unreadable => {
+                        let unknown = self.push(stacks[node as usize], Spot::Label("[unknown]"));
+                        self.or_unknown(unknown)
+                    }
                     _ => self.or_unknown(stacks[node as usize]),
                 };
                 let row = *row_of.entry((stack, thread, in_kernel, cut)).or_insert_with(|| {
@@ -52,6 +56,9 @@ impl Namer {
             }
         }
         self.profile.metrics.push(Metric::sampled(Unit::Seconds, rows));
+        if let Some(run) = self.profile.runs.last_mut() {
+            run.frequency = Some(samples.frequency);
+        }
         self.profile.notes.extend(samples.notes);
     }
 
@@ -100,6 +107,6 @@ fn spot_of<'a>(place: &'a Place, jit_names: &'a FxHashMap<ImageId, JitNames>) ->
     match place {
         Place::File { binary, address } => Spot::File(binary, *address),
         Place::Anonymous { image, address } => Spot::Jit(jit_names.get(image).and_then(|names| names.at(*address))),
-        Place::Unknown => Spot::Label(""),
+        Place::Unreadable | Place::Unknown => Spot::Label(""),
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! So the rings and descriptors do not grow with the number of threads.
 
+mod processors;
 mod record;
 mod ring;
 mod wakeup;
@@ -13,7 +14,7 @@ use crate::{arch, procfs};
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 use ring::Ring;
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::sync::Arc;
@@ -41,7 +42,7 @@ pub struct Events {
 
 impl Events {
     pub fn open(pid: i32, period: Duration) -> io::Result<Self> {
-        let processors = procfs::processors();
+        let processors = processors::processors(pid);
         let threads = procfs::threads_of(pid);
         let share = (ALL_RINGS / processors.len().max(1)).clamp(FREE_RING, LARGEST_RING);
         let (mut ring_size, mut sees_kernel) = (1 << share.ilog2(), true);
@@ -62,7 +63,7 @@ impl Events {
     fn open_with(
         attributes: &mut perf_event_attr,
         threads: &[i32],
-        processors: &[i32],
+        processors: &BTreeSet<i32>,
         ring_size: usize,
     ) -> Result<Self, Refused> {
         let wakeup = Wakeup::new().map_err(Refused::Event)?;
@@ -70,11 +71,19 @@ impl Events {
         if threads.len() > 1 {
             allow_more_files();
         }
+        let mut refusal = io::Error::from_raw_os_error(libc::ESRCH);
         for &processor in processors {
             let mut first: Option<OwnedFd> = None;
             for &tid in threads {
                 let event = match open_event(attributes, tid, processor) {
                     Err(error) if error.raw_os_error() == Some(libc::ESRCH) => continue,
+                    // A processor that was listed is not there.
+                    Err(error)
+                        if first.is_none() && matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENODEV)) =>
+                    {
+                        refusal = error;
+                        break;
+                    }
                     event => event.map_err(Refused::Event)?,
                 };
                 if let Some(first) = &first {
@@ -92,7 +101,7 @@ impl Events {
             }
         }
         if rings.is_empty() {
-            return Err(Refused::Event(io::Error::from_raw_os_error(libc::ESRCH)));
+            return Err(Refused::Event(refusal));
         }
         Ok(Self {
             rings,
@@ -163,6 +172,13 @@ fn open_event(attributes: &mut perf_event_attr, tid: i32, processor: i32) -> io:
     };
     // SAFETY: a descriptor that was just opened has no other owner.
     if fd < 0 { Err(io::Error::last_os_error()) } else { Ok(unsafe { OwnedFd::from_raw_fd(fd) }) }
+}
+
+/// The shortest period that the kernel will not throttle. It judges the rate tick by tick, and throttles on reaching
+/// its limit, so only half of that is safe.
+pub fn shortest_period() -> Duration {
+    let limit = std::fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate").unwrap_or_default();
+    limit.trim().parse().ok().and_then(|rate| Duration::from_secs(2).checked_div(rate)).unwrap_or_default()
 }
 
 /// Opens and closes an idle event on the calling thread.

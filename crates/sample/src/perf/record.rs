@@ -1,19 +1,45 @@
 //! The records that the kernel writes to a ring.
 
 use crate::arch;
-use crate::procfs::MappedCode;
+use crate::maps::Mapping;
 use crate::unwind::{RegisterSet, StackCopy};
 use perf_event_open_sys::bindings as abi;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 
 pub const HEADER: usize = 8;
 
 pub enum Record<'a> {
-    Sample { tid: i32, in_kernel: bool, registers: RegisterSet, stack: StackCopy<'a> },
-    Mapped { pid: i32, code: MappedCode<'a> },
-    Named { pid: i32, tid: i32, name: &'a [u8], by_exec: bool },
-    Forked { pid: i32, tid: i32, parent_pid: i32, parent_tid: i32 },
-    Exited { tid: i32 },
-    Lost { count: u64 },
+    Sample {
+        tid: i32,
+        in_kernel: bool,
+        registers: RegisterSet,
+        stack: StackCopy<'a>,
+    },
+    Mapped {
+        pid: i32,
+        code: Mapping,
+    },
+    Named {
+        pid: i32,
+        tid: i32,
+        name: &'a [u8],
+        by_exec: bool,
+    },
+    Forked {
+        pid: i32,
+        tid: i32,
+        parent_pid: i32,
+        parent_tid: i32,
+    },
+    Exited {
+        tid: i32,
+    },
+    Lost {
+        count: u64,
+    },
+    /// The kernel has stopped sampling for a while, or has begun again.
+    Throttled,
 }
 
 struct Fields<'a>(&'a [u8]);
@@ -73,7 +99,8 @@ pub fn parse(bytes: &[u8]) -> Option<Record<'_>> {
             let (start, length, offset) = (fields.word()?, fields.word()?, fields.word()?);
             let (_device, inode, _generation, _flags) =
                 (fields.word()?, fields.word()?, fields.word()?, fields.word()?);
-            let code = MappedCode { range: start..start.checked_add(length)?, offset, inode, name: fields.text()? };
+            let (range, path) = (start..start.checked_add(length)?, OsStr::from_bytes(fields.text()?).into());
+            let code = Mapping { range, offset, inode, path, executable: true, ..Mapping::default() };
             Record::Mapped { pid, code }
         }
         abi::PERF_RECORD_COMM => {
@@ -92,6 +119,7 @@ pub fn parse(bytes: &[u8]) -> Option<Record<'_>> {
             let (_id, count) = (fields.word()?, fields.word()?);
             Record::Lost { count }
         }
+        abi::PERF_RECORD_THROTTLE | abi::PERF_RECORD_UNTHROTTLE => Record::Throttled,
         _ => return None,
     })
 }

@@ -37,6 +37,11 @@ pub struct Frame {
     pub address: u64,
 }
 
+impl Frame {
+    /// For all code of which it is not known what it is.
+    const UNREADABLE: Self = Self { module: None, address: u64::MAX };
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Ending {
     #[default]
@@ -61,6 +66,18 @@ pub struct Stack {
     pub follows_probe: bool,
     /// How much of the stack the frames span.
     pub bytes: u64,
+}
+
+impl Stack {
+    /// Whether the innermost instruction is in no mapping that is known.
+    pub fn is_unlocated(&self) -> bool {
+        self.ending == Ending::Unmapped && self.frames == [Frame::UNREADABLE]
+    }
+
+    /// Whether it is in code of the profiler's that stands for no code of the program's.
+    pub fn is_in_runtime(&self) -> bool {
+        self.in_probe && self.frames.first().is_some_and(|frame| frame.module.is_none())
+    }
 }
 
 /// Unwinds the stacks of any number of processes, and keeps what it learns about each binary.
@@ -91,6 +108,7 @@ impl Unwinder {
     pub fn place(&self, image: ImageId, frame: Frame) -> Place {
         match frame.module.and_then(|module| self.modules.get(module as usize)) {
             Some(module) => Place::File { binary: module.binary.clone(), address: FileAddress(frame.address) },
+            None if frame == Frame::UNREADABLE => Place::Unreadable,
             None => Place::Anonymous { image, address: frame.address },
         }
     }
@@ -112,15 +130,19 @@ impl Unwinder {
             let raw = registers.ip().wrapping_sub(in_call.into());
             let original = space.original(raw, in_call);
             let in_module = space.in_module(original.address);
-            let is_mapped = in_module.is_some() || space.find(original.address).is_some();
+            let mapping = space.find(original.address);
+            let is_mapped = mapping.is_some();
             if stack.frames.is_empty() {
                 stack.in_probe = original.in_probe;
                 stack.follows_probe = !in_call && space.follows_probe(raw);
             } else if !is_mapped {
                 break Ending::Unmapped;
             }
-            let address = in_module.map_or(original.address, |(_, address)| address);
-            stack.frames.push(Frame { module: in_module.map(|(module, _)| module), address });
+            stack.frames.push(match in_module {
+                Some((module, address)) => Frame { module: Some(module), address },
+                None if mapping.is_none_or(|it| it.is_unreadable) => Frame::UNREADABLE,
+                None => Frame { module: None, address: original.address },
+            });
             if !is_mapped {
                 break Ending::Unmapped;
             }

@@ -9,6 +9,8 @@ pub struct Mapping {
     pub range: Range<u64>,
     /// The unwinder's number for the binary, and its load bias; `None` for code that no binary holds.
     pub module: Option<(u32, u64)>,
+    /// It is a file's, which could not be opened.
+    pub is_unreadable: bool,
 }
 
 #[derive(Clone)]
@@ -67,6 +69,11 @@ impl AddressSpace {
         self.find(address)?.module.map(|(module, bias)| (module, address.wrapping_sub(bias)))
     }
 
+    pub(super) fn has_module_in(&self, range: &Range<u64>) -> bool {
+        let first = self.mappings.partition_point(|mapping| mapping.range.end <= range.start);
+        self.mappings[first..].iter().take_while(|it| it.range.start < range.end).any(|it| it.module.is_some())
+    }
+
     pub(super) fn mappings(&self) -> &[Mapping] {
         &self.mappings
     }
@@ -99,7 +106,7 @@ mod tests {
     fn a_mapping_replaces_only_what_it_covers() {
         let mut space = AddressSpace::default();
         for (module, range) in [10..50, 60..70, 20..30, 45..65].into_iter().enumerate() {
-            space.insert(Mapping { range, module: Some((module as u32, 0)) });
+            space.insert(Mapping { range, module: Some((module as u32, 0)), is_unreadable: false });
         }
         let found =
             [9, 10, 20, 29, 30, 44, 45, 55, 65, 70].map(|address| space.in_module(address).map(|found| found.0));

@@ -49,6 +49,7 @@ fn name(place: &Place) -> String {
             symbol.and_then(|symbol| symbol.split('.').next()).unwrap_or("?").into()
         }
         Place::Anonymous { .. } => "anonymous".into(),
+        Place::Unreadable => "unreadable".into(),
         Place::Unknown => "unknown".into(),
     }
 }

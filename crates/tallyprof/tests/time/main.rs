@@ -1,5 +1,7 @@
 //! Where `tallyprof record` says the time went, in programs whose split is known.
 
+mod unseen;
+
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use tallyprof_testkit::{Scratch, Value, named, run, tallyprof_path};
@@ -29,21 +31,26 @@ impl Program {
     }
 
     fn report(&self, rights: Rights, options: &[&str], scene: &str) -> Report {
+        self.report_of(rights, &[], options, &["./program", scene])
+    }
+
+    /// `launcher` is the start of a command line, which ends by running `record`.
+    fn report_of(&self, rights: Rights, launcher: &[&str], options: &[&str], program: &[&str]) -> Report {
         const NOBODY: u32 = 65534;
         let mut command = self.0.command(self.0.join("deny"));
-        command.args([
-            if rights == Rights::NoPerf { "perf_event_open" } else { "nothing" },
-            "./tallyprof",
-            "record",
-            "-q",
-        ]);
-        if rights == Rights::OrdinaryUser && self.0.path().metadata().unwrap().uid() == 0 {
+        command.arg(if rights == Rights::NoPerf { "perf_event_open" } else { "nothing" });
+        command.args(launcher).args(["./tallyprof", "record", "-q"]);
+        if rights == Rights::OrdinaryUser && self.is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }
-        run(command.args(options).args(["--", "./program", scene])).success();
+        run(command.args(options).arg("--").args(program)).success();
         let json = self.0.tallyprof(&["report", "--json"]).json();
         std::fs::remove_file(self.0.join("tally.prof")).unwrap();
         Report { rights, json }
+    }
+
+    fn is_root(&self) -> bool {
+        self.0.path().metadata().unwrap().uid() == 0
     }
 }
 

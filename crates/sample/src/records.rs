@@ -1,0 +1,127 @@
+//! What perf's records do to a session.
+
+use crate::arch;
+use crate::perf::Record;
+use crate::procfs::Usage;
+use crate::session::Session;
+use crate::unwind::{AddressSpace, Ending, RegisterSet, StackCopy, fill_holes};
+use crate::watched::{Access, Watched};
+use std::time::Instant;
+
+/// Of a process that only records tell of.
+const UNTRACED: Access = Access { has_events: true, is_traced: false };
+
+impl Session {
+    /// Handles the records that perf events have written so far.
+    pub fn drain(&mut self) {
+        let Some(mut events) = self.events.take() else { return };
+        let (lost, throttles) = (self.lost, self.throttles);
+        events.drain(|record| self.apply(record));
+        self.events = Some(events);
+        if self.hides_kernel && (self.lost, self.throttles) != (lost, throttles) {
+            self.threads.values_mut().filter(|it| it.access.has_events).for_each(Watched::write_off_unsampled);
+        }
+        if self.lost != lost {
+            // Records of new mappings may be among the lost.
+            for (&pid, image) in &self.current {
+                if let Some(process) = self.processes.get_mut(image) {
+                    self.unwinder.read_mappings(&mut process.space, pid);
+                }
+            }
+        }
+    }
+
+    fn apply(&mut self, record: Record) {
+        match record {
+            Record::Sample { tid, in_kernel, registers, stack } => self.add_sample(tid, in_kernel, registers, stack),
+            Record::Mapped { pid, code } => {
+                if let Some(process) = self.current.get(&pid).and_then(|image| self.processes.get_mut(image)) {
+                    self.unwinder.add_mapping(&mut process.space, pid, &code);
+                }
+            }
+            // Until the tracer reports the new image, records belong to neither.
+            Record::Named { pid, by_exec: true, .. } if self.is_traced(pid) => {
+                self.current.remove(&pid);
+                self.kept_events.insert(pid);
+            }
+            Record::Named { pid, tid, name, by_exec } => {
+                let name = String::from_utf8_lossy(name).into_owned();
+                if by_exec {
+                    self.current.remove(&pid).into_iter().for_each(|old| self.end_image(old));
+                    let image = self.next_image();
+                    self.add_image(image, pid, UNTRACED, AddressSpace::default(), name);
+                    self.start_thread(image, tid);
+                } else if let Some(thread) = self.threads.get_mut(&tid) {
+                    thread.name = name;
+                }
+            }
+            Record::Forked { pid, tid, parent_pid, parent_tid } if !self.is_traced(parent_pid) => {
+                self.follow_fork(pid, tid, parent_pid, parent_tid)
+            }
+            Record::Exited { tid } => self.follow_exit(tid),
+            Record::Forked { .. } => {}
+            Record::Lost { count } => self.lost += count,
+            Record::Throttled => self.throttles += 1,
+        }
+    }
+
+    fn is_traced(&self, pid: i32) -> bool {
+        let process = self.current.get(&pid).and_then(|image| self.processes.get(image));
+        process.map_or(self.options.traced, |process| process.access.is_traced)
+    }
+
+    /// The same record comes when an `exec` takes the events away.
+    fn follow_exit(&mut self, tid: i32) {
+        let Some(thread) = self.threads.get_mut(&tid).filter(|thread| !thread.access.is_traced) else { return };
+        if tid == thread.pid && thread.task.is_alive() {
+            thread.access.has_events = false;
+            if let Some(process) = self.processes.get_mut(&thread.image) {
+                (process.access.has_events, process.is_stale) = (false, true);
+            }
+        } else {
+            self.end_untraced_thread(tid);
+        }
+    }
+
+    fn follow_fork(&mut self, pid: i32, tid: i32, parent_pid: i32, parent_tid: i32) {
+        let Some(mut image) = self.current.get(&parent_pid).copied() else { return };
+        let name = self.threads.get(&parent_tid).map(|parent| parent.name.clone()).unwrap_or_default();
+        if pid != parent_pid {
+            let space = self.processes.get(&image).map(|parent| parent.space.clone()).unwrap_or_default();
+            image = self.next_image();
+            self.add_image(image, pid, UNTRACED, space, name.clone());
+        }
+        self.start_thread(image, tid);
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            // The record is read late, and the thread's samples are still to come.
+            (thread.name, thread.usage, thread.accounted) = (name, Usage::default(), 0.0);
+            thread.hidden.settled_at = 0.0;
+        }
+    }
+
+    fn add_sample(&mut self, tid: i32, in_kernel: bool, registers: RegisterSet, mut copy: StackCopy) {
+        let Some(thread) = self.threads.get_mut(&tid).filter(|thread| thread.access.has_events) else { return };
+        let is_current = self.current.get(&thread.pid) == Some(&thread.image);
+        let Some(process) = self.processes.get_mut(&thread.image).filter(|_| is_current) else { return };
+        let in_call = in_kernel && arch::entered_by_system_call(&registers);
+        self.unwinder.unwind(&process.space, registers, in_call, &mut copy, &mut self.stack);
+        // No record tells of code that `mremap` has moved.
+        if self.stack.is_unlocated() && !in_kernel && !self.stack.in_probe && process.is_worth_reading() {
+            let mut space = process.space.clone();
+            self.unwinder.read_mappings(&mut space, tid);
+            self.unwinder.unwind(&space, registers, in_call, &mut copy, &mut self.stack);
+            if self.stack.is_unlocated() {
+                process.read_in_vain_at = Some(Instant::now());
+            } else {
+                process.space = space;
+            }
+        }
+        let key = self.tree.running_key(thread.image, &self.stack, in_kernel);
+        let outgrew_copy = self.stack.ending == Ending::OutOfMemory;
+        let end = copy.start.wrapping_add(copy.bytes.len() as u64);
+        if outgrew_copy && copy.bytes.len() < self.stack_copy && std::mem::replace(&mut thread.deep.hole, end) != end {
+            fill_holes(tid, end..end.saturating_add(self.stack_copy as u64));
+        }
+        thread.charge_sample(key, in_call, outgrew_copy && thread.access.is_traced, self.period);
+    }
+}
