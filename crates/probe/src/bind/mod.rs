@@ -1,6 +1,7 @@
 //! Gives an expression its type, and its place at one instruction.
 
 mod access;
+mod arguments;
 mod comparison;
 mod names;
 mod operators;
@@ -43,7 +44,7 @@ type Evaluated = Result<Value, Mistake>;
 
 impl<'a> Context<'a> {
     pub fn new(module: &'a Module<'a>, target: &'a Target) -> Self {
-        Self { module, target, point: FramePoint::new(module.binary, target.described_at) }
+        Self { module, target, point: FramePoint::new(module.binary, target.described_at, target.view) }
     }
 
     pub fn resolve(&self, reference: &TypeRef) -> Type {

@@ -2,6 +2,7 @@
 
 use super::{Context, Evaluated, I64, Value};
 use crate::Mistake;
+use crate::locate::Phase;
 use crate::locate::names::{likeness, segments};
 use crate::mistake::listed;
 use crate::module::DEBUG_FLAGS;
@@ -23,7 +24,10 @@ impl Context<'_> {
         if let Some((variables, (scopes, frame))) = described {
             let variable = |id| {
                 let of_type = variables.type_of(id);
-                let place = variables.place(id, of_type.size().unwrap_or(0), scopes[0].id, self.point);
+                let mut place = variables.place(id, of_type.size().unwrap_or(0), scopes[0].id, self.point);
+                if self.target.phase == Phase::Starting && *frame == 0 {
+                    place = self.argument_on_entry(variables, scopes[0].id, id, &place).unwrap_or(place);
+                }
                 self.unwrapped(Value { of_type, place })
             };
             let local = |name: &str| visible.iter().find(|(own, _)| own == name).map(|&(_, id)| variable(id));

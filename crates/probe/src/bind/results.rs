@@ -13,17 +13,17 @@ const RESULT_REGISTERS: [u8; 2] = [0, 1];
 const UNSUPPORTED: Place = Place::Missing(Missing::Unsupported);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Scalar {
+pub(super) struct Scalar {
     offset: u64,
     size: u64,
-    is_float: bool,
+    pub is_float: bool,
     /// Only its lowest bit is set by the function.
     is_bit: bool,
 }
 
 impl Context<'_> {
     pub(super) fn result(&self, span: &Range<usize>) -> Evaluated {
-        if self.target.phase == Phase::Running {
+        if matches!(self.target.phase, Phase::Starting | Phase::Running) {
             return Err(Mistake::new(span, "there is no result yet").help("write `FUNCTION return` as the location"));
         }
         let described = self.module.variables.as_ref().zip(self.target.scopes.as_ref().map(|(scopes, _)| scopes[0].id));
@@ -42,8 +42,9 @@ impl Context<'_> {
         Ok(self.unwrapped(Value { of_type, place }))
     }
 
-    fn result_place(&self, of_type: &Type, is_rust: bool) -> Place {
+    pub(super) fn result_place(&self, of_type: &Type, is_rust: bool) -> Place {
         let (Some(size), mut scalars) = (of_type.size(), Vec::new()) else { return Place::Pieces(Vec::new()) };
+        let in_registers = |scalars: &[Scalar]| in_registers(scalars, &mut RESULT_REGISTERS.into_iter(), &mut (0..2));
         let in_memory = Place::behind(self.point.at_entry(0));
         match of_type {
             Type::Integer { size: 16, .. } => return in_registers(&eightbytes(&[], 16)),
@@ -69,7 +70,7 @@ impl Context<'_> {
     }
 
     /// Lists the numbers and pointers that it is made of. Says whether a part of it keeps it in memory.
-    fn scalars(
+    pub(super) fn scalars(
         &self,
         of_type: &Type,
         offset: u64,
@@ -128,7 +129,7 @@ impl Context<'_> {
 }
 
 /// The System V ABI's rule: eight bytes that hold only floats go in a vector register.
-fn eightbytes(scalars: &[Scalar], size: u64) -> Vec<Scalar> {
+pub(super) fn eightbytes(scalars: &[Scalar], size: u64) -> Vec<Scalar> {
     let eightbyte = |offset: u64| {
         let mut within = scalars.iter().filter(|scalar| scalar.offset / 8 == offset / 8).peekable();
         Scalar { offset, size: 8, is_float: within.peek().is_some() && within.all(|it| it.is_float), is_bit: false }
@@ -136,13 +137,16 @@ fn eightbytes(scalars: &[Scalar], size: u64) -> Vec<Scalar> {
     (0..size).step_by(8).map(eightbyte).collect()
 }
 
-/// At most two, in order.
-fn in_registers(scalars: &[Scalar]) -> Place {
-    let (mut pieces, mut end, mut floats, mut integers) = (Vec::new(), 0, 0, RESULT_REGISTERS.into_iter());
+/// Each takes the next register of its kind.
+pub(super) fn in_registers(
+    scalars: &[Scalar],
+    integers: &mut impl Iterator<Item = u8>,
+    vectors: &mut Range<u8>,
+) -> Place {
+    let (mut pieces, mut end) = (Vec::new(), 0);
     for scalar in scalars {
         let place = if scalar.is_float {
-            floats += 1;
-            Place::vector(floats - 1)
+            vectors.next().map_or(UNSUPPORTED, Place::vector)
         } else {
             let Some(register) = integers.next() else { return UNSUPPORTED };
             Place::Word(Term::Register(register).extend(if scalar.is_bit { 1 } else { 64 }, false))

@@ -6,8 +6,8 @@ use crate::{Mistake, Module};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::rc::Rc;
-use tallyprof_binary::variables::{FunctionCopy, FunctionScopes, Variables};
-use tallyprof_binary::{FileAddress, demangle};
+use tallyprof_binary::variables::{FramePoint, FunctionCopy, FunctionScopes, Variables, View};
+use tallyprof_binary::{FileAddress, Place, demangle};
 use tallyprof_rewrite::x86_64::values::{Flowchart, StepKind, When};
 
 /// Whether a name also has the parameters or generic arguments that were asked for, if any were.
@@ -40,7 +40,7 @@ impl Module<'_> {
         }
         let mut found = Found::default();
         for chart in bare.into_iter().filter_map(|entry| self.chart(entry)) {
-            found.targets.extend(if at_return { returns(&chart, None) } else { starts(&chart, 0, None) });
+            found.targets.extend(if at_return { returns(&chart, None) } else { starts(&chart, 0, View::FIRST, None) });
         }
         let mut inlined = 0;
         for FunctionCopy { copy, within, .. } in copies {
@@ -56,12 +56,9 @@ impl Module<'_> {
                 0 => found.targets.extend(self.function_start(&chart, &scopes)),
                 _ if variables.is_split_half(copy) => {}
                 _ if at_return => inlined += 1,
-                _ => found.targets.extend(
-                    chart
-                        .index_of(entry)
-                        .into_iter()
-                        .flat_map(|first| starts(&chart, first, Some((scopes.clone(), frame)))),
-                ),
+                _ => found.targets.extend(chart.index_of(entry).into_iter().flat_map(|first| {
+                    starts(&chart, first, variables.entry_view(copy), Some((scopes.clone(), frame)))
+                })),
             }
         }
         if inlined > 0 && found.targets.is_empty() {
@@ -98,7 +95,21 @@ impl Module<'_> {
     }
 
     pub(super) fn function_start(&self, chart: &Flowchart, scopes: &Rc<FunctionScopes>) -> Vec<Target> {
-        starts(chart, self.after_prologue(chart, scopes), Some((scopes.clone(), 0)))
+        let body = self.after_prologue(chart, scopes);
+        let first = if self.has_arguments_at_entry(chart, scopes, body) { 0 } else { body };
+        starts(chart, first, if first == 0 { View::FIRST } else { View::LAST }, Some((scopes.clone(), 0)))
+    }
+
+    /// Optimised code needs no prologue to put them in their places, and may have changed them by its end.
+    fn has_arguments_at_entry(&self, chart: &Flowchart, scopes: &FunctionScopes, body: usize) -> bool {
+        let (Some(variables), function) = (&self.variables, scopes[0].id) else { return false };
+        let points = [0, body].map(|step| FramePoint::new(self.binary, chart.steps[step].address, View::FIRST));
+        let is_ready = |&argument: &_| match points.map(|point| variables.place(argument, 0, function, point)) {
+            [Place::Missing(_), later] => matches!(later, Place::Missing(_)),
+            [at_entry, _] => !variables.needs_prologue(function, &at_entry),
+        };
+        let arguments = variables.arguments(function);
+        !arguments.is_empty() && arguments.iter().all(is_ready)
     }
 
     /// The plain names of all its functions.
@@ -134,7 +145,7 @@ fn described_copies(variables: &Variables, name: &str, last: &str) -> Vec<Functi
 
 type InScope = Option<(Rc<FunctionScopes>, usize)>;
 
-pub(super) fn starts(chart: &Flowchart, first: usize, scopes: InScope) -> Vec<Target> {
+pub(super) fn starts(chart: &Flowchart, first: usize, view: View, scopes: InScope) -> Vec<Target> {
     let inside = |address| scopes.as_ref().is_none_or(|(scopes, frame)| scopes[*frame].contains(address));
     let (function, described_at) = (chart.entry(), chart.steps[first].address);
     let target = |(address, when)| Target {
@@ -142,7 +153,8 @@ pub(super) fn starts(chart: &Flowchart, first: usize, scopes: InScope) -> Vec<Ta
         address,
         when,
         described_at,
-        phase: Phase::Running,
+        view,
+        phase: Phase::Starting,
         scopes: scopes.clone(),
     };
     passes::ways_in(chart, first, inside).into_iter().map(target).collect()
@@ -161,6 +173,7 @@ fn returns(chart: &Flowchart, scopes: InScope) -> Vec<Target> {
         address,
         when,
         described_at: address,
+        view: View::LAST,
         phase,
         scopes: scopes.clone(),
     };

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
-use tallyprof_binary::variables::{FunctionScopes, LineRow, ScopeKind, Variables};
+use tallyprof_binary::variables::{FunctionScopes, LineRow, ScopeKind, Variables, View};
 use tallyprof_binary::{FileAddress, SourceFileId, SourcePosition};
 use tallyprof_profile::is_standard_source;
 use tallyprof_rewrite::x86_64::values::When;
@@ -91,8 +91,17 @@ impl Module<'_> {
         }
         let targets = first_calls.into_iter().filter_map(|(caller, (call, entry))| {
             let chart = self.chart(entry)?;
-            let targets = starts(&chart, chart.index_of(entry)?, Some((scopes.clone(), call)));
-            Some(targets.into_iter().map(move |target| Target { scopes: Some((scopes.clone(), caller)), ..target }))
+            let targets = starts(
+                &chart,
+                chart.index_of(entry)?,
+                self.variables.as_ref()?.entry_view(scopes[call].id),
+                Some((scopes.clone(), call)),
+            );
+            Some(targets.into_iter().map(move |target| Target {
+                scopes: Some((scopes.clone(), caller)),
+                phase: Phase::Running,
+                ..target
+            }))
         });
         targets.flatten().collect()
     }
@@ -118,7 +127,7 @@ impl Module<'_> {
 
         let owners = Owners::new(variables, scopes, is_exact);
         let mut frames: BTreeMap<usize, Statements> = BTreeMap::new();
-        let mut was_own = false;
+        let (mut was_own, mut views) = (false, BTreeMap::new());
         for at_address in rows.chunk_by(|left, right| left.address == right.address) {
             let Some(step) = chart.index_of(at_address[0].address) else { continue };
             for (index, row) in at_address.iter().enumerate().filter(|(_, row)| row.is_statement) {
@@ -134,8 +143,16 @@ impl Module<'_> {
                 if if is_exact { is_tail } else { !is_own } {
                     continue;
                 }
-                let statements = frames.entry(owners.of(row, index + 1 == at_address.len())).or_default();
+                let frame = owners.of(row, index + 1 == at_address.len());
+                let statements = frames.entry(frame).or_default();
                 if is_own {
+                    // The last rows of the function before may stand at this one's entry, where the views begin anew.
+                    let foreign = at_address.iter().take_while(|row| step == 0 && !row.is_statement).count();
+                    views.entry((frame, step)).or_insert(if is_exact {
+                        View((index - foreign) as u64)
+                    } else {
+                        View::LAST
+                    });
                     statements.own.insert(step);
                     statements.other_last.remove(&step);
                 } else {
@@ -155,6 +172,7 @@ impl Module<'_> {
                 address: chart.steps[step].address,
                 when: When::Before,
                 described_at: chart.steps[step].address,
+                view: views[&(frame, step)],
                 phase: Phase::Running,
                 scopes: Some((scopes.clone(), frame)),
             }));

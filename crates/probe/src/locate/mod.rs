@@ -7,12 +7,13 @@ mod passes;
 
 use crate::Module;
 use std::rc::Rc;
-use tallyprof_binary::variables::FunctionScopes;
+use tallyprof_binary::variables::{FunctionScopes, View};
 use tallyprof_rewrite::x86_64::values::When;
 
 /// What has become of the function's arguments and its result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
+    Starting,
     Running,
     Returning,
     TailCalling,
@@ -26,6 +27,7 @@ pub struct Target {
     pub when: When,
     /// The instruction for which the debug info describes the state here.
     pub described_at: u64,
+    pub view: View,
     pub phase: Phase,
     /// With the index of the function or inlined call whose variables are meant.
     pub scopes: Option<(Rc<FunctionScopes>, usize)>,

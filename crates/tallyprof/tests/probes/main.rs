@@ -1,6 +1,7 @@
 //! `tallyprof record --probe` and `tallyprof probes`, on programs compiled from source.
 
 mod against_gdb;
+mod arguments;
 mod hazards;
 mod locations;
 mod mistakes;

@@ -78,6 +78,19 @@ impl Variables<'_> {
         Scope { id, kind, frame, ranges, entry, variables: Vec::new() }
     }
 
+    /// In order.
+    pub fn arguments(&self, function: DeclarationId) -> Vec<DeclarationId> {
+        let mut arguments = Vec::new();
+        for (id, entry) in self.children(function) {
+            match entry.tag {
+                gimli::DW_TAG_formal_parameter => arguments.push(id),
+                gimli::DW_TAG_GNU_formal_parameter_pack => arguments.extend(self.children(id).map(|(id, _)| id)),
+                _ => {}
+            }
+        }
+        arguments
+    }
+
     /// The arguments and locals that code of `frame` at `address` can name. Of namesakes, the first hides the others.
     pub fn visible(&self, scopes: &[Scope], frame: usize, address: u64) -> Vec<(String, DeclarationId)> {
         let holds =

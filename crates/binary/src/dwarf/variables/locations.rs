@@ -1,6 +1,6 @@
 //! Turns DWARF's stack programs into [`Term`]s, for one instruction.
 
-use super::{DeclarationId, Slice, Type, TypeRef, Variables};
+use super::{DeclarationId, Slice, Type, TypeRef, Variables, View};
 use crate::{Domain, Operator, Place, Relation, Term, Unary};
 use gimli::{AttributeValue, Expression, Operation, Reader, UnitOffset};
 use tallyprof_profile::Missing;
@@ -17,12 +17,13 @@ const LARGEST_TERM: usize = 300;
 #[derive(Clone, Copy, Debug)]
 pub struct FramePoint {
     pub address: u64,
+    view: View,
     frame: Option<(u8, i64)>,
 }
 
 impl FramePoint {
-    pub fn new(binary: &crate::Binary, address: u64) -> Self {
-        Self { address, frame: binary.frame_address(address) }
+    pub fn new(binary: &crate::Binary, address: u64, view: View) -> Self {
+        Self { address, view, frame: binary.frame_address(address) }
     }
 
     /// The stack pointer before the call that made the frame.
@@ -77,8 +78,9 @@ impl Variables<'_> {
     }
 
     fn stated_place(&self, variable: DeclarationId, function: DeclarationId, point: FramePoint) -> Place {
-        if let Some((unit, location)) = self.attribute(variable, gimli::DW_AT_location) {
-            let Some(expression) = self.expression_at(unit, location, point.address) else {
+        if self.attribute(variable, gimli::DW_AT_location).is_some() {
+            let moment = (point.address, point.view);
+            let Some((unit, expression)) = self.expression_at(variable, gimli::DW_AT_location, moment) else {
                 return Place::Missing(Missing::OptimisedAway);
             };
             let mut machine = Machine { variables: self, unit, function: Some(function), point, fuel: MOST_OPERATIONS };
@@ -95,27 +97,20 @@ impl Variables<'_> {
         }
     }
 
-    fn expression_at(&self, unit: usize, location: AttributeValue<Slice>, address: u64) -> Option<Expression<Slice>> {
-        if let Some(expression) = location.exprloc_value() {
-            return Some(expression);
+    /// Whether a place that is stated for the entry of `function` is one that means nothing before its prologue has run.
+    pub fn needs_prologue(&self, function: DeclarationId, place: &Place) -> bool {
+        match place {
+            Place::Memory { address: Term::Load { address, .. }, .. } => {
+                self.needs_prologue(function, &Place::behind((**address).clone()))
+            }
+            Place::Memory { address, .. } => match address.base_and_offset() {
+                // LLVM counts from where the prologue leaves the stack pointer, even to the caller's arguments.
+                (&Term::Register(STACK_POINTER), offset) => offset <= 0 || !self.is_from_gcc(function),
+                (base, _) => *base == Term::Register(FRAME_POINTER),
+            },
+            Place::Pieces(pieces) => pieces.iter().any(|(_, piece)| self.needs_prologue(function, piece)),
+            _ => false,
         }
-        let unit = self.info.entries_of(unit)?;
-        let mut list = if unit.dwarf.file_type == gimli::DwarfFileType::Dwo {
-            unit.attr_locations(location).ok()??
-        } else {
-            let lists = self.lists.get_or_init(|| self.info.storage.location_lists(self.binary.dwarf_file()?));
-            let (lists, encoding) = (lists.as_ref()?, unit.encoding());
-            let offset = match location {
-                AttributeValue::LocationListsRef(offset) => offset,
-                AttributeValue::DebugLocListsIndex(index) => {
-                    lists.get_offset(encoding, unit.loclists_base, index).ok()?
-                }
-                _ => return None,
-            };
-            lists.locations(offset, encoding, unit.low_pc, &unit.dwarf.debug_addr, unit.addr_base).ok()?
-        };
-        let mut entries = std::iter::from_fn(|| list.next().ok()?);
-        entries.find(|entry| (entry.range.begin..entry.range.end).contains(&address)).map(|entry| entry.data)
     }
 }
 
@@ -246,8 +241,8 @@ impl Machine<'_> {
     }
 
     fn frame_base(&mut self) -> Option<Term> {
-        let (unit, location) = self.variables.attribute(self.function?, gimli::DW_AT_frame_base)?;
-        let expression = self.variables.expression_at(unit, location, self.point.address)?;
+        let moment = (self.point.address, View::LAST);
+        let (unit, expression) = self.variables.expression_at(self.function?, gimli::DW_AT_frame_base, moment)?;
         match (Machine { unit, function: None, ..*self }).run(expression, 0, Vec::new()) {
             // It is still, or again, the caller's.
             Ok(Place::Word(Term::Register(FRAME_POINTER))) if matches!(self.point.frame, Some((STACK_POINTER, _))) => {

@@ -2,12 +2,14 @@
 
 mod functions;
 mod index;
+mod lists;
 mod locations;
 mod statements;
 mod types;
 
 pub use functions::{FunctionScopes, Scope, ScopeKind};
 pub use index::FunctionCopy;
+pub use lists::View;
 pub use locations::{ARGUMENT_REGISTERS, FramePoint};
 pub use statements::LineRow;
 pub use types::{Enumeration, Member, Record, Type, TypeRef, Variant, Variants};
@@ -58,6 +60,33 @@ impl<'a> Variables<'a> {
     /// Whether the compiler says that it changed how the function is called or what it returns.
     pub fn has_private_convention(&self, function: DeclarationId) -> bool {
         self.number(function, gimli::DW_AT_calling_convention) == Some(gimli::DW_CC_nocall.0.into())
+    }
+
+    pub fn is_from_gcc(&self, id: DeclarationId) -> bool {
+        let producer = self.root(id).and_then(|root| self.text(root, gimli::DW_AT_producer));
+        producer.is_some_and(|producer| producer.starts_with("GNU "))
+    }
+
+    /// Clang describes the calls of optimised functions only.
+    pub fn is_optimised_by_llvm(&self, function: DeclarationId) -> bool {
+        let marks = [gimli::DW_AT_call_all_calls, gimli::DW_AT_GNU_all_call_sites];
+        !self.is_from_gcc(function) && marks.into_iter().any(|mark| self.attribute(function, mark).is_some())
+    }
+
+    /// Whether it is a function of C with a prototype, or of C++, and names no other convention.
+    pub fn is_declared_in_c(&self, function: DeclarationId) -> bool {
+        use gimli::*;
+        const CPP: [DwLang; 5] = [
+            DW_LANG_C_plus_plus,
+            DW_LANG_C_plus_plus_11,
+            DW_LANG_C_plus_plus_14,
+            DW_LANG_C_plus_plus_17,
+            DW_LANG_C_plus_plus_20,
+        ];
+        let language = self.root(function).and_then(|root| self.attribute(root, DW_AT_language));
+        let is_cpp = matches!(language, Some((_, AttributeValue::Language(it))) if CPP.contains(&it));
+        let has_prototype = self.attribute(function, DW_AT_prototyped).is_some() && !self.is_rust(function);
+        (is_cpp || has_prototype) && self.attribute(function, DW_AT_calling_convention).is_none()
     }
 
     fn root(&self, id: DeclarationId) -> Option<DeclarationId> {

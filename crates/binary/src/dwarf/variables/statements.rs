@@ -52,8 +52,7 @@ impl Variables<'_> {
     /// Whether statement marks stand only where statements begin, as in GCC's optimised code. Other compilers mark
     /// every return to a line.
     pub fn marks_statements_exactly(&self, function: DeclarationId) -> bool {
-        let producer = self.root(function).and_then(|root| self.text(root, gimli::DW_AT_producer));
-        producer.is_some_and(|producer| producer.starts_with("GNU "))
+        self.is_from_gcc(function)
             && self
                 .rows_of_unit(function.unit)
                 .windows(2)
