@@ -199,7 +199,7 @@ impl Sampling {
     /// `range` is the shadow's [`ShadowMap::range`].
     pub fn shadow_unmapped(&mut self, image: ImageId, range: Range<u64>) {
         self.report(|session| {
-            session.processes.get_mut(&image).into_iter().for_each(|it| it.space.remove_shadows(&range))
+            session.processes.get_mut(&image).into_iter().for_each(|it| it.space.forget_home(&range))
         });
     }
 

@@ -30,13 +30,17 @@ pub struct AddressSpace {
 
 impl AddressSpace {
     pub fn add_shadow(&mut self, map: Arc<dyn ShadowMap>) {
-        self.remove_shadows(&map.range());
-        self.shadows.push(Shadow { copy: map.range(), home: map.home(), map });
+        let copy = map.range();
+        self.shadows.retain(|shadow| shadow.copy.end <= copy.start || copy.end <= shadow.copy.start);
+        self.shadows.push(Shadow { copy, home: map.home(), map });
     }
 
-    /// Forgets the shadows whose copies overlap `range`.
-    pub fn remove_shadows(&mut self, range: &Range<u64>) {
-        self.shadows.retain(|shadow| shadow.copy.end <= range.start || range.end <= shadow.copy.start);
+    /// The module whose copy is at `copy` is no longer there, or no longer patched. The copy stays, and may still run:
+    /// the program may only have moved its code to other memory.
+    pub fn forget_home(&mut self, copy: &Range<u64>) {
+        for shadow in self.shadows.iter_mut().filter(|shadow| shadow.copy == *copy) {
+            shadow.home = 0..0;
+        }
     }
 
     /// The program's own address for one that may be in rewritten code. Patches leave return addresses as they are.
