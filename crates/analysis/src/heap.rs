@@ -57,6 +57,8 @@ pub struct Figures {
     pub leaked: Blocks,
     /// The part of `at_exit` that may or may not be leaked.
     pub unscanned: Blocks,
+    /// Allocations may have been missed, so these are lower bounds.
+    pub is_partial: bool,
     pub short_lived: u64,
     pub smallest: Option<u64>,
     pub largest: Option<u64>,
@@ -66,6 +68,7 @@ pub struct Figures {
 
 impl Figures {
     fn add(&mut self, row: &HeapStack, heap: &Heap, is_highest: bool) {
+        self.is_partial |= heap.is_partial;
         self.allocated += row.allocated;
         self.at_peak += if is_highest { row.at_peak } else { Blocks::default() };
         self.at_exit += row.at_exit;
@@ -81,7 +84,7 @@ impl Figures {
     }
 
     pub fn known_leaks(&self) -> Option<Blocks> {
-        (self.unscanned.count == 0).then_some(self.leaked)
+        (self.unscanned.count == 0 && !self.is_partial).then_some(self.leaked)
     }
 
     pub fn reachable(&self) -> Option<Blocks> {
@@ -132,6 +135,8 @@ impl<'a> Heaps<'a> {
         let mut heaps = Self { profile, measured, highest, total: Figures::default() };
         let mut total = Figures::default();
         heaps.rows().for_each(|(row, heap, is_highest)| total.add(row, heap, is_highest));
+        total.is_partial =
+            profile.heaps.iter().any(|heap| heap.is_partial) || profile.runs.iter().any(|run| run.partial);
         heaps.total = total;
         Ok(heaps)
     }
@@ -167,7 +172,8 @@ impl<'a> Heaps<'a> {
 
     /// The processes that were not scanned and still had blocks, each with the reason.
     pub fn unscanned(&self) -> impl Iterator<Item = (&'a str, &'a str)> {
-        let with_blocks = self.measured.iter().filter(|heap| heap.stacks.iter().any(|row| row.at_exit.count > 0));
+        let with_blocks =
+            self.measured.iter().filter(|heap| heap.is_partial || heap.stacks.iter().any(|row| row.at_exit.count > 0));
         with_blocks.filter_map(|heap| Some((&*self.profile[heap.process].name, heap.unscanned.as_deref()?)))
     }
 

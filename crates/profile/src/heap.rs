@@ -21,6 +21,9 @@ pub struct Heap {
     /// Why memory was not scanned for leaks, as the end of a sentence. Every [`HeapStack::leaked`] is then unknown.
     pub unscanned: Option<String>,
     pub bad_frees: Vec<BadFree>,
+    /// Allocations may have been missed, so the totals are lower bounds, and there may be leaks that no row has.
+    #[serde(default)]
+    pub is_partial: bool,
 }
 
 /// All the allocations made from one call stack.

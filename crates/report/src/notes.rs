@@ -106,6 +106,13 @@ pub fn sentence(note: &Note) -> String {
         InlinedAllocator { module } => format!(
             "rustc inlined the global allocator of {module}, so some of its calls are missing; declare the \
              #[global_allocator] in a library crate, or name the allocator's own functions with --allocator."),
+        InlinedOperators { module } => format!(
+            "The operator new or delete of {module} was inlined, so some of its calls are missing; define them in a \
+             source file of their own, or name the allocator's own functions with --allocator."),
+        ArenaReset { process } => format!(
+            "{process} can have jemalloc free a whole arena at once. Its blocks then seem to live on, until their \
+             addresses are used again."),
+        HeapEndsEarly { process } => format!("The heap of {process} was followed for only a part of its run."),
         NoSuchAllocator { function } =>
             format!("--allocator names '{function}', which is no function; it may be inlined or stripped."),
         LeaksUnknown { process, reason } => format!("The leaks of {process} are unknown: {reason}."),

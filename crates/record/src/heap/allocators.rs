@@ -1,38 +1,12 @@
 //! Which functions of a module are an allocator's.
 
-use rustc_hash::FxHashMap;
+use super::entries::{known, plain_name, public_signature};
+use super::inlining::Code;
+use std::path::Path;
 use std::str::FromStr;
-use std::sync::LazyLock;
-use tallyprof_binary::{Binary, FileAddress, FunctionSymbol};
+use tallyprof_binary::{Binary, FileAddress};
 use tallyprof_profile::Note;
-use tallyprof_rewrite::x86_64::{AllocatorFunction, Signature};
-
-/// Names, and the roles of their arguments.
-type Family = &'static [(&'static str, &'static str)];
-
-/// The C library's, which other allocators offer under [`PREFIXES`], with their extensions.
-const C: Family = &[
-    ("malloc valloc pvalloc mallocx zalloc malloc_small zalloc_small malloc_aligned zalloc_aligned", "size"),
-    ("calloc mallocn calloc_aligned", "count,size"),
-    ("realloc rallocx reallocf rezalloc realloc_aligned rezalloc_aligned", "ptr,size"),
-    ("reallocarray reallocn recalloc", "ptr,count,size"),
-    ("memalign aligned_alloc", "_,size"),
-    ("posix_memalign", "out,_,size"),
-    ("free dallocx sdallocx free_sized free_aligned_sized free_size free_aligned free_size_aligned", "ptr"),
-];
-/// mimalloc, jemalloc as Rust and C programs embed it, and tcmalloc.
-const PREFIXES: [&str; 4] = ["mi_", "_rjem_", "je_", "tc_"];
-/// Offered only under a prefix, or too likely to be a function of the user's without one.
-const PREFIXED_ONLY: [&str; 5] = ["zalloc", "_small", "_aligned", "free_size", "recalloc"];
-const PREFIXED: Family = &[
-    ("mi_new mi_new_nothrow mi_new_aligned mi_new_aligned_nothrow tc_new tc_newarray", "size"),
-    ("mi_heap_malloc mi_heap_zalloc mi_heap_malloc_aligned mi_heap_zalloc_aligned", "_,size"),
-    ("mi_heap_calloc", "_,count,size"),
-    ("mi_heap_realloc", "_,ptr,size"),
-    ("tc_delete tc_deletearray tc_delete_sized tc_deletearray_sized", "ptr"),
-];
-const RUST: Family =
-    &[("__rust_alloc __rust_alloc_zeroed", "size"), ("__rust_realloc", "ptr,_,_,size"), ("__rust_dealloc", "ptr")];
+use tallyprof_rewrite::x86_64::{AllocatorFunction, Landmark, Signature};
 
 /// A function that the user says is an allocator's: `FUNCTION=malloc`, or `FUNCTION=_,size`.
 #[derive(Clone, Debug)]
@@ -48,7 +22,7 @@ impl FromStr for CustomAllocator {
         let expected = "expected FUNCTION=malloc (or calloc, realloc, free, ...), or FUNCTION=ARGUMENTS such as \
                         pool_get=_,size and pool_put=_,ptr; the arguments are size, count, ptr, out and _";
         let (function, roles) = text.rsplit_once('=').filter(|(name, _)| !name.is_empty()).ok_or(expected)?;
-        let signature = KNOWN.get(roles).copied().or_else(|| signature(roles)).ok_or(expected)?;
+        let signature = known(roles).or_else(|| public_signature(roles)).ok_or(expected)?;
         Ok(Self { function: function.into(), signature })
     }
 }
@@ -74,150 +48,182 @@ fn is_clone(symbol: &str) -> bool {
     [".constprop.", ".isra.", ".part.", ".specialized."].iter().any(|mark| symbol.contains(mark))
 }
 
-fn signature(roles: &str) -> Option<Signature> {
-    let mut signature = Signature::default();
-    for (index, role) in (0..).zip(roles.split(',')) {
-        let field = match role.trim() {
-            _ if index == 6 => return None,
-            "_" => continue,
-            "ptr" => &mut signature.block,
-            "size" => &mut signature.size,
-            "count" => &mut signature.count,
-            "out" => &mut signature.out,
-            _ => return None,
-        };
-        if field.replace(index).is_some() {
-            return None;
-        }
-    }
-    let only_frees = signature.block.is_some() && signature.count.or(signature.out).is_none();
-    (signature.size.is_some() || only_frees).then_some(signature)
-}
-
-fn members(family: Family) -> impl Iterator<Item = (&'static str, Signature)> {
-    family.iter().flat_map(|(names, roles)| names.split(' ').filter_map(|name| Some((name, signature(roles)?))))
-}
-
-static KNOWN: LazyLock<FxHashMap<String, Signature>> = LazyLock::new(|| {
-    let is_plain = |name: &str| !PREFIXED_ONLY.iter().any(|part| name.ends_with(part));
-    let plain = members(C).filter(|(name, _)| is_plain(name)).chain(members(PREFIXED)).chain(members(RUST));
-    let mut known: FxHashMap<_, _> = plain.map(|(name, signature)| (name.to_owned(), signature)).collect();
-    for prefix in PREFIXES {
-        known.extend(members(C).map(|(name, signature)| (format!("{prefix}{name}"), signature)));
-    }
-    let operators = [("_Znwm", "size"), ("_Znam", "size"), ("_ZdlPv", "ptr"), ("_ZdaPv", "ptr")];
-    for (operator, roles) in operators {
-        for rest in ["", "RKSt9nothrow_t", "St11align_val_t", "St11align_val_tRKSt9nothrow_t", "m", "mSt11align_val_t"]
-        {
-            // With a size of its own, `new` is a placement form of the user's.
-            let is_standard = roles == "ptr" || !rest.starts_with('m');
-            known.extend(signature(roles).filter(|_| is_standard).map(|it| (format!("{operator}{rest}"), it)));
-        }
-    }
-    known
-});
-
-/// rustc mangles the names of its allocator's functions since 1.88.
-fn plain_name(symbol: &str) -> &str {
-    match symbol.starts_with("_RNvC").then(|| symbol.split_once("___rustc")).flatten() {
-        Some((_, rest)) => rest.trim_start_matches(char::is_numeric).strip_prefix('_').unwrap_or(symbol),
-        None => symbol,
-    }
+/// A way in which some of a module's allocations are missed.
+#[derive(Clone, PartialEq)]
+pub struct Gap {
+    pub note: Note,
+    /// Nothing is missed if it turns out that its allocator only hands on the blocks of one that is followed.
+    pub unless_wrapper: bool,
 }
 
 #[derive(Default)]
 pub struct Found {
     /// Their numbers are still 0.
     pub functions: Vec<AllocatorFunction>,
-    pub exit: Option<u64>,
+    /// The entries of those that are a form of `new[]`.
+    pub array_entries: Vec<u64>,
+    pub landmarks: Vec<(u64, Landmark)>,
     /// Indexes of the user's functions that are here.
     pub custom: Vec<usize>,
-    /// Why some of the module's allocations will be missed.
-    pub gap: Option<Note>,
+    pub gap: Option<Gap>,
+}
+
+impl Found {
+    fn add(&mut self, entry: u64, signature: Signature, is_custom: bool, throws: bool) {
+        if !self.functions.iter().any(|known| known.entry == entry) {
+            self.functions.push(AllocatorFunction { entry, number: 0, signature, is_custom, throws });
+        }
+    }
+}
+
+/// What a module's symbols say about its allocator.
+#[derive(Default)]
+struct Names<'a> {
+    entries: Vec<(&'a str, u64, Signature)>,
+    landmarks: Vec<(u64, Landmark)>,
+    /// Rust's global allocator is the system's.
+    has_rust_default: bool,
+    /// The functions through which Rust's vectors grow.
+    growers: Vec<u64>,
+}
+
+impl<'a> Names<'a> {
+    fn of(binary: &'a Binary) -> Self {
+        let functions = binary.symbols().functions();
+        let all = || functions.iter().flat_map(|it| it.names.iter().map(|symbol| (plain_name(symbol), it.address)));
+        let jemalloc_prefix = all().find_map(|(name, _)| name.strip_suffix("sdallocx")).filter(|&it| it != "tc_");
+        let mut names = Self::default();
+        let mut library_landmarks = Vec::new();
+        for (name, entry) in all() {
+            let of_jemalloc = jemalloc_prefix.and_then(|prefix| name.strip_prefix(prefix));
+            let signature = known(name).or_else(|| known(of_jemalloc?));
+            names.entries.extend(signature.map(|signature| (name, entry, signature)));
+            match (name, of_jemalloc) {
+                ("__rdl_alloc", _) => names.has_rust_default = true,
+                ("exit", _) => library_landmarks.push((entry, Landmark::Exit)),
+                ("mmap" | "__mmap", _) => library_landmarks.push((entry, Landmark::Map)),
+                ("munmap" | "__munmap" | "mremap" | "__mremap", _) => library_landmarks.push((entry, Landmark::Unmap)),
+                (_, Some("mallctl" | "mallctlnametomib")) => names.landmarks.push((entry, Landmark::Control)),
+                _ if name.contains("raw_vec") && name.contains("grow") => names.growers.push(entry),
+                _ => {}
+            }
+        }
+        // Any other `mmap` only wraps the C library's.
+        if library_landmarks.iter().any(|&(_, landmark)| landmark == Landmark::Exit) {
+            names.landmarks.extend(library_landmarks);
+        }
+        names
+    }
+
+    fn entry(&self, wanted: &str) -> Option<u64> {
+        self.entries.iter().find(|(name, ..)| *name == wanted).map(|&(_, entry, _)| entry)
+    }
+
+    fn has_c_allocator(&self) -> bool {
+        self.entry("malloc").or(self.entry("calloc")).is_some()
+    }
+
+    /// mimalloc, jemalloc or tcmalloc, under a prefix.
+    fn has_built_in(&self) -> bool {
+        let is_prefixed = |name: &str| name.starts_with("mi_") || name.ends_with("_sdallocx") || name == "tc_malloc";
+        self.entries.iter().any(|(name, ..)| is_prefixed(name) || name.starts_with("_rjem_"))
+    }
+
+    /// rustc may inline its own functions, so a C allocator under them is the safer one to follow.
+    fn needs_rust_entries(&self) -> bool {
+        !self.has_rust_default && !self.has_built_in()
+    }
+
+    fn is_wanted(&self, name: &str) -> bool {
+        let is_plain_c = !name.contains('_') || ["free_", "posix_", "aligned_"].iter().any(|it| name.starts_with(it));
+        match name {
+            _ if name.starts_with("__rust") => self.needs_rust_entries(),
+            // Without their family, these are the user's own.
+            _ if name.starts_with("tc_") => self.entry("tc_malloc").is_some(),
+            _ => !is_plain_c || self.has_c_allocator(),
+        }
+    }
+
+    fn entries_of(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<u64> {
+        self.entries.iter().filter(|(name, ..)| is_wanted(name)).map(|&(_, entry, _)| entry).collect()
+    }
+
+    /// `None` unless it may be inlined; or else whether that may yet turn out not to matter.
+    fn rust_allocator_is_inlined(&self, binary: &Binary) -> Option<bool> {
+        if !self.needs_rust_entries() {
+            return None;
+        }
+        match (self.entry("__rust_alloc"), self.entry("__rust_dealloc")) {
+            (Some(alloc), Some(dealloc)) => {
+                let (code, entries) = (Code::new(binary), self.entries_of(|name| name.starts_with("__rust")));
+                (code.is_empty(dealloc) || code.has_copies(&entries, &[alloc, dealloc])).then_some(true)
+            }
+            (Some(_), None) => Some(true),
+            (None, _) => (!self.growers.is_empty() && Code::new(binary).grows_unseen(&self.growers)).then_some(false),
+        }
+    }
+
+    /// The program's own `operator new` and `operator delete`, if they may be inlined.
+    fn inlined_operators(&self, binary: &Binary) -> Vec<u64> {
+        let mut entries = self.entries_of(|name| name.starts_with("_Z"));
+        let is_own = !entries.is_empty() && !binary.is_system() && !self.has_c_allocator() && !self.has_built_in();
+        let is_inlined =
+            |code: Code| entries.iter().any(|&it| code.is_empty(it)) || code.has_copies(&entries, &entries);
+        if !is_own || !is_inlined(Code::new(binary)) {
+            entries.clear();
+        }
+        entries
+    }
 }
 
 pub fn find(binary: &Binary, custom: &[CustomAllocator]) -> Found {
     let mut found = Found::default();
     // Until the C library is ready, the dynamic linker has an allocator of its own under the same names.
-    let file_name = binary.path().file_name().unwrap_or_default().to_string_lossy();
-    if file_name.starts_with("ld-linux") || file_name.starts_with("ld-2.") {
+    let module = binary.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
+    if module.starts_with("ld-linux") || module.starts_with("ld-2.") {
         return found;
     }
-    let mut add = |entry, signature, is_custom, throws| {
-        if !found.functions.iter().any(|known| known.entry == entry) {
-            found.functions.push(AllocatorFunction { entry, number: 0, signature, is_custom, throws });
-        }
-    };
     for (index, allocator) in custom.iter().enumerate() {
         for entry in allocator.entries_in(binary) {
-            add(entry, allocator.signature, true, false);
+            found.add(entry, allocator.signature, true, false);
             found.custom.push(index);
         }
     }
 
-    let (mut named, mut has_rust_default) = (Vec::new(), false);
-    for function in binary.symbols().functions() {
-        for name in function.names.iter().map(|symbol| plain_name(symbol)) {
-            named.extend(KNOWN.get(name).map(|&signature| (name, function.address, signature)));
-            has_rust_default |= name == "__rdl_alloc";
-            found.exit = found.exit.or((name == "exit").then_some(function.address));
-        }
+    let names = Names::of(binary);
+    let inlined_operators = names.inlined_operators(binary);
+    for &(name, entry, signature) in names.entries.iter().filter(|(name, ..)| names.is_wanted(name)) {
+        let is_custom = name.starts_with("__rust") || inlined_operators.contains(&entry);
+        found.add(entry, signature, is_custom, name.starts_with("_Zn") || name.contains("_new"));
     }
-    let has = |wanted: &str| named.iter().any(|&(name, ..)| name == wanted);
-    let has_prefix = |prefix: &str| named.iter().any(|(name, ..)| name.starts_with(prefix));
-    let is_built_in = has_prefix("mi_") || has_prefix("_rjem_");
-    for &(name, entry, signature) in &named {
-        let is_wanted = match name {
-            // rustc may inline these, so the C allocator under them is the safer one to follow.
-            _ if name.starts_with("__rust") => !has_rust_default && !is_built_in,
-            _ if name.starts_with("tc_") => has("tc_malloc"),
-            _ if name.starts_with("_Z") || PREFIXES.iter().any(|prefix| name.starts_with(prefix)) => true,
-            _ => has("malloc") || has("calloc"),
-        };
-        if is_wanted {
-            add(entry, signature, name.starts_with("__rust"), name.starts_with("_Zn") || name.contains("_new"));
-        }
-    }
+    found.array_entries = names.entries_of(|name| name.starts_with("_Zna"));
 
     let mentions = |text: &[u8]| binary.data().windows(text.len()).any(|window| window == text);
     let is_nameless = found.functions.is_empty() && !binary.is_system() && !binary.symbols().is_complete();
-    if is_nameless && (mentions(b"mimalloc: ") || mentions(b"<jemalloc>: ")) {
-        found.gap = Some(Note::StrippedAllocator { module: file_name.to_string() });
+    if is_nameless && [&b"mimalloc: "[..], b"<jemalloc>: ", b"tcmalloc: "].into_iter().any(mentions) {
+        found.gap = Some(Gap { note: Note::StrippedAllocator { module }, unless_wrapper: false });
+    } else if !found.custom.is_empty() {
+        // The user has named the functions that the inlined ones call.
+    } else if let Some(unless_wrapper) = names.rust_allocator_is_inlined(binary) {
+        found.gap = Some(Gap { note: Note::InlinedAllocator { module }, unless_wrapper });
+    } else if !inlined_operators.is_empty() {
+        found.gap = Some(Gap { note: Note::InlinedOperators { module }, unless_wrapper: true });
     }
-    let is_rust = |entry: &u64| found.functions.iter().any(|function| function.entry == *entry && function.is_custom);
-    let entries: Vec<u64> = named.iter().map(|&(_, entry, _)| entry).filter(is_rust).collect();
-    if found.custom.is_empty() && is_bypassed(binary, &entries) {
-        found.gap = Some(Note::InlinedAllocator { module: file_name.to_string() });
-    }
+    found.landmarks = names.landmarks;
     found
 }
 
-/// Whether code of another crate calls straight into the one that Rust's allocator functions call.
-fn is_bypassed(binary: &Binary, entries: &[u64]) -> bool {
-    let symbols = binary.symbols();
-    let crate_of = |function: &FunctionSymbol| {
-        function.name(binary).trim_start_matches('<').split_once("::").map(|(first, _)| first.to_owned())
-    };
-    let is_allocators = |callee: &u64| {
-        let function = symbols.at(FileAddress(*callee)).filter(|function| function.address == *callee);
-        let is_own = |it| crate_of(it).is_some_and(|name| !["std", "core", "alloc", "__rustc"].contains(&&*name));
-        function.is_some_and(|function| is_own(function) && function.name(binary).contains("alloc"))
-    };
-    let functions = entries.iter().filter_map(|&entry| symbols.at(FileAddress(entry)));
-    let callees: Vec<u64> = functions.flat_map(|function| calls(binary, function)).filter(is_allocators).collect();
-    let mut others = symbols.functions().iter().filter(|function| !entries.contains(&function.address));
-    !callees.is_empty()
-        && others.any(|caller| {
-            let mut inner = calls(binary, caller).filter(|callee| callees.contains(callee));
-            inner.any(|callee| symbols.at(FileAddress(callee)).and_then(crate_of) != crate_of(caller))
-        })
+/// Whether this is a library that holds nothing but an allocator.
+pub fn is_allocator_library(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    ["libmimalloc", "libjemalloc", "libtcmalloc"].iter().any(|start| name.starts_with(start))
 }
 
-/// The targets of all that looks like a direct call.
-fn calls<'a>(binary: &'a Binary, function: &FunctionSymbol) -> impl Iterator<Item = u64> + use<'a> {
-    let bytes = binary.bytes_at(FileAddress(function.address), function.size).unwrap_or_default();
-    (function.address + 5..).zip(bytes.windows(5)).filter_map(|(next, window)| match *window {
-        [0xe8, a, b, c, d] => Some(next.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into())),
-        _ => None,
-    })
+/// Whether an allocator maps its memory from here. It does so also when it starts, outside any call that is followed.
+pub fn maps_for_allocator(binary: &Binary, address: FileAddress) -> bool {
+    const PARTS: [&str; 6] = ["pages_map", "pages_boot", "unix_mmap", "_mi_", "tcmalloc", "SysAllocator"];
+    let symbol = binary.symbols().at(address).and_then(|function| function.symbol()).unwrap_or_default();
+    is_allocator_library(binary.path())
+        || symbol.starts_with("mi_os_")
+        || PARTS.iter().any(|part| symbol.contains(part))
 }

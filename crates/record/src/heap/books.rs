@@ -30,9 +30,12 @@ impl Sink for Books {
         while let Some(record) = HeapRecord::take(&mut words) {
             match record {
                 HeapRecord::Stack { row, function, rules } => rows.define(row, function, rules, &mut self.paths),
-                HeapRecord::Event { event: kind, number, row, is_custom, block, size, ticks } => {
+                HeapRecord::Event { event: kind, number, row, is_custom, jumped_on, block, size, ticks } => {
                     let block = if is_custom { block | CUSTOM } else { block };
-                    ledger.add(number, Event { kind, thread: slab as u32, path: rows.path(row), block, size, ticks });
+                    ledger.add(
+                        number,
+                        Event { kind, thread: slab as u32, path: rows.path(row), block, size, ticks, jumped_on },
+                    );
                 }
             }
         }

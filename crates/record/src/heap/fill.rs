@@ -1,5 +1,6 @@
 //! Names the stacks of a ledger, and makes a profile's rows of them.
 
+use super::allocators::is_allocator_library;
 use super::ledger::Sums;
 use super::paths::{Path, Paths, Step};
 use super::rules::Teacher;
@@ -7,7 +8,7 @@ use crate::naming::{Namer, Spot};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, FileAddress};
-use tallyprof_profile::{BadFree, FunctionId, HeapStack, ModuleId, Profile, StackId};
+use tallyprof_profile::{BadFree, Blocks, FunctionId, HeapStack, ModuleId, Profile, StackId};
 use tallyprof_sample::{ImageId, Place};
 
 pub struct Filler<'a> {
@@ -31,7 +32,11 @@ impl Filler<'_> {
                 allocated: site.allocated,
                 at_peak: sums.at_peak(site),
                 at_exit: site.live,
-                leaked: site.leaked,
+                leaked: if is_allocators_own(self.namer.profile_mut(), stack) {
+                    Blocks::default()
+                } else {
+                    site.leaked
+                },
                 short_lived: site.short_lived,
                 smallest: site.smallest,
                 largest: site.largest,
@@ -83,6 +88,14 @@ impl Filler<'_> {
         }
         (stack.unwrap_or_else(|| self.namer.stack([])), cut)
     }
+}
+
+/// tcmalloc drops a block of its own as it starts, which is overhead and no leak of the program's.
+fn is_allocators_own(profile: &Profile, stack: StackId) -> bool {
+    let mut modules = profile.frames_of(stack).filter_map(|frame| profile[frame.function].module);
+    let is_loader = |module: ModuleId| profile[module].path.base_name().starts_with("ld-");
+    let is_allocator = |module: ModuleId| is_allocator_library(profile[module].path.as_path());
+    modules.next().is_some_and(is_allocator) && modules.all(|module| is_allocator(module) || is_loader(module))
 }
 
 /// When a thread ends, glibc passes the blocks in its cache to `free` a second time. Where it is stripped, that shows

@@ -1,11 +1,13 @@
 //! The live blocks of one address space, and the sums for each call stack.
 
 use super::paths::Path;
+use super::pools::Pools;
+use super::regions::Regions;
 use super::timeline::Timeline;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::VecDeque;
 use tallyprof_profile::{Blocks, Heap};
-use tallyprof_rewrite::x86_64::HeapEvent;
+use tallyprof_rewrite::x86_64::{HeapEvent, Remark};
 
 /// Marks the address of a custom allocator's block, which may also be that of the standard block around it.
 pub const CUSTOM: u64 = 1 << 63;
@@ -30,13 +32,15 @@ pub struct Event {
     pub block: u64,
     pub size: u64,
     pub ticks: u64,
+    /// The call ended with a jump to another function of an allocator.
+    pub jumped_on: bool,
 }
 
 #[derive(Clone, Copy)]
 pub struct Block {
     pub size: u64,
     site: u32,
-    path: Path,
+    pub path: Path,
 }
 
 #[derive(Clone, Default)]
@@ -79,13 +83,28 @@ pub struct Sums {
     /// Allocating calls whose result was not seen.
     pub abandoned: u64,
     pub is_damaged: bool,
+    /// How many blocks custom allocators gave that a standard one had given them, and how many others.
+    pub handed_on: u64,
+    pub carved: u64,
 }
 
 impl Sums {
     fn new(now: u64) -> Self {
         let (sites, bad_frees, live_bytes, peak_bytes, peaks, abandoned, is_damaged) = Default::default();
         let (peak_ticks, timeline) = (now, Timeline::new(now));
-        Self { sites, live_bytes, peak_bytes, peaks, peak_ticks, timeline, bad_frees, abandoned, is_damaged }
+        Self {
+            sites,
+            live_bytes,
+            peak_bytes,
+            peaks,
+            peak_ticks,
+            timeline,
+            bad_frees,
+            abandoned,
+            is_damaged,
+            handed_on: 0,
+            carved: 0,
+        }
     }
 
     pub fn at_peak(&self, site: &Site) -> Blocks {
@@ -138,6 +157,13 @@ struct Thread {
     last_arena: u64,
     /// It stays in the sums until the resize ends, but another thread may be given its address meanwhile.
     resizing: Option<(u64, Block)>,
+    /// The pool that this block was in.
+    resizing_pool: u64,
+    /// About the call that is under way, with its argument.
+    remark: Option<(Remark, u64)>,
+    default_pool: u64,
+    /// The caller and the length of the `mmap` that is under way.
+    mapping: Option<(u64, u64)>,
 }
 
 #[derive(Clone)]
@@ -148,6 +174,8 @@ pub struct Ledger {
     inner_blocks: FxHashSet<u64>,
     /// For each 64 KiB that ever held a small block, the address of one.
     pub arenas: FxHashMap<u64, u64>,
+    pub regions: Regions,
+    pools: Pools,
     /// By path.
     sites: Vec<u32>,
     threads: Vec<Thread>,
@@ -170,6 +198,8 @@ impl Ledger {
             blocks,
             inner_blocks,
             arenas,
+            regions: Regions::default(),
+            pools: Pools::default(),
             sites,
             threads,
             recent_frees,
@@ -182,7 +212,8 @@ impl Ledger {
     pub fn forked(&self, has_other_threads: bool, now: u64) -> Self {
         let mut child = self.clone();
         child.stop_waiting();
-        (child.threads, child.next_number) = (Vec::new(), 1);
+        let default_pool = self.threads.first().filter(|_| !has_other_threads).map_or(0, |it| it.default_pool);
+        (child.threads, child.next_number) = (vec![Thread { default_pool, ..Thread::default() }], 1);
         child.knows_all_blocks &= !has_other_threads;
         child.reset(now);
         child
@@ -236,22 +267,88 @@ impl Ledger {
         }
         match event.kind {
             HeapEvent::Freeing | HeapEvent::Resizing => self.free(event),
-            HeapEvent::Allocated if address != 0 => {
-                self.end_resize(event, true);
-                self.allocate(event);
-            }
-            // `realloc` to no bytes frees its block, and gives none.
-            HeapEvent::Allocated => self.end_resize(event, event.size == 0),
+            HeapEvent::Allocated => self.end_call(event),
             HeapEvent::InnerAllocated => _ = self.inner_blocks.insert(address),
             HeapEvent::InnerFreeing if self.inner_blocks.remove(&address) => {}
             HeapEvent::InnerFreeing => {
                 self.blocks.remove(&address).into_iter().for_each(|block| self.sums.remove(block, false, event.ticks))
             }
-            HeapEvent::Thrown => self.end_resize(event, false),
+            HeapEvent::Remark(remark) => self.note(remark, event),
+            HeapEvent::Thrown => {
+                self.threads[index].remark = None;
+                self.end_resize(event, false);
+            }
             HeapEvent::Abandoned => {
+                self.threads[index].remark = None;
                 self.sums.abandoned += 1;
                 self.end_resize(event, true);
             }
+        }
+    }
+
+    fn note(&mut self, remark: Remark, event: Event) {
+        let (thread, argument) = (&mut self.threads[event.thread as usize], event.block);
+        match remark {
+            Remark::DefaultPool => thread.default_pool = self.pools.resolve(argument),
+            Remark::ReleasePool => _ = self.end_pool(argument),
+            Remark::DestroyPool => {
+                for key in self.end_pool(argument) {
+                    if let Some(block) = self.blocks.remove(&key) {
+                        self.sums.remove(block, false, event.ticks);
+                    }
+                }
+            }
+            Remark::Mapping => thread.mapping = Some((argument, event.size)),
+            Remark::Mapped => {
+                if let Some((caller, length)) = thread.mapping.take() {
+                    self.regions.map(argument, length, caller);
+                }
+            }
+            Remark::Unmapping => self.regions.unmap(argument, event.size),
+            _ => thread.remark = Some((remark, argument)),
+        }
+    }
+
+    fn end_pool(&mut self, pool: u64) -> FxHashSet<u64> {
+        for thread in self.threads.iter_mut().filter(|thread| thread.default_pool == pool) {
+            thread.default_pool = 0;
+        }
+        self.pools.dissolve(pool)
+    }
+
+    /// The event's block is whatever the call returned.
+    fn end_call(&mut self, mut event: Event) {
+        let thread = &mut self.threads[event.thread as usize];
+        let (result, old_key) = (event.block & !CUSTOM, thread.resizing.map(|(key, _)| key));
+        let (mut pool, old_pool) = (thread.default_pool, thread.resizing_pool);
+        // `realloc` to no bytes frees its block, and gives none.
+        let mut frees_on_failure = event.size == 0;
+        match thread.remark.take() {
+            Some((Remark::NewPool, _)) => {
+                // The last pool at this address may have ended with its thread.
+                self.end_pool(result);
+                self.pools.create(result);
+                self.inner_blocks.insert(result);
+                return;
+            }
+            Some((Remark::PoolAlias, pool)) => return self.pools.add_alias(result, pool),
+            Some((Remark::InPlace, extra)) => {
+                event.block = old_key.filter(|_| result >= event.size).unwrap_or(0);
+                (event.size, frees_on_failure) = (result.min(event.size.saturating_add(extra)), false);
+            }
+            Some((Remark::OrFree, _)) => frees_on_failure = true,
+            Some((Remark::FromPool, handle)) => pool = self.pools.resolve(handle),
+            Some((Remark::FromPoolOrFree, handle)) => (pool, frees_on_failure) = (self.pools.resolve(handle), true),
+            _ => {}
+        }
+        if event.block & !CUSTOM == 0 {
+            return self.end_resize(event, frees_on_failure);
+        }
+        self.end_resize(event, true);
+        self.allocate(event);
+        match if old_key == Some(event.block) { old_pool } else { pool } {
+            0 => {}
+            pool => self.pools.add(event.block, pool),
         }
     }
 
@@ -259,6 +356,10 @@ impl Ledger {
         let Event { block: key, size, path, ticks, .. } = event;
         if size.saturating_add(key & !CUSTOM).max(self.sums.live_bytes) > LARGEST {
             return self.sums.is_damaged = true;
+        }
+        if key & CUSTOM != 0 {
+            let is_handed_on = event.jumped_on || self.inner_blocks.contains(&(key & !CUSTOM));
+            *(if is_handed_on { &mut self.sums.handed_on } else { &mut self.sums.carved }) += 1;
         }
         let block = Block { size, site: self.site(path), path };
         // A pool that was emptied all at once hands its addresses out again.
@@ -298,6 +399,7 @@ impl Ledger {
         };
         *recent = (address, block.path, event.path);
         let thread = &mut self.threads[event.thread as usize];
+        thread.resizing_pool = self.pools.remove(key);
         if event.kind == HeapEvent::Freeing {
             self.sums.remove(block, thread.last_allocated == key, event.ticks);
         } else if let Some((_, unfinished)) = thread.resizing.replace((key, block)) {
@@ -308,6 +410,9 @@ impl Ledger {
     fn end_resize(&mut self, event: Event, was_freed: bool) {
         let thread = &mut self.threads[event.thread as usize];
         let Some((key, block)) = thread.resizing.take() else { return };
+        if !was_freed {
+            self.pools.add(key, thread.resizing_pool);
+        }
         let freed = if was_freed { Some(block) } else { self.blocks.insert(key, block) };
         freed.into_iter().for_each(|block| self.sums.remove(block, thread.last_allocated == key, event.ticks));
     }

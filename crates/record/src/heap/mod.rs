@@ -2,9 +2,13 @@
 
 mod allocators;
 mod books;
+mod entries;
 mod fill;
+mod inlining;
 mod ledger;
 mod paths;
+mod pools;
+mod regions;
 mod roots;
 mod rules;
 mod scan;
@@ -14,13 +18,15 @@ pub use allocators::CustomAllocator;
 
 use crate::Registers;
 use crate::extension::{Extension, Stopped};
-use crate::memory::{PAGE, mappings};
+use crate::memory::{Memory, PAGE, mappings};
 use crate::naming::Namer;
 use crate::stream::{Drain, Writer};
 use crate::tracee::Tracee;
+use allocators::Gap;
 use books::{Book, Books};
-use ledger::{Ledger, Sums};
+use ledger::{Block, Ledger, Sums};
 use memmap2::MmapRaw;
+use paths::Step;
 use roots::Remains;
 use rules::{Rules, Slab, Teacher, Walker};
 use rustc_hash::FxHashMap;
@@ -37,6 +43,7 @@ use tallyprof_sample::ImageId;
 
 const STILL_RUNNING: &str = "it was still running";
 const INCOMPLETE: &str = "not all of its allocations were followed";
+const ARENA_RESET: &str = "its arenas may have been reset";
 const NO_LAST_STOP: &str = "it called exec, or vanished without a last stop";
 
 /// An address space. A child of `vfork` allocates in its parent's.
@@ -50,7 +57,8 @@ struct Process {
     /// The numbers of the allocators' functions that it has, and whether each carries its probes.
     functions: BTreeMap<usize, bool>,
     /// The reasons of those of its modules that have gaps.
-    gaps: Vec<Note>,
+    gaps: Vec<Gap>,
+    resets_arenas: bool,
     remains: Remains,
     unscanned: Option<&'static str>,
     /// Once it has ended.
@@ -62,8 +70,10 @@ pub struct HeapRecorder {
     custom_found: BTreeSet<usize>,
     /// By their number.
     functions: Vec<(Arc<Binary>, u64)>,
+    /// The numbers of those that are a form of `new[]`.
+    array_functions: BTreeSet<u32>,
     /// Modules whose allocations cannot all be followed, with the reason.
-    gaps: Vec<(Arc<Binary>, Note)>,
+    gaps: Vec<(Arc<Binary>, Gap)>,
     layout: HeapLayout,
     teacher: Teacher,
     drain: Drain<Books>,
@@ -75,10 +85,22 @@ pub struct HeapRecorder {
 
 impl HeapRecorder {
     pub fn new(custom: Vec<CustomAllocator>) -> Self {
-        let (custom_found, functions, gaps, processes, owners) = Default::default();
+        let (custom_found, functions, array_functions, gaps, processes, owners) = Default::default();
         let (layout, teacher, started) = (HeapLayout(0), Teacher::new(Arc::default()), (Instant::now(), ticks()));
         let drain = Drain::new(layout.stream(), Books::default());
-        Self { custom, custom_found, functions, gaps, layout, teacher, drain, processes, owners, started }
+        Self {
+            custom,
+            custom_found,
+            functions,
+            array_functions,
+            gaps,
+            layout,
+            teacher,
+            drain,
+            processes,
+            owners,
+            started,
+        }
     }
 
     fn own_process(&mut self, image: ImageId) -> Option<&mut Process> {
@@ -87,7 +109,9 @@ impl HeapRecorder {
 
     /// The functions that were followed, and a note for each way in which the sums fall short.
     fn describe(&self, process: &Process, sums: &Sums, name: &str) -> (Vec<String>, Vec<Note>) {
-        let mut notes = process.gaps.clone();
+        let is_wrapper = sums.handed_on > 0 && sums.carved == 0;
+        let gaps = process.gaps.iter().filter(|gap| !(gap.unless_wrapper && is_wrapper));
+        let mut notes: Vec<Note> = gaps.map(|gap| gap.note.clone()).collect();
         let names = |has_probes: bool| -> Vec<String> {
             let chosen = process.functions.iter().filter(|&(_, &it)| it == has_probes);
             let names = chosen.map(|(&number, _)| &self.functions[number]).map(|(binary, entry)| {
@@ -135,9 +159,10 @@ impl Extension for HeapRecorder {
         self.gaps.extend(found.gap.map(|gap| (binary.clone(), gap)));
         for function in &mut found.functions {
             function.number = self.functions.len() as u32;
+            self.array_functions.extend(found.array_entries.contains(&function.entry).then_some(function.number));
             self.functions.push((binary.clone(), function.entry));
         }
-        let probes = || Arc::new(HeapProbes::new(binary, self.layout, &found.functions, found.exit)) as _;
+        let probes = || Arc::new(HeapProbes::new(binary, self.layout, &found.functions, &found.landmarks)) as _;
         Ok((!found.functions.is_empty()).then(probes))
     }
 
@@ -174,8 +199,11 @@ impl Extension for HeapRecorder {
             }
         }
         let is_loaded = |binary| stopped.space.modules.iter().any(|module| Arc::ptr_eq(&module.binary, binary));
-        let gaps = self.gaps.iter().filter(|(binary, _)| is_loaded(binary)).map(|(_, gap)| gap);
-        process.gaps = Note::combine(process.gaps.iter().chain(gaps).cloned());
+        for (binary, gap) in &self.gaps {
+            if is_loaded(binary) && !process.gaps.contains(gap) {
+                process.gaps.push(gap.clone());
+            }
+        }
         let stale = process.rules.set_code(stopped.space.modules.iter().map(|module| module.code.clone()).collect());
         if stale.is_empty() {
             return;
@@ -234,6 +262,10 @@ impl Extension for HeapRecorder {
             self.own_process(stopped.image)
                 .into_iter()
                 .for_each(|it| it.remains.add_exiting(stopped.tid, frame.rsp, registers));
+        } else if frame.request == HeapProbes::CONTROLLING {
+            if let Some(process) = self.own_process(stopped.image) {
+                process.resets_arenas |= names_arena_reset(&stopped.space.memory, frame.rdi);
+            }
         } else if let Some(process) = self.owners.get(&stopped.image).and_then(|owner| self.processes.get_mut(owner))
             && let Some(&index) = process.threads.get(&stopped.tid)
         {
@@ -253,7 +285,10 @@ impl Extension for HeapRecorder {
             let Some(Book { ledger, .. }) = books.open.get_mut(&stopped.image) else { return };
             ledger.stop_waiting();
             ledger.sums.timeline.advance(ticks());
-            let scanned = scan::find_leaks(ledger, &process.remains, stopped.space, stopped.tid);
+            let is_array = |block: &Block| {
+                matches!(books.paths.split(block.path), Some((_, Step::Function(it))) if self.array_functions.contains(&it))
+            };
+            let scanned = scan::find_leaks(ledger, &process.remains, stopped.space, stopped.tid, is_array);
             process.unscanned = scanned.err().map(|_| "its memory could not be read");
         });
     }
@@ -266,8 +301,8 @@ impl Extension for HeapRecorder {
             book.ledger.sums
         });
         let unscanned = process.unscanned.map(|reason| if reason == STILL_RUNNING { NO_LAST_STOP } else { reason });
-        let Process { functions, gaps, .. } = std::mem::take(process);
-        *process = Process { functions, gaps, unscanned, sums, ..Process::default() };
+        let Process { functions, gaps, resets_arenas, .. } = std::mem::take(process);
+        *process = Process { functions, gaps, resets_arenas, unscanned, sums, ..Process::default() };
     }
 
     fn reset(&mut self) {
@@ -288,12 +323,17 @@ impl Extension for HeapRecorder {
             let (Some(id), Some(sums)) = (process_of(*image), process.sums.as_ref().or(running.get(image))) else {
                 continue;
             };
-            let (allocators, lacks) = self.describe(process, sums, &namer.profile_mut()[id].name);
-            let unscanned = if lacks.is_empty() { process.unscanned } else { Some(INCOMPLETE) };
+            let name = &namer.profile_mut()[id].name;
+            let (allocators, lacks) = self.describe(process, sums, name);
+            let is_partial = !lacks.is_empty();
+            let unscanned =
+                is_partial.then_some(INCOMPLETE).or(process.resets_arenas.then_some(ARENA_RESET)).or(process.unscanned);
             notes.extend(lacks);
+            notes.extend(process.resets_arenas.then(|| Note::ArenaReset { process: name.clone() }));
             let heap = Heap {
                 process: id,
                 allocators,
+                is_partial,
                 peak_seconds: seconds_at(sums.peak_ticks),
                 timeline: sums.timeline.moments(seconds_at),
                 unscanned: unscanned.map(Into::into),
@@ -314,6 +354,13 @@ impl Extension for HeapRecorder {
         namer.profile_mut().heaps.extend(heaps);
         namer.profile_mut().notes.extend(notes);
     }
+}
+
+/// jemalloc's `arena.N.reset` and `arena.N.destroy` free blocks without a call for each.
+fn names_arena_reset(memory: &Memory, name: u64) -> bool {
+    let words = scan::words(memory, name..name.saturating_add(32));
+    let bytes: Vec<u8> = words.into_iter().flat_map(u64::to_le_bytes).take_while(|&byte| byte != 0).collect();
+    bytes.starts_with(b"arena.") && (bytes.ends_with(b".reset") || bytes.ends_with(b".destroy"))
 }
 
 fn ticks() -> u64 {

@@ -1,8 +1,11 @@
 //! The memory and registers from which a program can reach its blocks when it ends.
 
+use super::allocators::maps_for_allocator;
 use super::ledger::Ledger;
+use super::regions::ALLOCATOR;
+use super::scan::words;
 use crate::Registers;
-use crate::memory::{Mapping, PAGE};
+use crate::memory::{Mapping, Memory, PAGE};
 use crate::space::Space;
 use rustc_hash::FxHashSet;
 use std::ops::Range;
@@ -51,58 +54,167 @@ impl Remains {
     }
 
     /// Globals, stacks, thread-locals, and what the program mapped for itself; not the allocator's arenas, whose free
-    /// parts are full of stale pointers. The ranges may overlap each other, and blocks.
-    pub fn roots(&self, space: &Space, mappings: &[Mapping], ledger: &Ledger) -> Vec<Range<u64>> {
-        let index_of = |address: u64| {
-            let index = mappings.partition_point(|mapping| mapping.range.end <= address);
-            mappings.get(index).filter(|mapping| mapping.range.contains(&address)).map(|_| index)
-        };
-        let is_private = |mapping: &Mapping| mapping.writable && !mapping.shared;
-        let is_anonymous = |mapping: &Mapping| is_private(mapping) && mapping.inode == 0;
-        let mut starts: Vec<Option<u64>> =
-            mappings.iter().map(|it| is_anonymous(it).then_some(it.range.start)).collect();
-        ledger.arenas.values().filter_map(|&block| index_of(block)).for_each(|index| starts[index] = None);
-
-        let is_stack = |index: usize| {
-            let guard = index.checked_sub(1).map(|below| &mappings[below]);
-            mappings[index].path == Path::new("[stack]")
-                || guard.is_some_and(|guard| {
-                    !guard.writable && guard.inode == 0 && guard.range.end == mappings[index].range.start
-                })
-        };
-        for &(stack, thread) in &self.finished {
-            let is_still_there = || space.memory.word(thread).is_ok_and(|word| word == thread);
-            match index_of(stack).filter(|&index| is_stack(index) && starts[index].is_some()) {
-                Some(index) if index_of(thread) == Some(index) && is_still_there() => starts[index] = Some(thread),
-                _ => {}
-            }
-        }
-        let mut roots = Vec::new();
-        for &(stack, thread) in &self.running {
-            match index_of(stack) {
-                Some(index) if is_stack(index) && starts[index].is_some() => starts[index] = Some(stack),
-                // The kernel joins mappings that touch, so a stack may share one with an arena.
-                Some(index) if is_stack(index) && index_of(thread) == Some(index) => roots.push(stack..thread),
-                _ => {}
-            }
-            let before: u64 = space.modules.iter().map(|module| u64::from(module.binary.thread_local_size())).sum();
-            if let Some(index) = index_of(thread) {
-                let Range { start, end } = mappings[index].range;
-                roots.push(thread.saturating_sub(before).max(start)..thread.saturating_add(CONTROL_BLOCK).min(end));
-            }
-        }
-        roots.extend(starts.iter().zip(mappings).filter_map(|(start, mapping)| Some((*start)?..mapping.range.end)));
+    /// parts are full of stale pointers.
+    pub fn roots(&self, space: &Space, mappings: &[Mapping], ledger: &Ledger) -> Roots {
+        let mut roots = Roots { ranges: mapped_by_program(space, mappings, ledger), dead: Vec::new() };
         for module in &space.modules {
-            let in_process = |address: u64| address.wrapping_add(module.bias);
-            roots
-                .extend(module.binary.writable_ranges().into_iter().map(|it| in_process(it.start)..in_process(it.end)));
+            // The dynamic linker keeps its first objects in the rest of its last page.
+            let in_process = |it: Range<u64>| {
+                it.start.wrapping_add(module.bias)
+                    ..it.end.wrapping_add(module.bias).saturating_add(PAGE - 1) / PAGE * PAGE
+            };
+            roots.ranges.extend(module.binary.writable_ranges().into_iter().map(in_process));
         }
-        roots
+        let locals: u64 = space.modules.iter().map(|module| u64::from(module.binary.thread_local_size())).sum();
+        for &(stack, thread) in &self.running {
+            roots.add_running(stack, thread, locals, &space.memory, mappings);
+        }
+        let running: FxHashSet<u64> = self.running.iter().map(|&(_, thread)| thread).collect();
+        for &(stack, thread) in self.finished.iter().filter(|(_, thread)| !running.contains(thread)) {
+            roots.add_finished(stack, thread, &space.memory, mappings);
+        }
+        Roots { ranges: united(roots.ranges), dead: united(roots.dead) }
     }
 }
 
-/// glibc's `struct pthread`, which holds the values of the first thread-specific keys.
+/// Both are sorted, without overlaps.
+pub struct Roots {
+    /// They may hold blocks, and what is dead.
+    pub ranges: Vec<Range<u64>>,
+    /// The parts of stacks that no frame uses any more.
+    pub dead: Vec<Range<u64>>,
+}
+
+impl Roots {
+    fn add_running(&mut self, stack: u64, thread: u64, locals: u64, memory: &Memory, mappings: &[Mapping]) {
+        match ControlBlock::read(memory, thread).and_then(|block| block.stack_start()) {
+            Some(start) if (start..thread).contains(&stack) => {
+                self.ranges.push(stack..thread);
+                self.dead.push(start..stack);
+            }
+            _ => self.dead.extend(start_of_stack(mappings, stack).map(|start| start..stack)),
+        }
+        if let Some(index) = index_of(mappings, thread) {
+            let Range { start, end } = mappings[index].range;
+            self.ranges.push(thread.saturating_sub(locals).max(start)..thread.saturating_add(CONTROL_BLOCK).min(end));
+        }
+    }
+
+    fn add_finished(&mut self, stack: u64, thread: u64, memory: &Memory, mappings: &[Mapping]) {
+        let Some(block) = ControlBlock::read(memory, thread) else { return };
+        let Some(start) = block.stack_start() else {
+            return self.dead.extend(start_of_stack(mappings, stack).map(|start| start..stack));
+        };
+        self.dead.push(start..thread);
+        // Its second word leads to what the C library keeps for the next thread.
+        let (rest, end) = (thread + 16, thread + CONTROL_BLOCK);
+        self.ranges.push(thread..end);
+        if block.is_released() {
+            self.dead.push(rest..end);
+        }
+    }
+
+    /// `range` without what is dead.
+    pub fn live_parts(&self, range: Range<u64>) -> Vec<Range<u64>> {
+        let (mut parts, mut from) = (Vec::new(), range.start);
+        for dead in self.dead_in(&range) {
+            parts.push(from..dead.start);
+            from = dead.end;
+        }
+        parts.push(from..range.end);
+        parts.retain(|part| !part.is_empty());
+        parts
+    }
+
+    /// Whether a block is a thread's stack, and not one that has only taken a part of its memory since.
+    pub fn is_stack(&self, block: &Range<u64>) -> bool {
+        self.dead_in(block).next().is_some_and(|dead| block.start <= dead.start && dead.end <= block.end)
+    }
+
+    fn dead_in(&self, range: &Range<u64>) -> impl Iterator<Item = &Range<u64>> {
+        let (first, end) = (self.dead.partition_point(|dead| dead.end <= range.start), range.end);
+        self.dead[first..].iter().take_while(move |dead| dead.start < end)
+    }
+}
+
+fn united(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
+    ranges.retain(|range| !range.is_empty());
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges.dedup_by(|next, last| {
+        let overlaps = next.start < last.end;
+        last.end = if overlaps { last.end.max(next.end) } else { last.end };
+        overlaps
+    });
+    ranges
+}
+
+fn index_of(mappings: &[Mapping], address: u64) -> Option<usize> {
+    let index = mappings.partition_point(|mapping| mapping.range.end <= address);
+    mappings.get(index).filter(|mapping| mapping.range.contains(&address)).map(|_| index)
+}
+
+/// For a stack that no control block describes: the first thread's, or one above a guard page.
+fn start_of_stack(mappings: &[Mapping], stack_pointer: u64) -> Option<u64> {
+    let index = index_of(mappings, stack_pointer)?;
+    let (stack, below) = (&mappings[index], index.checked_sub(1).map(|below| &mappings[below]));
+    let is_guard = |below: &Mapping| !below.writable && below.inode == 0 && below.range.end == stack.range.start;
+    (stack.path == Path::new("[stack]") || below.is_some_and(is_guard)).then_some(stack.range.start)
+}
+
+fn mapped_by_program(space: &Space, mappings: &[Mapping], ledger: &Ledger) -> Vec<Range<u64>> {
+    let may_hold_pointers = |mapping: &&Mapping| {
+        let name = mapping.path.to_string_lossy();
+        let is_foreign = name.starts_with("[v") || name.starts_with("/memfd:tallyprof");
+        let is_private_copy = mapping.writable && !mapping.shared && !name.starts_with("/dev/");
+        mapping.readable && !is_foreign && (mapping.is_anonymous() || is_private_copy)
+    };
+    let mut small_blocks: Vec<u64> = ledger.arenas.values().copied().collect();
+    small_blocks.sort_unstable();
+    let is_allocators = |(part, caller): &(Range<u64>, Option<u64>)| {
+        let next_block = small_blocks.get(small_blocks.partition_point(|&block| block < part.start));
+        let code = || space.code_at((*caller)?);
+        *caller == Some(ALLOCATOR)
+            || next_block.is_some_and(|block| part.contains(block))
+            || code().is_some_and(|(binary, address)| maps_for_allocator(&binary, address))
+    };
+    let parts = mappings.iter().filter(may_hold_pointers).flat_map(|mapping| ledger.regions.split(&mapping.range));
+    parts.filter(|part| !is_allocators(part)).map(|(part, _)| part).collect()
+}
+
+/// The size of glibc's `struct pthread`, which holds the values of the first thread-specific keys.
 const CONTROL_BLOCK: u64 = 2304;
+
+/// What a thread pointer points to.
+struct ControlBlock {
+    address: u64,
+    words: Vec<u64>,
+}
+
+impl ControlBlock {
+    /// `None` once the memory has been put to another use. The ABI has the first word point to itself.
+    fn read(memory: &Memory, address: u64) -> Option<Self> {
+        let is_there = address.is_multiple_of(8) && memory.word(address).is_ok_and(|word| word == address);
+        is_there.then(|| Self { address, words: words(memory, address..address + CONTROL_BLOCK) })
+    }
+
+    /// glibc and musl put the block at the top of the thread's stack, and note in it the stack's start and size. Where
+    /// they do so differs between versions, and the mapping may have no guard, or be one with its neighbours.
+    fn stack_start(&self) -> Option<u64> {
+        let top = self.address + 1..=self.address + 2 * PAGE;
+        let is_stack = |pair: &&[u64]| {
+            (PAGE..self.address).contains(&pair[0])
+                && pair[0].checked_add(pair[1]).is_some_and(|end| top.contains(&end))
+        };
+        self.words.windows(2).find(is_stack).map(|pair| pair[0])
+    }
+
+    /// Whether nothing can fetch the thread's result any more. glibc marks a joined thread with the id -1, and a detached
+    /// one with a third pointer to itself.
+    fn is_released(&self) -> bool {
+        const ID: usize = 0x2d0 / 8;
+        self.words[ID] as i32 == -1 || self.words.iter().filter(|&&word| word == self.address).count() >= 3
+    }
+}
 
 /// The part of glibc's `main_arena` that points at free chunks. A chunk starts inside the block before it, which would
 /// look reachable. Stripped libraries do not name it, but its empty bins point 16 bytes before themselves, and the

@@ -16,8 +16,15 @@ const CACHED_PIECES: usize = 1 << 12;
 /// Long ranges are read this much at a time.
 const WINDOW: u64 = 1 << 20;
 
-/// Adds the leaks to the ledger's sums. `tid` is the last thread, stopped on its way out.
-pub fn find_leaks(ledger: &mut Ledger, remains: &Remains, space: &Space, tid: i32) -> io::Result<()> {
+/// Adds the leaks to the ledger's sums. `tid` is the last thread, stopped on its way out. `is_array` says
+/// whether a block comes from `new[]`.
+pub fn find_leaks(
+    ledger: &mut Ledger,
+    remains: &Remains,
+    space: &Space,
+    tid: i32,
+    is_array: impl Fn(&Block) -> bool,
+) -> io::Result<()> {
     if ledger.sums.sites.iter().all(|site| site.live.count == 0) {
         return Ok(());
     }
@@ -25,8 +32,10 @@ pub fn find_leaks(ledger: &mut Ledger, remains: &Remains, space: &Space, tid: i3
     space.memory.word(space.modules.first().ok_or(io::ErrorKind::NotFound)?.code.start)?;
     let mut marks = Marks::new(ledger);
     let mut reader = Reader::new(&space.memory, tid);
+    marks.allow_for_empty_arrays(&space.memory, is_array);
     remains.pointers().for_each(|pointer| marks.mark(pointer));
-    for root in remains.roots(space, &mappings, ledger) {
+    let roots = remains.roots(space, &mappings, ledger);
+    for root in roots.ranges.iter().flat_map(|range| roots.live_parts(range.clone())) {
         for gap in marks.outside_blocks(root) {
             reader.read(gap, |start, words| {
                 let bins = glibc_bins(start, words).unwrap_or_default();
@@ -35,7 +44,9 @@ pub fn find_leaks(ledger: &mut Ledger, remains: &Remains, space: &Space, tid: i3
         }
     }
     while let Some(index) = marks.pending.pop() {
-        reader.read(marks.range(index), |_, words| words.iter().for_each(|&word| marks.mark(word)));
+        let block = marks.range(index);
+        let mut read = |range| reader.read(range, |_, words| words.iter().for_each(|&word| marks.mark(word)));
+        if roots.is_stack(&block) { roots.live_parts(block).into_iter().for_each(read) } else { read(block) }
     }
     for (block, _) in marks.blocks.iter().zip(marks.reached).filter(|(_, reached)| !reached) {
         ledger.sums.add_leak(block);
@@ -50,6 +61,8 @@ struct Marks {
     first_custom: usize,
     /// Of all blocks.
     extent: Range<u64>,
+    /// By their end.
+    empty_arrays: FxHashMap<u64, usize>,
     reached: Vec<bool>,
     /// Reached, but not yet read.
     pending: Vec<usize>,
@@ -64,7 +77,18 @@ impl Marks {
         let extent = lowest..addresses().map(|(start, size)| start + size + 1).max().unwrap_or(0);
         let (starts, blocks): (Vec<_>, Vec<_>) = sorted.into_iter().unzip();
         let (first_custom, reached) = (starts.partition_point(|&start| start < CUSTOM), vec![false; starts.len()]);
-        Self { starts, blocks, first_custom, extent, reached, pending: Vec::new() }
+        Self { starts, blocks, first_custom, extent, empty_arrays: FxHashMap::default(), reached, pending: Vec::new() }
+    }
+
+    /// `new T[0]` allocates only the array's length, padded to the alignment of `T`, and points just past that.
+    fn allow_for_empty_arrays(&mut self, memory: &Memory, is_array: impl Fn(&Block) -> bool) {
+        for (index, block) in self.blocks.iter().enumerate() {
+            let Range { start, end } = self.range(index);
+            let is_padding = block.size.is_power_of_two() && block.size >= 8 && start.is_multiple_of(block.size);
+            if is_padding && is_array(block) && memory.word(end - 8).is_ok_and(|length| length == 0) {
+                self.empty_arrays.insert(end, index);
+            }
+        }
     }
 
     fn range(&self, index: usize) -> Range<u64> {
@@ -80,6 +104,9 @@ impl Marks {
     fn mark(&mut self, word: u64) {
         if !self.extent.contains(&word) {
             return;
+        }
+        if let Some(&index) = self.empty_arrays.get(&word) {
+            self.reached[index] = true;
         }
         for (indexes, flag) in self.families() {
             let before = self.starts[indexes.clone()].partition_point(|&start| start <= word | flag);
@@ -164,7 +191,7 @@ impl<'a> Reader<'a> {
 }
 
 /// With zeros for the pages that cannot be read.
-fn words(memory: &Memory, range: Range<u64>) -> Vec<u64> {
+pub fn words(memory: &Memory, range: Range<u64>) -> Vec<u64> {
     let mut bytes = vec![[0; 8]; ((range.end - range.start) / 8) as usize];
     let flat = bytes.as_flattened_mut();
     if memory.read(range.start, flat).is_err() {

@@ -49,7 +49,7 @@ fn figures(figures: &Figures) -> Value {
         "exit_blocks": figures.at_exit.count, "exit_bytes": figures.at_exit.bytes,
         "leaked_blocks": leaked.map(|it| it.count), "leaked_bytes": leaked.map(|it| it.bytes),
         "reachable_blocks": reachable.map(|it| it.count), "reachable_bytes": reachable.map(|it| it.bytes),
-        "short_lived": figures.short_lived,
+        "short_lived": figures.short_lived, "lower_bounds": figures.is_partial,
         "smallest": figures.smallest, "largest": figures.largest, "sizes": Value::from_iter(sizes),
     })
 }

@@ -65,8 +65,9 @@ pub(crate) fn add_summary(page: &mut Page, profile: &Profile) {
     let leaks =
         heaps.total.known_leaks().map_or("leaks unknown".into(), |leaks| format!("{} leaked", bytes(leaks.bytes)));
     let (count, all, peak) = (counted(allocated.count, "allocation"), bytes(allocated.bytes), bytes(at_peak.bytes));
+    let least = if heaps.total.is_partial { "at least " } else { "" };
     page.gap();
-    page.paragraph(PLAIN, &format!("Heap: {count} of {all} in all, {peak} at the peak, {leaks}."));
+    page.paragraph(PLAIN, &format!("Heap: {least}{count} of {all} in all, {peak} at the peak, {leaks}."));
     if let bad @ 1.. = bad_frees(&heaps).iter().map(|free| free.count).sum() {
         page.paragraph(RED, &format!("{} of what was not a live block.", counted(bad, "free")));
     }
@@ -91,7 +92,11 @@ fn totals(page: &mut Page, heaps: &Heaps) {
     let short_lived = percent(total.short_lived as f64 / total.allocated.count.max(1) as f64);
     let peak_time = format!("after {}", duration(heaps.highest.peak_seconds));
     let mut rows = vec![
-        ("allocated", total.allocated, format!("{short_lived} short-lived")),
+        (
+            if total.is_partial { "allocated, at least" } else { "allocated" },
+            total.allocated,
+            format!("{short_lived} short-lived"),
+        ),
         ("at the peak", total.at_peak, peak_time),
     ];
     match total.reachable() {

@@ -21,7 +21,9 @@ pub mod values;
 pub use asm::{Asm, Label, Routine, Scratch, slab_slot};
 pub(crate) use asm::{Assembled, CACHE_LINE, Fixup, Mark, MarkKind, Target};
 pub use call_clock::{CallClock, CallEvent};
-pub use heap::{AllocatorFunction, HeapEvent, HeapLayout, HeapProbes, HeapRecord, ReturnRule, Signature};
+pub use heap::{
+    AllocatorFunction, HeapEvent, HeapLayout, HeapProbes, HeapRecord, Landmark, Remark, ReturnRule, Signature,
+};
 pub use iced_x86;
 pub use runtime::{Request, RequestFrame, library_hook};
 pub use stream::Stream;

@@ -1,6 +1,6 @@
 //! Allocators that are built in, custom, or not to be found.
 
-use crate::{RUST_SITES, assert_sites, heap_of, site, source};
+use crate::{RUST_SITES, assert_clean, assert_sites, figures, heap_of, rows, site, source};
 use std::path::Path;
 use tallyprof_testkit::{Scratch, run};
 
@@ -73,4 +73,59 @@ fn a_stripped_static_program_is_unknown_until_its_allocator_is_named() {
     });
     let heap = heap_of(&dir, &["--count", "none", "--allocator", &malloc, "--allocator", &free], &program, &["peak"]);
     assert_eq!(heap["largest"], 400_000);
+}
+
+#[test]
+fn every_entry_of_mimalloc_jemalloc_and_tcmalloc_is_followed() {
+    let dir = Scratch::new();
+    for (name, library) in
+        [("-DMIMALLOC", "-lmimalloc"), ("-DTCMALLOC", "-ltcmalloc_minimal"), ("-DJEMALLOC", "-ljemalloc")]
+    {
+        let program = dir.compile("g++", source("entries.cpp"), &["-g", "-O1", "-w", name, library]);
+        let mut record = dir.record_command(&["--heap"], &program, &[]);
+        let scenes: usize = run(record.env("HUNDRED", "x".repeat(99))).success().stdout.parse().unwrap();
+        let heap = dir.tallyprof(&["heap", "--json"]).json();
+        assert_clean(&heap);
+        let mut seen = 0;
+        for site in rows(&heap["sites"]) {
+            let expected = match site["function"].as_str().unwrap() {
+                name if name.starts_with("hundred_") => [1, 100, 0],
+                name if name.starts_with("resized_") => [2, 300, 0],
+                "paths" => [1, 2, 0],
+                "widened" => [2, 208, 0],
+                _ => continue,
+            };
+            assert_eq!((figures(site), &site["exit_blocks"]), (expected, &0.into()), "{site}");
+            seen += 1;
+        }
+        assert_eq!((seen, figures(&heap)[2]), (scenes, 0), "{name}: {}", heap["sites"]);
+    }
+    let reset = heap_of(&dir, &[], &dir.join("entries"), &["reset"]);
+    assert!(reset["leaked_bytes"].is_null() && reset["warnings"].to_string().contains("whole arena"), "{reset}");
+}
+
+#[test]
+fn an_inlined_allocator_gives_lower_bounds_unless_it_only_wraps_another() {
+    let dir = Scratch::new();
+    let heap_with =
+        |compiler, name, flags: &[&str]| heap_of(&dir, &[], &dir.compile(compiler, source(name), flags), &[]);
+    for flags in [&["-g"][..], &["-O", "--cfg", "counting"], &["-O", "-Clto", "--cfg", "counting"]] {
+        let heap = heap_with("rustc", "arena.rs", flags);
+        assert_clean(&heap);
+        assert!(
+            figures(&heap)[0] > 1000 && figures(&heap)[2] == 0 && heap["lower_bounds"] == false,
+            "{flags:?}: {heap}"
+        );
+    }
+    let inlined: [(&str, &str, &[&str]); 3] = [
+        ("rustc", "arena.rs", &["-O"]),
+        ("rustc", "arena.rs", &["-O", "-Clto"]),
+        ("g++", "operators.cpp", &["-O2", "-DARENA"]),
+    ];
+    for (compiler, name, flags) in inlined {
+        let heap = heap_with(compiler, name, flags);
+        assert!(heap["warnings"].to_string().contains("inlined"), "{flags:?}: {heap}");
+        assert!(heap["leaked_bytes"].is_null() && heap["lower_bounds"] == true, "{flags:?}: {heap}");
+        assert!(dir.tallyprof(&["heap"]).success().stdout.contains("at least"));
+    }
 }

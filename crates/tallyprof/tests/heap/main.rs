@@ -1,6 +1,7 @@
 //! `record --heap`, `tallyprof heap` and `--metric`.
 
 mod allocators;
+mod leaks;
 mod scenes;
 mod valgrind;
 mod views;

@@ -17,6 +17,14 @@ pub const LEAVE: Routine = Routine::named("leave the allocator");
 /// `r11`.
 const EMIT: Routine = Routine::named("emit a heap event");
 
+/// Streams `rdi` and `rsi`. Changes the flags.
+pub fn remark(remark: Remark, asm: &mut Asm) {
+    asm.preserving(&[RAX, RCX, RDX, R11], |asm| {
+        op!(asm, Mov_r32_imm32, EAX, (remark as u32) << 8 | REMARK);
+        asm.call_routine(EMIT);
+    });
+}
+
 pub fn routines(layout: HeapLayout, asm: &mut Asm) {
     let calls = Calls(layout);
     calls.enter(asm);
@@ -37,7 +45,7 @@ impl Calls {
         asm.begin_routine(ENTER);
         op!(asm, Test_rm64_r64, RDI, RDI);
         asm.jump_if(ne, has_work);
-        op!(asm, Test_rm32_imm32, ECX, ALLOCATES);
+        op!(asm, Test_rm32_imm32, ECX, ALLOCATES | MANAGES);
         asm.jump_if(e, nothing);
         asm.bind(has_work);
         asm.preserving(&[RAX, R11], |asm| {
@@ -129,11 +137,14 @@ impl Calls {
     }
 
     fn enter_inner(self, asm: &mut Asm) {
-        let [frees, other, done] = [(); 3].map(|()| asm.label());
+        let [deeper, frees, other, done] = [(); 4].map(|()| asm.label());
         op!(asm, Test_rm32_imm32, ECX, ALLOCATES);
         asm.jump_if(e, frees);
         op!(asm, Cmp_r64_rm64, R8, self.at(OUTER));
-        asm.jump_if(e, frees);
+        asm.jump_if(ne, deeper);
+        op!(asm, Or_rm32_imm32, self.at(OUTER + TAG), JUMPED_ON);
+        asm.jump(frees);
+        asm.bind(deeper);
         op!(asm, Cmp_r64_rm64, R8, self.at(INNER));
         asm.jump_if(be, frees);
         self.begin_call(INNER, asm);
@@ -206,6 +217,8 @@ impl Calls {
             op!(asm, Mov_rm64_imm32, self.at(LAST_INNER_BLOCK), 0);
             op!(asm, Mov_r64_rm64, RDI, RSI);
             op!(asm, Mov_r64_rm64, RSI, self.at(OUTER + SIZE));
+            op!(asm, Test_rm32_imm32, self.at(OUTER + FUNCTION), TEXT);
+            asm.rarely_if(ne, measure_text);
             op!(asm, Mov_r32_rm32, EAX, self.at(OUTER + TAG));
             op!(asm, Or_rm32_imm32, EAX, ALLOCATED);
             asm.call_routine(EMIT);
@@ -260,4 +273,19 @@ impl Calls {
         stream.commit(asm, RCX, 4);
         op!(asm, Retnq);
     }
+}
+
+/// Replaces the size of a character in `rsi` by that of the string at `rdi`, with its end. Changes `rax` and `rdx`.
+fn measure_text(asm: &mut Asm) {
+    let done = asm.label();
+    op!(asm, Test_rm64_r64, RDI, RDI);
+    asm.jump_if(e, done);
+    op!(asm, Mov_r64_rm64, RDX, RSI);
+    op!(asm, Xor_r32_rm32, ESI, ESI);
+    let next = asm.here();
+    op!(asm, Mov_r8_rm8, AL, MemoryOperand::with_base_index(RDI, RSI));
+    op!(asm, Add_r64_rm64, RSI, RDX);
+    op!(asm, Or_r8_rm8, AL, MemoryOperand::with_base_index_scale_displ_size(RDI, RSI, 1, -1, 1));
+    asm.jump_if(ne, next);
+    asm.bind(done);
 }

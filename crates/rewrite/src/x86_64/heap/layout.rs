@@ -41,6 +41,12 @@ const STREAM: u32 = (ROWS + (ROW_SIZE << ROW_BITS)).next_multiple_of(4096);
 pub(super) const CUSTOM: u32 = 8;
 pub(super) const THROWS: u32 = 16;
 pub(super) const ALLOCATES: u32 = 32;
+/// The call counts as one into the allocator, though it has no block.
+pub(super) const MANAGES: u32 = 64;
+/// The block is a string, and the call's size that of one character.
+pub(super) const TEXT: u32 = 128;
+/// The call ended with a jump to another function that allocates. It lies between the row and the number.
+pub(super) const JUMPED_ON: u32 = 1 << 19;
 pub(super) const NUMBER_SHIFT: u32 = 20;
 pub(super) const STACK_RECORD: u32 = 1;
 pub(super) const ALLOCATED: u32 = 2;
@@ -48,6 +54,8 @@ pub(super) const FREEING: u32 = 3;
 pub(super) const INNER_ALLOCATED: u32 = 4;
 pub(super) const INNER_FREEING: u32 = 5;
 pub(super) const ABANDONED: u32 = 6;
+/// Its row is the number of a [`Remark`].
+pub(super) const REMARK: u32 = 7;
 
 /// Where the heap's part of a slab starts. Its methods give offsets in the slab.
 #[derive(Clone, Copy, Debug, Default)]
@@ -169,6 +177,55 @@ pub enum HeapEvent {
     Abandoned,
     /// The same, for a function that fails by an exception.
     Thrown,
+    Remark(Remark),
+}
+
+/// More about a call that is under way. The event's block is an argument of the call, unless said otherwise.
+///
+/// A pool is a heap within the allocator, which can be freed all at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remark {
+    /// It allocates from this pool.
+    FromPool,
+    /// It frees its block if it fails.
+    OrFree,
+    FromPoolOrFree,
+    /// It resizes in place, by up to this many bytes more than it must, and returns the block's size.
+    InPlace,
+    /// It returns a new pool.
+    NewPool,
+    /// It returns another name for this pool.
+    PoolAlias,
+    /// The thread allocates from this pool from now on.
+    DefaultPool,
+    /// This pool ends, and its blocks live on.
+    ReleasePool,
+    /// This pool ends with all its blocks.
+    DestroyPool,
+    /// `mmap` is asked for the event's size. The block is its return address, or 0 within a call to the allocator.
+    Mapping,
+    /// `mmap` returns the block.
+    Mapped,
+    /// The event's size is about to be unmapped, or moved away.
+    Unmapping,
+}
+
+impl Remark {
+    /// By their numbers.
+    const ALL: [Self; 12] = [
+        Self::FromPool,
+        Self::OrFree,
+        Self::FromPoolOrFree,
+        Self::InPlace,
+        Self::NewPool,
+        Self::PoolAlias,
+        Self::DefaultPool,
+        Self::ReleasePool,
+        Self::DestroyPool,
+        Self::Mapping,
+        Self::Mapped,
+        Self::Unmapping,
+    ];
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -176,7 +233,16 @@ pub enum HeapRecord<'a> {
     /// The stack that the row stands for from now on: the rule of each frame, innermost first.
     Stack { row: usize, function: u32, rules: &'a [u64] },
     /// `ticks` are of the time-stamp counter.
-    Event { event: HeapEvent, number: u64, row: usize, is_custom: bool, block: u64, size: u64, ticks: u64 },
+    Event {
+        event: HeapEvent,
+        number: u64,
+        row: usize,
+        is_custom: bool,
+        jumped_on: bool,
+        block: u64,
+        size: u64,
+        ticks: u64,
+    },
 }
 
 impl<'a> HeapRecord<'a> {
@@ -198,10 +264,20 @@ impl<'a> HeapRecord<'a> {
             INNER_FREEING => HeapEvent::InnerFreeing,
             ABANDONED if has(THROWS) => HeapEvent::Thrown,
             ABANDONED => HeapEvent::Abandoned,
+            REMARK => HeapEvent::Remark(*Remark::ALL.get(row)?),
             _ => return None,
         };
         let (&[block, size, ticks], rest) = rest.split_first_chunk()?;
         *words = rest;
-        Some(Self::Event { event, number: first >> NUMBER_SHIFT, row, is_custom: has(CUSTOM), block, size, ticks })
+        Some(Self::Event {
+            event,
+            number: first >> NUMBER_SHIFT,
+            row,
+            is_custom: has(CUSTOM),
+            jumped_on: has(JUMPED_ON),
+            block,
+            size,
+            ticks,
+        })
     }
 }

@@ -9,13 +9,13 @@ mod layout;
 mod reach;
 mod walk;
 
-pub use layout::{HeapEvent, HeapLayout, HeapRecord, ReturnRule};
+pub use layout::{HeapEvent, HeapLayout, HeapRecord, Remark, ReturnRule};
 
 use super::{Asm, Request, Scratch, slab_slot};
 use crate::{Event, Probes, Site, op};
-use iced_x86::ConditionCode::{e, ne, no};
+use iced_x86::ConditionCode::{b, e, ne, no};
 use iced_x86::MemoryOperand;
-use iced_x86::Register::{self, ECX, R8, R9, RAX, RCX, RDI, RDX, RSI, RSP};
+use iced_x86::Register::{self, ECX, EDI, ESI, R8, R9, RAX, RCX, RDI, RDX, RSI, RSP};
 use reach::Reach;
 use rustc_hash::FxHashMap;
 use tallyprof_binary::Binary;
@@ -28,12 +28,37 @@ const ARGUMENTS: [Register; 6] = [RDI, RSI, RDX, RCX, R8, R9];
 pub struct Signature {
     /// The block to free or resize.
     pub block: Option<u8>,
-    /// `None` for a function that only frees.
+    /// `None` for a function that only frees, or manages.
     pub size: Option<u8>,
     /// Multiplies the size.
     pub count: Option<u8>,
-    /// Where the function stores the new block, if it returns 0 for success instead.
+    /// Where the function stores the new block, if it returns 0 for success instead. If this is also `block`, the old
+    /// one is read from there.
     pub out: Option<u8>,
+    /// The function allocates only if this one is null.
+    pub buffer: Option<u8>,
+    /// Instead of `size`: the block is a string of characters of one or two bytes.
+    pub character_size: Option<u8>,
+    /// What the recorder is told about each call, with which argument.
+    pub remark: Option<(Remark, u8)>,
+}
+
+impl Signature {
+    fn returns_address(&self) -> bool {
+        self.size.or(self.character_size).is_some()
+            || matches!(self.remark, Some((Remark::NewPool | Remark::PoolAlias, _)))
+    }
+}
+
+/// A function that is no allocator's, but matters to the search for leaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Landmark {
+    Exit,
+    Map,
+    /// `munmap` or `mremap`.
+    Unmap,
+    /// One of jemalloc's that take the name of a control.
+    Control,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -52,7 +77,7 @@ pub struct HeapProbes {
     layout: HeapLayout,
     functions: FxHashMap<u64, AllocatorFunction>,
     reach: Reach,
-    exit: Option<u64>,
+    landmarks: FxHashMap<u64, Landmark>,
 }
 
 impl HeapProbes {
@@ -62,23 +87,48 @@ impl HeapProbes {
     pub const UNWIND: Request = Request(301);
     /// `exit` has been called.
     pub const EXITING: Request = Request(302);
+    /// A [`Landmark::Control`] has been called.
+    pub const CONTROLLING: Request = Request(303);
 
-    /// `exit` is the entry of the C library's function.
-    pub fn new(binary: &Binary, layout: HeapLayout, functions: &[AllocatorFunction], exit: Option<u64>) -> Self {
+    pub fn new(
+        binary: &Binary,
+        layout: HeapLayout,
+        functions: &[AllocatorFunction],
+        landmarks: &[(u64, Landmark)],
+    ) -> Self {
         let reach = Reach::of(binary, functions.iter().map(|function| function.entry));
-        Self { layout, functions: functions.iter().map(|function| (function.entry, *function)).collect(), reach, exit }
+        Self {
+            layout,
+            functions: functions.iter().map(|function| (function.entry, *function)).collect(),
+            reach,
+            landmarks: landmarks.iter().copied().collect(),
+        }
     }
 
-    fn enter(function: &AllocatorFunction, asm: &mut Asm) {
-        let Signature { block, size, count, out } = function.signature;
+    fn enter(&self, function: &AllocatorFunction, asm: &mut Asm) {
+        let Signature { block, size, count, out, buffer, character_size, remark } = function.signature;
         let saved = |index: u8| MemoryOperand::with_base_displ(RSP, 8 * (5 - i64::from(index)));
+        let program_stack = MemoryOperand::with_base_displ(RSP, 48 + Scratch::CLEARANCE);
         asm.preserving(&ARGUMENTS, |asm| {
+            let done = asm.label();
+            if let Some(buffer) = buffer {
+                op!(asm, Cmp_rm64_imm8, saved(buffer), 0);
+                asm.jump_if(ne, done);
+            }
             for (register, argument) in [(RDI, block), (RSI, size), (RDX, out)] {
                 match argument.map(|index| (index, ARGUMENTS[usize::from(index)])) {
                     Some((_, source)) if source == register => {}
                     Some((index, _)) => op!(asm, Mov_r64_rm64, register, saved(index)),
                     None => op!(asm, Xor_r32_rm32, register.full_register32(), register.full_register32()),
                 }
+            }
+            if block.is_some() && block == out {
+                op!(asm, Test_rm64_r64, RDI, RDI);
+                asm.jump_if(e, done);
+                op!(asm, Mov_r64_rm64, RDI, MemoryOperand::with_base(RDI));
+            }
+            if let Some(character_size) = character_size {
+                op!(asm, Mov_r32_imm32, ESI, u32::from(character_size));
             }
             if let Some(count) = count {
                 // A product that wraps to 0 would make a failed `reallocarray` look like a free.
@@ -91,21 +141,70 @@ impl HeapProbes {
             let flags = [
                 (function.is_custom, layout::CUSTOM),
                 (function.throws, layout::THROWS),
-                (size.is_some(), layout::ALLOCATES),
+                (function.signature.returns_address(), layout::ALLOCATES),
+                (remark.is_some(), layout::MANAGES),
+                (character_size.is_some(), layout::TEXT),
             ];
             let flags: u32 = flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).sum();
             op!(asm, Mov_r32_imm32, ECX, function.number << 8 | flags);
-            op!(asm, Lea_r64_m, R8, MemoryOperand::with_base_displ(RSP, 48 + Scratch::CLEARANCE));
+            op!(asm, Lea_r64_m, R8, program_stack);
             asm.call_routine(calls::ENTER);
+            if let Some((remark, argument)) = remark {
+                // Only the outermost call counts.
+                op!(asm, Lea_r64_m, R8, program_stack);
+                op!(asm, Cmp_r64_rm64, R8, self.field(layout::OUTER));
+                asm.jump_if(ne, done);
+                op!(asm, Cmp_rm32_imm32, self.field(layout::OUTER + layout::FUNCTION), function.number << 8 | flags);
+                asm.jump_if(ne, done);
+                op!(asm, Mov_r64_rm64, RDI, saved(argument));
+                calls::remark(remark, asm);
+            }
+            asm.bind(done);
         });
+    }
+
+    fn field(&self, offset: u32) -> MemoryOperand {
+        slab_slot(Register::None, self.layout.field(offset))
+    }
+
+    fn pass(&self, landmark: Landmark, event: Event, asm: &mut Asm) {
+        let remark = |remark, load_block: &dyn Fn(&mut Asm), asm: &mut Asm| {
+            asm.lower_stack();
+            asm.preserving(&[RDI], |asm| {
+                load_block(asm);
+                calls::remark(remark, asm);
+            });
+            asm.raise_stack(0);
+        };
+        let load_caller = |asm: &mut Asm| {
+            let outside = asm.label();
+            let return_address = MemoryOperand::with_base_displ(RSP, 8 + Scratch::CLEARANCE);
+            op!(asm, Mov_r64_rm64, RDI, return_address);
+            op!(asm, Cmp_rm64_r64, self.field(layout::OUTER), RSP);
+            asm.jump_if(b, outside);
+            op!(asm, Xor_r32_rm32, EDI, EDI);
+            asm.bind(outside);
+        };
+        match (landmark, event) {
+            (Landmark::Exit, Event::Entry) => asm.request(Self::EXITING, 0),
+            (Landmark::Control, Event::Entry) => asm.request(Self::CONTROLLING, 0),
+            (Landmark::Unmap, Event::Entry) => remark(Remark::Unmapping, &|_| {}, asm),
+            (Landmark::Map, Event::Entry) => remark(Remark::Mapping, &load_caller, asm),
+            // musl passes the kernel's result on to a function that sets `errno`.
+            (Landmark::Map, Event::Exit { tail: true }) => remark(Remark::Mapped, &|_| {}, asm),
+            (Landmark::Map, Event::Exit { tail: false }) => {
+                remark(Remark::Mapped, &|asm| op!(asm, Mov_r64_rm64, RDI, RAX), asm)
+            }
+            _ => {}
+        }
     }
 
     /// `result` holds what the function returns.
     fn leave(&self, result: Register, asm: &mut Asm) {
         let [ends_call, done] = [(); 2].map(|()| asm.label());
-        op!(asm, Cmp_r64_rm64, RSP, slab_slot(Register::None, self.layout.field(layout::OUTER)));
+        op!(asm, Cmp_r64_rm64, RSP, self.field(layout::OUTER));
         asm.jump_if(e, ends_call);
-        op!(asm, Cmp_r64_rm64, RSP, slab_slot(Register::None, self.layout.field(layout::INNER)));
+        op!(asm, Cmp_r64_rm64, RSP, self.field(layout::INNER));
         asm.jump_if(ne, done);
         asm.bind(ends_call);
         asm.lower_stack();
@@ -127,7 +226,7 @@ impl Probes for HeapProbes {
     }
 
     fn only_in(&self) -> Option<Vec<u64>> {
-        Some(self.reach.addresses()?.chain(self.exit).collect())
+        Some(self.reach.addresses()?.chain(self.landmarks.keys().copied()).collect())
     }
 
     fn unlisted_functions(&self) -> &[std::ops::Range<u64>] {
@@ -144,14 +243,16 @@ impl Probes for HeapProbes {
                 asm.restore_flags(site.scratch, 0);
             }
         };
+        if let (Event::Entry | Event::Exit { .. }, Some(&landmark)) = (site.event, self.landmarks.get(&site.function)) {
+            keeping_flags(asm, &|asm| self.pass(landmark, site.event, asm));
+        }
         let address = site.instruction.ip();
         match (site.event, self.functions.get(&site.function)) {
             (Event::Entry, Some(function)) => keeping_flags(asm, &|asm| {
                 asm.lower_stack();
-                Self::enter(function, asm);
+                self.enter(function, asm);
                 asm.raise_stack(0);
             }),
-            (Event::Entry, None) if self.exit == Some(site.function) => asm.request(Self::EXITING, 0),
             (Event::Exit { tail: false }, _) if self.reach.contains(address) => {
                 keeping_flags(asm, &|asm| self.leave(RAX, asm))
             }

@@ -214,6 +214,7 @@ fn heap(rng: &mut SmallRng) -> Heap {
         stacks: several(rng, row),
         peak_seconds: weight(rng),
         timeline,
+        is_partial: rng.random_ratio(1, 8),
         unscanned: rng.random_ratio(1, 4).then(|| name(rng)),
         bad_frees: few(rng, |rng| BadFree {
             stack: stack(rng),
