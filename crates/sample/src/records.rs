@@ -70,8 +70,9 @@ impl Session {
         process.map_or(self.options.traced, |process| process.access.is_traced)
     }
 
-    /// The same record comes when an `exec` takes the events away.
+    /// The same record comes when an `exec` takes the events away, before or after that of the new name.
     fn follow_exit(&mut self, tid: i32) {
+        self.kept_events.remove(&tid);
         let Some(thread) = self.threads.get_mut(&tid).filter(|thread| !thread.access.is_traced) else { return };
         if tid == thread.pid && thread.task.is_alive() {
             thread.access.has_events = false;
