@@ -134,8 +134,8 @@ impl Session {
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         let Some(interrupt) = thread.interrupt.take() else { return };
         thread.refresh();
-        // A thread that was queued on its way out of a wait did not spend its CPU time there.
-        if thread.usage.turns != interrupt.turns && registers.in_system_call && arch::stopped_after_wait(tid) {
+        // A thread that was queued on its way out of such a call did not spend its CPU time there.
+        if thread.usage.turns != interrupt.turns && registers.in_system_call && arch::stopped_after_switch(tid) {
             return;
         }
         let in_kernel = registers.in_system_call || arch::stopped_after_fault(tid);

@@ -52,7 +52,7 @@ fn is_clone(symbol: &str) -> bool {
 #[derive(Clone, PartialEq)]
 pub struct Gap {
     pub note: Note,
-    /// Nothing is missed if it turns out that its allocator only hands on the blocks of one that is followed.
+    /// Its allocator calls one that is followed, so nothing is missed if it turns out only to hand on that one's blocks.
     pub unless_wrapper: bool,
 }
 
@@ -91,7 +91,10 @@ impl<'a> Names<'a> {
     fn of(binary: &'a Binary) -> Self {
         let functions = binary.symbols().functions();
         let all = || functions.iter().flat_map(|it| it.names.iter().map(|symbol| (plain_name(symbol), it.address)));
-        let jemalloc_prefix = all().find_map(|(name, _)| name.strip_suffix("sdallocx")).filter(|&it| it != "tc_");
+        let has_kin = |prefix: &&str| {
+            ["mallocx", "rallocx"].iter().all(|kin| all().any(|(name, _)| name.strip_prefix(*prefix) == Some(kin)))
+        };
+        let jemalloc_prefix = all().filter_map(|(name, _)| name.strip_suffix("sdallocx")).find(has_kin);
         let mut names = Self::default();
         let mut library_landmarks = Vec::new();
         for (name, entry) in all() {
@@ -148,28 +151,24 @@ impl<'a> Names<'a> {
         self.entries.iter().filter(|(name, ..)| is_wanted(name)).map(|&(_, entry, _)| entry).collect()
     }
 
-    /// `None` unless it may be inlined; or else whether that may yet turn out not to matter.
-    fn rust_allocator_is_inlined(&self, binary: &Binary) -> Option<bool> {
-        if !self.needs_rust_entries() {
-            return None;
-        }
+    fn rust_allocator_is_inlined(&self, code: &Code) -> bool {
         match (self.entry("__rust_alloc"), self.entry("__rust_dealloc")) {
+            _ if !self.needs_rust_entries() => false,
             (Some(alloc), Some(dealloc)) => {
-                let (code, entries) = (Code::new(binary), self.entries_of(|name| name.starts_with("__rust")));
-                (code.is_empty(dealloc) || code.has_copies(&entries, &[alloc, dealloc])).then_some(true)
+                let entries = self.entries_of(|name| name.starts_with("__rust"));
+                code.is_empty(dealloc) || code.has_copies(&entries, &[alloc, dealloc])
             }
-            (Some(_), None) => Some(true),
-            (None, _) => (!self.growers.is_empty() && Code::new(binary).grows_unseen(&self.growers)).then_some(false),
+            (Some(_), None) => true,
+            // After LTO nothing may be left of either.
+            (None, _) => !self.growers.is_empty() && !code.reaches_allocator(&self.growers, |_| true),
         }
     }
 
     /// The program's own `operator new` and `operator delete`, if they may be inlined.
-    fn inlined_operators(&self, binary: &Binary) -> Vec<u64> {
+    fn inlined_operators(&self, binary: &Binary, code: &Code) -> Vec<u64> {
         let mut entries = self.entries_of(|name| name.starts_with("_Z"));
         let is_own = !entries.is_empty() && !binary.is_system() && !self.has_c_allocator() && !self.has_built_in();
-        let is_inlined =
-            |code: Code| entries.iter().any(|&it| code.is_empty(it)) || code.has_copies(&entries, &entries);
-        if !is_own || !is_inlined(Code::new(binary)) {
+        if !is_own || !(entries.iter().any(|&entry| code.is_empty(entry)) || code.has_copies(&entries, &entries)) {
             entries.clear();
         }
         entries
@@ -190,8 +189,8 @@ pub fn find(binary: &Binary, custom: &[CustomAllocator]) -> Found {
         }
     }
 
-    let names = Names::of(binary);
-    let inlined_operators = names.inlined_operators(binary);
+    let (names, code) = (Names::of(binary), Code::new(binary));
+    let inlined_operators = names.inlined_operators(binary, &code);
     for &(name, entry, signature) in names.entries.iter().filter(|(name, ..)| names.is_wanted(name)) {
         let is_custom = name.starts_with("__rust") || inlined_operators.contains(&entry);
         found.add(entry, signature, is_custom, name.starts_with("_Zn") || name.contains("_new"));
@@ -204,10 +203,12 @@ pub fn find(binary: &Binary, custom: &[CustomAllocator]) -> Found {
         found.gap = Some(Gap { note: Note::StrippedAllocator { module }, unless_wrapper: false });
     } else if !found.custom.is_empty() {
         // The user has named the functions that the inlined ones call.
-    } else if let Some(unless_wrapper) = names.rust_allocator_is_inlined(binary) {
+    } else if names.rust_allocator_is_inlined(&code) {
+        let unless_wrapper = code.wraps_allocator(&names.entries_of(|name| name == "__rust_alloc"));
         found.gap = Some(Gap { note: Note::InlinedAllocator { module }, unless_wrapper });
     } else if !inlined_operators.is_empty() {
-        found.gap = Some(Gap { note: Note::InlinedOperators { module }, unless_wrapper: true });
+        let unless_wrapper = code.wraps_allocator(&names.entries_of(|name| name == "_Znwm"));
+        found.gap = Some(Gap { note: Note::InlinedOperators { module }, unless_wrapper });
     }
     found.landmarks = names.landmarks;
     found

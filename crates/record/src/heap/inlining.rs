@@ -2,6 +2,7 @@
 
 use super::entries::{known, plain_name};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::cell::OnceCell;
 use std::ops::Range;
 use tallyprof_binary::{Binary, CodeFacts, FileAddress, FunctionSymbol};
 use tallyprof_rewrite::x86_64::iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind, Register};
@@ -17,22 +18,27 @@ enum Use {
 
 pub struct Code<'a> {
     binary: &'a Binary,
-    facts: CodeFacts,
+    facts: OnceCell<CodeFacts>,
     writable: Vec<Range<u64>>,
 }
 
 impl<'a> Code<'a> {
     pub fn new(binary: &'a Binary) -> Self {
-        Self { binary, facts: binary.code_facts(), writable: binary.writable_ranges() }
+        Self { binary, facts: OnceCell::new(), writable: binary.writable_ranges() }
     }
 
     fn function(&self, address: u64) -> Option<&'a FunctionSymbol> {
         self.binary.symbols().at(FileAddress(address)).filter(|it| it.address == address && !it.is_plt)
     }
 
+    fn slot_of_stub(&self, stub: u64) -> Option<u64> {
+        let decoder = Decoder::with_ip(64, self.binary.bytes_at(FileAddress(stub), 11)?, stub, DecoderOptions::NONE);
+        decoder.into_iter().find(|it| it.is_ip_rel_memory_operand()).map(|jump| jump.ip_rel_memory_address())
+    }
+
     fn uses(&self, function: &FunctionSymbol) -> Vec<Use> {
         let is_in = |ranges: &[Range<u64>], address: u64| ranges.iter().any(|range| range.contains(&address));
-        let mut uses = Vec::new();
+        let (facts, mut uses) = (self.facts.get_or_init(|| self.binary.code_facts()), Vec::new());
         for range in function.ranges() {
             let bytes = self.binary.bytes_at(FileAddress(range.start), range.end - range.start).unwrap_or_default();
             for instruction in Decoder::with_ip(64, bytes, range.start, DecoderOptions::NONE) {
@@ -43,14 +49,17 @@ impl<'a> Code<'a> {
                     true => instruction.ip_rel_memory_address(),
                     false => instruction.near_branch_target(),
                 };
-                if is_in(&self.facts.offset_tables, target) {
-                    let Ok(index) = self.facts.pointers.binary_search_by_key(&target, |&(slot, _)| slot) else {
+                if is_in(&facts.stubs, target) {
+                    target = self.slot_of_stub(target).unwrap_or(0);
+                }
+                if is_in(&facts.offset_tables, target) {
+                    let Ok(index) = facts.pointers.binary_search_by_key(&target, |&(slot, _)| slot) else {
                         uses.push(Use::Import(target));
                         continue;
                     };
-                    (target, may_change) = (self.facts.pointers[index].1, true);
+                    (target, may_change) = (facts.pointers[index].1, true);
                 }
-                if may_change && is_in(&self.writable, target) && !is_in(&self.facts.constants, target) {
+                if may_change && is_in(&self.writable, target) && !is_in(&facts.constants, target) {
                     uses.push(Use::Variable(target));
                 } else if target != 0 && target != function.address && self.function(target).is_some() {
                     uses.push(Use::Function(target));
@@ -109,24 +118,32 @@ impl<'a> Code<'a> {
         })
     }
 
-    /// Whether Rust's vectors grow without any function that is followed, as after LTO with an allocator in Rust.
-    pub fn grows_unseen(&self, growers: &[u64]) -> bool {
+    /// Whether one of these takes its blocks from an allocator that is followed.
+    pub fn wraps_allocator(&self, entries: &[u64]) -> bool {
+        self.reaches_allocator(entries, |callee| self.is_private(callee))
+    }
+
+    /// Whether a few calls lead from one of `callers` to an allocator that is followed.
+    pub fn reaches_allocator(&self, callers: &[u64], may_pass: impl Fn(u64) -> bool) -> bool {
         const DEPTH: usize = 3;
         let imports: FxHashMap<u64, String> = self.binary.imports().into_iter().map(|it| (it.slot, it.name)).collect();
         let allocates = |symbol: &str| known(plain_name(symbol)).is_some_and(|signature| signature.size.is_some());
-        let mut layer: FxHashSet<Use> = growers.iter().copied().map(Use::Function).collect();
+        let mut layer: FxHashSet<u64> = callers.iter().copied().collect();
         for _ in 0..DEPTH {
-            let function_of =
-                |used: &Use| if let Use::Function(address) = *used { self.function(address) } else { None };
-            layer = layer.iter().filter_map(function_of).flat_map(|function| self.uses(function)).collect();
-            let is_followed = |used: &Use| match used {
-                Use::Import(slot) => imports.get(slot).is_some_and(|name| allocates(name)),
-                _ => function_of(used).is_some_and(|function| function.names.iter().any(|name| allocates(name))),
-            };
-            if layer.iter().any(is_followed) {
-                return false;
+            let functions = std::mem::take(&mut layer).into_iter().filter_map(|address| self.function(address));
+            for used in functions.flat_map(|function| self.uses(function)) {
+                match used {
+                    Use::Import(slot) if imports.get(&slot).is_some_and(|name| allocates(name)) => return true,
+                    Use::Function(callee) => {
+                        if self.function(callee).is_some_and(|it| it.names.iter().any(|name| allocates(name))) {
+                            return true;
+                        }
+                        layer.extend(may_pass(callee).then_some(callee));
+                    }
+                    _ => {}
+                }
             }
         }
-        true
+        false
     }
 }

@@ -83,9 +83,8 @@ pub struct Sums {
     /// Allocating calls whose result was not seen.
     pub abandoned: u64,
     pub is_damaged: bool,
-    /// How many blocks custom allocators gave that a standard one had given them, and how many others.
-    pub handed_on: u64,
-    pub carved: u64,
+    /// A custom allocator gave a block that is not simply one of a standard allocator's.
+    pub has_carved: bool,
 }
 
 impl Sums {
@@ -102,8 +101,7 @@ impl Sums {
             bad_frees,
             abandoned,
             is_damaged,
-            handed_on: 0,
-            carved: 0,
+            has_carved: false,
         }
     }
 
@@ -357,9 +355,8 @@ impl Ledger {
         if size.saturating_add(key & !CUSTOM).max(self.sums.live_bytes) > LARGEST {
             return self.sums.is_damaged = true;
         }
-        if key & CUSTOM != 0 {
-            let is_handed_on = event.jumped_on || self.inner_blocks.contains(&(key & !CUSTOM));
-            *(if is_handed_on { &mut self.sums.handed_on } else { &mut self.sums.carved }) += 1;
+        if key & CUSTOM != 0 && !self.sums.has_carved {
+            self.sums.has_carved = !event.jumped_on && !self.inner_blocks.contains(&(key & !CUSTOM));
         }
         let block = Block { size, site: self.site(path), path };
         // A pool that was emptied all at once hands its addresses out again.

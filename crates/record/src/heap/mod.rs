@@ -109,8 +109,7 @@ impl HeapRecorder {
 
     /// The functions that were followed, and a note for each way in which the sums fall short.
     fn describe(&self, process: &Process, sums: &Sums, name: &str) -> (Vec<String>, Vec<Note>) {
-        let is_wrapper = sums.handed_on > 0 && sums.carved == 0;
-        let gaps = process.gaps.iter().filter(|gap| !(gap.unless_wrapper && is_wrapper));
+        let gaps = process.gaps.iter().filter(|gap| !gap.unless_wrapper || sums.has_carved);
         let mut notes: Vec<Note> = gaps.map(|gap| gap.note.clone()).collect();
         let names = |has_probes: bool| -> Vec<String> {
             let chosen = process.functions.iter().filter(|&(_, &it)| it == has_probes);

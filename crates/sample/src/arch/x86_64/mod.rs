@@ -43,10 +43,14 @@ pub fn stopped_after_fault(tid: i32) -> bool {
     peek_register(tid, libc::EFLAGS).is_some_and(|flags| flags & RESUME_FLAG != 0)
 }
 
-/// Whether the stopped thread is leaving a system call whose whole purpose is to wait.
-pub fn stopped_after_wait(tid: i32) -> bool {
+/// Whether the stopped thread is leaving a system call in which threads lose their processor far more often than they
+/// spend time: one that waits, or one that has the scheduler update its accounts, and so notice that a turn is over.
+pub fn stopped_after_switch(tid: i32) -> bool {
     use libc::*;
-    const WAITS: [i64; 14] = [
+    const SWITCHES: [i64; 17] = [
+        SYS_clock_gettime,
+        SYS_getrusage,
+        SYS_times,
         SYS_nanosleep,
         SYS_clock_nanosleep,
         SYS_poll,
@@ -62,7 +66,7 @@ pub fn stopped_after_wait(tid: i32) -> bool {
         SYS_rt_sigsuspend,
         SYS_rt_sigtimedwait,
     ];
-    peek_register(tid, ORIG_RAX).is_some_and(|number| WAITS.contains(&number))
+    peek_register(tid, ORIG_RAX).is_some_and(|number| SWITCHES.contains(&number))
 }
 
 fn peek_register(tid: i32, index: i32) -> Option<i64> {
