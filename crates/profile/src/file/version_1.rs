@@ -76,6 +76,9 @@ fn migrate(saved: Saved) -> Profile {
         ..Profile::default()
     };
     add_counts(&mut profile, saved.counts);
+    for heap in &mut profile.heaps {
+        heap.is_partial = heap.unscanned.as_deref() == Some("not all of its allocations were followed");
+    }
     let worded = |sentence: &String| Note::Worded { sentence: sentence.clone(), topic: topic_of(sentence) };
     profile.notes = saved.warnings.iter().map(worded).collect();
     // Version 1 said only in a warning that counting had stopped, and not where, so it may have been anywhere.
