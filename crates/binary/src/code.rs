@@ -2,12 +2,13 @@
 
 mod data;
 mod frames;
+mod pointers;
 mod ranges;
 
 use crate::Binary;
 use object::elf;
 use object::read::elf::{Dyn, ElfFile64, ProgramHeader, SectionHeader, Sym};
-use object::{Endianness, Object, ObjectSection, ObjectSegment, RelocationFlags, RelocationTarget};
+use object::{Endianness, Object, ObjectSection, ObjectSegment, RelocationTarget};
 use std::ops::Range;
 
 type Elf<'data> = ElfFile64<'data, Endianness>;
@@ -51,8 +52,12 @@ pub struct CodeFacts {
     pub landing_pads: Vec<u64>,
     /// The entry point and global labels: code may arrive there from anywhere.
     pub labels: Vec<u64>,
+    /// What other modules can find by name.
+    pub exports: Vec<u64>,
     /// Slots that hold an address in this module once it is relocated, with that address.
     pub pointers: Vec<(u64, u64)>,
+    /// In a module at a fixed address, which has no relocations: the words of its data that are addresses of its code.
+    pub code_like_words: Vec<u64>,
     pub segments: Vec<Segment>,
     /// What is read-only, at least once it is relocated.
     pub constants: Vec<Range<u64>>,
@@ -101,12 +106,8 @@ impl Binary {
             return facts;
         }
         read_sections(&elf, &mut facts);
-        for (slot, relocation) in elf.dynamic_relocations().into_iter().flatten() {
-            if relocation.flags() == (RelocationFlags::Elf { r_type: elf::R_X86_64_RELATIVE }) {
-                facts.pointers.push((slot, relocation.addend() as u64));
-            }
-        }
-        facts.pointers.sort_unstable();
+        facts.pointers = pointers::relocated(&elf, &facts);
+        facts.code_like_words = pointers::code_like_words(&elf, &facts);
         ranges::read(&elf, &mut facts);
         facts
     }

@@ -15,6 +15,7 @@ pub mod memory;
 mod named_counters;
 pub mod naming;
 mod options;
+mod placement;
 pub mod probes;
 mod results;
 mod reviver;

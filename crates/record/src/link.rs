@@ -2,7 +2,7 @@
 
 use crate::arena::{ANCHOR_PAGE, Arena, CODE_PAGE, STATE_PAGE, Slab};
 use crate::inject::Injector;
-use crate::memory::{Memory, PAGE, mappings, room_near};
+use crate::memory::{Memory, PAGE};
 use crate::tracee::SYSCALL_INSTRUCTION;
 use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
 use rustc_hash::FxHashMap;
@@ -108,13 +108,10 @@ impl Link {
     ) -> io::Result<Mapped> {
         let layout = shadow.layout();
         let size = layout.code + layout.table;
-        let mut mapped = Mapped { shadow, bias, base: 0, counters_offset };
-        let no_room = || io::Error::other("there is no free address range near it for its copy");
-        let is_executable = mapped.shadow.binary().is_executable();
-        let base =
-            room_near(&mappings(injector.tracee().0)?, &mapped.home(), is_executable, size).ok_or_else(no_room)?;
+        let base = crate::placement::choose(injector, &shadow, bias)?;
+        let mapped = Mapped { shadow, bias, base, counters_offset };
         let flags = (MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE) as u64;
-        mapped.base = injector.call(libc::SYS_mmap, &[base, size, PROT_NONE as u64, flags, u64::MAX, 0])?;
+        injector.call(libc::SYS_mmap, &[base, size, PROT_NONE as u64, flags, u64::MAX, 0])?;
 
         let offset = self.arena.borrow_mut().allocate(size)?;
         let mut bytes = self.arena.borrow().fresh_part(offset, size)?;

@@ -107,12 +107,18 @@ impl Findings<'_> {
                     distinct_callees(tally, module.indirect.get(&counter).map_or(&[], Vec::as_slice))
                 }
             };
-            // A jump to the middle of a function, as `longjmp` and the unwinder make, is no call.
-            let is_call = |(callee, _): &(Option<Code>, u64)| !arc.tail || callee.as_ref().is_none_or(is_entry);
+            // A jump to the middle of a function, as `longjmp` and the unwinder make, is no call. Nor is `__morestack`'s.
+            let is_call = |(callee, _): &(Option<Code>, u64)| {
+                callee.as_ref().is_none_or(|code| if arc.tail { is_entry(code) } else { !is_past_entry(tally, code) })
+            };
             let run = |(callee, calls)| naming::ArcRun { site: FileAddress(arc.site), callee, calls, tail: arc.tail };
             arcs.extend(callees.into_iter().filter(is_call).map(run));
         }
         namer.arcs(process, binary, &arcs);
+        for (entry, reason) in solution.unknown {
+            let id = namer.function(binary, FileAddress(entry));
+            namer.profile_mut()[id].uncounted = Some(reason.into());
+        }
         for entry in solution.inconsistent {
             let id = namer.function(binary, FileAddress(entry));
             let function = &mut namer.profile_mut()[id];
@@ -183,6 +189,12 @@ fn ends_lazy_binding(binary: &Binary, site: u64) -> bool {
 
 fn is_entry((binary, address): &Code) -> bool {
     binary.symbols().at(*address).is_none_or(|function| function.address == address.0)
+}
+
+/// Whether it lies in the middle of a counted function.
+fn is_past_entry(tally: &Tally, (binary, address): &Code) -> bool {
+    let module = tally.modules.iter().find(|module| Arc::ptr_eq(module.shadow.binary(), binary));
+    module.and_then(|module| module.shadow.function_at(address.0)).is_some_and(|entry| entry != address.0)
 }
 
 fn distinct_callees(tally: &Tally, targets: &[(Option<Code>, u64)]) -> Vec<(Option<Code>, u64)> {

@@ -39,6 +39,10 @@ impl Extension for StartAt {
 struct Entries(Vec<u64>);
 
 impl Probes for Entries {
+    fn only_in(&self) -> Option<Vec<u64>> {
+        Some(self.0.clone())
+    }
+
     fn emit(&self, site: &Site, asm: &mut Asm) {
         if site.event != Event::Entry || !self.0.contains(&site.function) {
             return;

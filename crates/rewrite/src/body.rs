@@ -60,7 +60,7 @@ pub struct Starts {
     /// For every [`Starts::WORD`] bytes: a bit for each start, and the number of instructions before them.
     words: Vec<(u32, u32)>,
     main: Range<u64>,
-    /// Each with its first word.
+    /// In address order, each with its first word.
     cold: Vec<(Range<u64>, usize)>,
 }
 
@@ -85,12 +85,23 @@ impl Starts {
         }
     }
 
+    /// The start and the first word of the range that holds this address.
+    fn range_at(&self, address: u64) -> Option<(u64, usize)> {
+        if self.main.contains(&address) {
+            return Some((self.main.start, 0));
+        }
+        let (range, first) = self.cold.get(self.cold.partition_point(|(range, _)| range.end <= address))?;
+        range.contains(&address).then_some((range.start, *first))
+    }
+
+    /// The bits for one of the unit's ranges, each word with the address of its lowest.
+    pub fn words(&self, range: &Range<u64>) -> impl Iterator<Item = (u64, u32)> {
+        let words = self.range_at(range.start).map_or(&[][..], |(_, first)| &self.words[first..]);
+        range.clone().step_by(Self::WORD as usize).zip(words.iter().map(|&(bits, _)| bits))
+    }
+
     pub fn index_of(&self, address: u64) -> Option<usize> {
-        let (start, first) = if self.main.contains(&address) {
-            (self.main.start, 0)
-        } else {
-            self.cold.iter().find(|(range, _)| range.contains(&address)).map(|(range, first)| (range.start, *first))?
-        };
+        let (start, first) = self.range_at(address)?;
         let offset = address - start;
         let ((bits, before), bit) = (self.words[first + (offset / Self::WORD) as usize], 1 << (offset % Self::WORD));
         (bits & bit != 0).then(|| (before + (bits & (bit - 1)).count_ones()) as usize)

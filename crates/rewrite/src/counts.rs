@@ -63,4 +63,6 @@ pub struct Solution {
     pub arcs: Vec<ArcRun>,
     /// The entries of functions whose counters contradict each other. They are left out of the rest.
     pub inconsistent: Vec<u64>,
+    /// Likewise for those in which code ran that has no counter, each with the reason.
+    pub unknown: Vec<(u64, &'static str)>,
 }

@@ -5,7 +5,7 @@
 
 use crate::body::Body;
 use crate::instruction::{ALL_FLAGS, Flags, Flow, Instruction};
-use crate::module::Module;
+use crate::module::{Decision, Module};
 use crate::tight_loops::TightLoop;
 use std::ops::Range;
 
@@ -51,6 +51,8 @@ pub struct Block {
     pub next: Way,
     pub has_arrival: bool,
     returns_to: u32,
+    /// It ends in a call or jump whose targets are counted one by one.
+    pub has_site: bool,
     pub is_indirect_target: bool,
     is_jump_target: bool,
     /// A return site or a side door.
@@ -106,13 +108,15 @@ pub struct Graph {
     pub blocks: Vec<Block>,
     pub counters: u32,
     pub tight_loops: Vec<TightLoop>,
+    pub has_probes: bool,
     passes_flags: bool,
 }
 
 impl Graph {
     pub fn build(body: Body, module: &Module, unit: usize) -> Self {
-        let passes_flags = module.decisions[unit].passes_flags;
-        let mut graph = Self { body, blocks: Vec::new(), counters: 0, tight_loops: Vec::new(), passes_flags };
+        let Decision { has_probes, passes_flags, .. } = module.decisions[unit];
+        let mut graph =
+            Self { body, blocks: Vec::new(), counters: 0, tight_loops: Vec::new(), has_probes, passes_flags };
         let block_at = graph.split(&graph.roles(module, unit));
         for index in 0..graph.blocks.len() {
             let last = graph.blocks[index].end as usize - 1;
@@ -120,10 +124,12 @@ impl Graph {
             let way = |to: Option<usize>| to.map_or(Way::Away, |to| Way::Block(block_at[to]));
             let after = if instruction.flow.continues() { graph.body.after(last) } else { None };
             let block = &mut graph.blocks[index];
+            block.has_site = matches!(instruction.flow, Flow::IndirectCall | Flow::IndirectJump)
+                || module.retpoline_of(&instruction).is_some();
             (block.taken, block.next) = match instruction.flow {
                 Flow::Jump => (way(graph.body.index_of(instruction.target)), Way::None),
                 flow if flow.is_branch() => (way(graph.body.index_of(instruction.target)), way(after)),
-                flow if !flow.ends_block() || module.is_called_in_copy(flow, instruction.target) => {
+                flow if !flow.ends_block() || module.is_called_in_copy(unit, flow, instruction.target) => {
                     (Way::None, way(after))
                 }
                 _ => (Way::Away, Way::None),
@@ -154,6 +160,7 @@ impl Graph {
         body.parts.iter().for_each(|part| roles[part.start] |= REACHED);
         roles[body.instructions.len()] |= REACHED;
         let doors = decision.side_doors.iter().map(|&address| (address, DOOR));
+        let doors = doors.chain(decision.labels.iter().map(|&address| (address, LABEL)));
         for (address, role) in doors.chain(decision.targets.iter().map(|&(address, _)| (address, INDIRECT_TARGET))) {
             if let Some(index) = body.index_of(address) {
                 roles[index] |= role;
@@ -190,8 +197,9 @@ impl Graph {
                 end: index as u32,
                 taken: Way::None,
                 next: Way::None,
-                has_arrival: first == 0 || role & (DOOR | INDIRECT_TARGET) != 0,
+                has_arrival: first == 0 || role & (DOOR | LABEL | INDIRECT_TARGET) != 0,
                 returns_to: NONE,
+                has_site: false,
                 is_indirect_target: role & INDIRECT_TARGET != 0,
                 is_jump_target: role & REACHED != 0,
                 has_door: role & DOOR != 0,
@@ -302,6 +310,7 @@ const INDIRECT_TARGET: u8 = 4;
 /// It follows the last instruction of a block, which may go on to it or not.
 const FALLEN_INTO: u8 = 8;
 const AFTER_END: u8 = 16;
+const LABEL: u8 = 32;
 
 pub fn live_before(instruction: &Instruction, live_after: Flags) -> Flags {
     live_after & !instruction.overwrites | instruction.reads

@@ -79,7 +79,7 @@ impl Instruction {
 /// A function and its cold parts.
 #[derive(Clone, Debug)]
 pub struct Unit {
-    /// The first holds the entry.
+    /// The first holds the entry. The others are in address order.
     pub ranges: Vec<Range<u64>>,
 }
 
@@ -89,7 +89,9 @@ impl Unit {
     }
 
     pub fn contains(&self, address: u64) -> bool {
-        self.ranges.iter().any(|range| range.contains(&address))
+        let cold = &self.ranges[1..];
+        self.ranges[0].contains(&address)
+            || cold.get(cold.partition_point(|range| range.end <= address)).is_some_and(|it| it.contains(&address))
     }
 }
 

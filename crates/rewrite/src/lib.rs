@@ -33,3 +33,4 @@ pub use mapped::{FlowPoint, Mapped, Place, Standing};
 pub use module::{Coverage, Uncounted};
 pub use plan::{Detail, Event, Plan, Probes, Site};
 pub use shadow::Shadow;
+pub use x86_64::arrangement::Base;

@@ -4,7 +4,7 @@ use crate::graph::{Node, OUTSIDE};
 use crate::instruction::Flow;
 use crate::plan::Detail;
 use crate::shadow::Shadow;
-use crate::x86_64::patches::CallForm;
+use crate::x86_64::patches::{CallForm, Door};
 use crate::x86_64::{Mark, MarkKind, skid};
 use std::ops::Range;
 use std::sync::Arc;
@@ -72,12 +72,12 @@ impl Mapped {
     }
 
     pub(crate) fn unit_address(&self, unit: usize) -> u64 {
-        self.base + u64::from(self.shadow.offsets[unit])
+        self.base + u64::from(self.shadow.arrangement.offsets[unit])
     }
 
     /// The routines belong to no function; the first address of a copy on the stack says who called.
     pub fn in_routines(&self, address: u64) -> bool {
-        (self.base..self.unit_address(0)).contains(&address)
+        (self.base..self.base + self.shadow.routines.bytes.len() as u64).contains(&address)
     }
 
     /// For an instruction pointer in a function's copy, or in the patches at home.
@@ -86,7 +86,7 @@ impl Mapped {
     }
 
     pub fn place_in_copy(&self, address: u64) -> Option<Place> {
-        let unit = self.unit_holding(address)?;
+        let Some(unit) = self.unit_holding(address) else { return self.place_on_ramp(address) };
         let within = (address - self.unit_address(unit)) as u32;
         let marks = self.shadow.marks(unit);
         let place = self.place_of(unit, marks[..marks.partition_point(|mark| mark.at <= within)].last()?);
@@ -109,8 +109,8 @@ impl Mapped {
 
     fn unit_holding(&self, address: u64) -> Option<usize> {
         let offset = u32::try_from(address.checked_sub(self.base)?).ok()?;
-        let unit = self.shadow.offsets.partition_point(|&start| start <= offset).checked_sub(1)?;
-        let within = offset - self.shadow.offsets[unit];
+        let unit = self.shadow.arrangement.unit_before(offset)?;
+        let within = offset - self.shadow.arrangement.offsets[unit];
         ((within as usize) < self.shadow.copies.get(unit)?.code.bytes.len()).then_some(unit)
     }
 
@@ -133,16 +133,49 @@ impl Mapped {
             let is_counted = call.site.flow == Flow::IndirectCall && self.shadow.plan.detail == Detail::Blocks;
             return Some(Place { resume: address, standing, flow: place.flow.filter(|_| !is_counted), ..place });
         }
-        let original = self.in_process(patches.door_through(home)?.address);
-        Some(Place { original, resume: address, standing: Standing::InsideProbe, flow: None, return_slot: None })
+        Some(self.place_in_door(patches.door_through(home)?, address))
+    }
+
+    fn place_on_ramp(&self, address: u64) -> Option<Place> {
+        let long_jump = self.shadow.arrangement.long_jump_to(address.checked_sub(self.base)?)?;
+        let door = self.shadow.module.patches.door_through(long_jump).filter(|door| door.long_jump == long_jump)?;
+        Some(self.place_in_door(door, address))
+    }
+
+    fn place_in_door(&self, door: &Door, address: u64) -> Place {
+        let original = self.in_process(door.address);
+        Place { original, resume: address, standing: Standing::InsideProbe, flow: None, return_slot: None }
+    }
+
+    /// Whether a SIGILL at this address comes from bytes of ours, since the original's were overwritten.
+    pub fn is_patched(&self, address: u64) -> bool {
+        self.shadow.module.patches.is_dead(self.in_file(address))
     }
 
     /// Where a thread must go to continue at this instruction of the original.
     pub fn copy_of(&self, address: u64) -> Option<Place> {
         let (module, home) = (&self.shadow.module, self.in_file(address));
         let unit = module.unit_at(home).filter(|&unit| module.is_moved(unit))?;
-        let mark = self.shadow.marks(unit).iter().find(|mark| mark.resumes && mark.home == home)?;
-        Some(self.place_of(unit, mark))
+        let body = &self.shadow.graph(unit).body;
+        // Padding that nothing was known to reach has no copy, and leads to what follows it.
+        let mut index = body.index_of(home)?;
+        loop {
+            let instruction = &body.instructions[index];
+            let is_copy = |mark: &&Mark| mark.resumes && mark.home == instruction.address;
+            match self.shadow.marks(unit).iter().find(is_copy) {
+                Some(mark) => return Some(self.place_of(unit, mark)),
+                None => index = body.after(index).filter(|_| instruction.flow == Flow::Filler)?,
+            }
+        }
+    }
+
+    /// Where a thread must go that has run into the trap at this address.
+    pub fn way_in(&self, address: u64) -> Option<Place> {
+        let place = self.copy_of(address)?;
+        Some(match self.shadow.module.moved_entry(self.in_file(address)) {
+            Some(unit) => Place { resume: self.unit_address(unit), flow: None, ..place },
+            None => place,
+        })
     }
 
     /// Whether going to this address of the original is as good as going to its copy.

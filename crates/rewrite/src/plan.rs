@@ -26,14 +26,14 @@ pub struct Plan {
 ///
 /// A function is emitted again whenever its map is needed, so the same [`Site`] must always give the same code. A probe
 /// must leave every register as it found it, and the flags where [`Site::flags_live`] says so. Signals wait until a
-/// thread has left it. With any probes in the plan every call is made from home, so return addresses are the original
-/// ones.
+/// thread has left it. A function with probes is called from home and makes every call from there, so all the return
+/// addresses on the stack are the original ones.
 pub trait Probes: Send + Sync {
     /// Routines that the module's probes share; see [`Asm::begin_routine`].
     fn routines(&self, _asm: &mut Asm) {}
 
-    /// Addresses in the only functions that get probes, where those are few. Unless the module is counted, its other
-    /// functions then stay as they are.
+    /// Addresses in the only functions that get probes, where those are few. The module's other functions are then
+    /// counted at full speed, or stay as they are if it is not counted.
     fn only_in(&self) -> Option<Vec<u64>> {
         None
     }

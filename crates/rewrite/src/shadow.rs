@@ -2,12 +2,14 @@
 
 use crate::body::{Body, PackedBody};
 use crate::graph::{Edge, Graph};
+use crate::link::table_size;
 use crate::module::{Coverage, Module};
 use crate::plan::Plan;
 use crate::tree::place_counters;
+use crate::x86_64::arrangement::Arrangement;
 use crate::x86_64::decode::Source;
 use crate::x86_64::emit::{Emitted, emit};
-use crate::x86_64::{Asm, Assembled, CACHE_LINE, Mark, frame, runtime};
+use crate::x86_64::{Asm, Assembled, Mark, frame, runtime};
 use rayon::prelude::*;
 use std::sync::{Arc, OnceLock};
 use tallyprof_binary::{Binary, CodeFacts, CodeRange, Import};
@@ -29,8 +31,7 @@ pub struct Shadow {
     pub(crate) routines: Assembled,
     /// Empty for a unit that stays.
     pub(crate) copies: Vec<Emitted>,
-    /// Where each copy starts, and the last one ends.
-    pub(crate) offsets: Vec<u32>,
+    pub(crate) arrangement: Arrangement,
     /// Each unit's first counter, and the number of them all.
     pub(crate) first_counters: Vec<u32>,
     indirect_sites: Vec<u32>,
@@ -71,16 +72,14 @@ impl Shadow {
             return Err("a probe could not be encoded");
         }
 
-        let (mut offsets, mut first_counters) = (Vec::new(), Vec::new());
-        let (mut offset, mut counters) = (routines.bytes.len() as u64, 0);
+        let table = table_size(&facts, &module);
+        let arrangement =
+            Arrangement::of(&facts, &module, &copies, routines.bytes.len() as u64, table).ok_or(TOO_LARGE)?;
+        let (mut first_counters, mut counters) = (Vec::new(), 0);
         for copy in &copies {
-            offset = offset.next_multiple_of(if copy.code.aligned { CACHE_LINE.into() } else { 16 });
-            offsets.push(offset as u32);
             first_counters.push(counters);
-            offset += copy.code.bytes.len() as u64;
             counters += copy.counters.next_multiple_of(2);
         }
-        offsets.push(i32::try_from(offset).map_err(|_| TOO_LARGE)? as u32);
         first_counters.push(counters);
         let details = copies.iter().map(|_| Details::default()).collect();
         let sites = copies
@@ -95,7 +94,7 @@ impl Shadow {
             module,
             routines,
             copies,
-            offsets,
+            arrangement,
             first_counters,
             indirect_sites,
             imports,

@@ -9,7 +9,9 @@ use crate::plan::Detail;
 use crate::shadow::Shadow;
 use crate::x86_64::Target;
 use rayon::prelude::*;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+const DENSE_PADS: &str = "an exception or panic passed through handlers that lie too close together to be told apart";
 
 impl Shadow {
     /// `departures` has the number of threads that left the graph at each point, less those that joined it there.
@@ -39,19 +41,35 @@ impl Shadow {
         let solve = |(unit, uncounted_entries): (usize, i64)| {
             let (entry, mut flows) = (self.module.units[unit].entry(), flows(unit, uncounted_entries));
             let (arcs, run) = (self.arcs(unit, &mut flows), flows.run(entry, self.plan.detail));
-            if flows.inconsistent { Err(entry) } else { Ok((run, arcs)) }
+            match flows.inconsistent {
+                true => Err(entry),
+                false => Ok((run, arcs, self.passed_kept_jump(unit, &mut flows))),
+            }
         };
         for solved in entries.into_par_iter().with_min_len(16).map(solve).collect::<Vec<_>>() {
             match solved {
                 Err(entry) => solution.inconsistent.push(entry),
-                Ok((run, arcs)) => {
+                Ok((run, arcs, passed_kept_jump)) => {
                     let ran = run.calls > 0 || run.blocks.iter().any(|block| block.count > 0);
-                    solution.functions.extend((ran || self.plan.detail == Detail::Calls).then_some(run));
+                    if passed_kept_jump {
+                        solution.unknown.push((run.entry, DENSE_PADS));
+                    } else if ran || self.plan.detail == Detail::Calls {
+                        solution.functions.push(run);
+                    }
                     solution.arcs.extend(arcs);
                 }
             }
         }
         solution
+    }
+
+    /// Whether control came in where the landing pads that stay at home lead, which does not tell which of them ran.
+    fn passed_kept_jump(&self, unit: usize, flows: &mut Flows) -> bool {
+        let (graph, kept_jumps) = (flows.graph, &self.module.decisions[unit].kept_jumps);
+        let targets: BTreeSet<u64> =
+            kept_jumps.values().copied().filter(|_| self.plan.detail == Detail::Blocks).collect();
+        let is_target = |&index: &usize| targets.contains(&graph.first(&graph.blocks[index]).address);
+        !targets.is_empty() && (0..graph.blocks.len()).filter(is_target).any(|index| flows.on(index, Edge::Arrival) > 0)
     }
 
     /// Builds what solving will need for the function that owns this counter. Returns its entry, unless that was done.
@@ -111,20 +129,23 @@ impl Shadow {
             let last = graph.last(block);
             let mut add = |calls, callee: &dyn Fn() -> Option<Callee>| {
                 let arc = |callee| ArcRun { site: last.address, callee, calls, tail: !last.flow.is_call() };
-                arcs.extend((calls > 0 || block.site_counter().is_some()).then(callee).flatten().map(arc));
+                arcs.extend((calls > 0).then(callee).flatten().map(arc));
             };
             let named = &|| self.callee_at(last.target);
-            match (last.flow, block.taken, block.site_counter()) {
-                (_, _, Some(site)) => add(0, &|| Some(Callee::Indirect { counter: self.first_counters[unit] + site })),
-                (Flow::Call, ..) | (Flow::Jump, Way::Away, _) => add(flows.executed(index, last.address), named),
+            match (last.flow, block.taken) {
+                (Flow::Call, _) | (Flow::Jump, Way::Away) => add(flows.executed(index, last.address), named),
                 (Flow::SlotCall | Flow::SlotJump, ..) => {
                     add(flows.executed(index, last.address), &|| Some(Callee::Slot(last.target)))
                 }
-                (flow, Way::Away, _) if flow.is_branch() => add(flows.on(index, Edge::Taken), named),
+                (flow, Way::Away) if flow.is_branch() => add(flows.on(index, Edge::Taken), named),
                 _ => {}
             }
             if block.next == Way::Away && !last.flow.is_call() {
                 add(flows.on(index, Edge::Next), &|| self.function_after(last.end()).map(Callee::Direct));
+            }
+            if let Some(site) = block.site_counter() {
+                let callee = Callee::Indirect { counter: self.first_counters[unit] + site };
+                arcs.push(ArcRun { site: last.address, callee, calls: 0, tail: !last.flow.is_call() });
             }
         }
         arcs

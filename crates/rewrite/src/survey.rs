@@ -1,13 +1,17 @@
 //! A first look at one unit: whether it can move, and what it needs from the others.
 
 use crate::body::{Body, PackedBody, Starts};
-use crate::instruction::{ALL_FLAGS, Flow, ReferenceKind, Unit};
+use crate::instruction::{ALL_FLAGS, Flow, Instruction, ReferenceKind, Unit};
 use crate::module::Entries;
 use crate::x86_64::decode::Source;
+use crate::x86_64::return_address::{self, Use};
 use crate::x86_64::tables;
+use iced_x86::Register;
+use std::ops::Range;
 
 pub const ADDRESS_TAKEN: &str = "an address in the middle of it is used, perhaps as data";
 pub const SPLIT_INSTRUCTION: &str = "a jump leads into the middle of one of its instructions";
+pub const DATA_AFTER_CALL: &str = "what follows one of its calls is used as data, or skipped";
 
 #[derive(Clone, Copy)]
 pub struct CallSite {
@@ -17,13 +21,16 @@ pub struct CallSite {
     pub target: u64,
     /// Nothing but padding follows, so the callee never returns.
     pub last: bool,
+    /// It asks `__morestack` for more stack.
+    pub splits_stack: bool,
 }
 
 #[derive(Default)]
 pub struct Survey {
     pub hazard: Option<&'static str>,
     pub uses_thread_base: bool,
-    starts: Starts,
+    pub starts: Starts,
+    /// Range after range.
     pub calls: Vec<CallSite>,
     /// Where it jumps, or falls, into other code.
     pub jumps_out: Vec<u64>,
@@ -33,13 +40,25 @@ pub struct Survey {
     pub other_destinations: Vec<u64>,
     /// Addresses in other code that it reads, or that it computes and that are no entries.
     pub mentions: Vec<u64>,
+    /// The units whose entries' addresses it takes.
+    pub taken_entries: Vec<u32>,
+    /// The lowest and the highest address that it names by a displacement.
+    pub named: Option<(u64, u64)>,
     pub has_indirect_jump: bool,
+    /// It has a retpoline in place of an indirect jump.
+    jumps_by_retpoline: bool,
+    /// The calls with which its retpolines start, each with the register that holds the target.
+    pub retpolines: Vec<(u64, Register)>,
+    /// It takes what follows its callers' calls for data.
+    pub reads_after_call: bool,
+    /// Instructions that other code may know of: those whose address it takes, and those that nothing leads to.
+    pub labels: Vec<u64>,
     /// Where its indirect jumps may land.
     pub targets: Vec<u64>,
     pub foreign_targets: Vec<u64>,
     pub tables: Vec<tables::Table>,
-    /// Cold parts that none of its jumps starts.
-    pub unreached_parts: Vec<u64>,
+    /// Cold parts that none of its jumps starts, and the body of a function with a split stack.
+    pub side_entries: Vec<u64>,
     /// It has no system call, and names every place that it passes control to.
     pub only_direct: bool,
     pub reads_flags_at_entry: bool,
@@ -53,10 +72,9 @@ impl Survey {
         let body = source.body(unit);
         let mut survey =
             Self { hazard: body.hazard, uses_thread_base: body.uses_thread_base, only_direct: true, ..Self::default() };
-        let jumped_to = survey.note_transfers(unit, &body);
+        let jumped_to = survey.note_transfers(source, unit, &body);
         let is_jumped_to = |address| body.index_of(address).is_some_and(|index| jumped_to[index]);
-        survey.unreached_parts =
-            unit.ranges[1..].iter().map(|range| range.start).filter(|&start| !is_jumped_to(start)).collect();
+        survey.side_entries.extend(unreached_parts(unit, &body).filter(|&start| !is_jumped_to(start)));
         survey.reads_flags_at_entry = reads_incoming_flags(&body, 0);
         survey.reads_flags_after_call =
             survey.calls.iter().filter_map(|call| body.index_of(call.address)).any(|call| {
@@ -67,22 +85,20 @@ impl Survey {
                         .is_some_and(|next| !is_jumped_to(next.address) && !is_jumped_to(body.instructions[call].end()))
             });
         survey.note_destinations(entries);
+        survey.note_return_addresses(source, unit);
         survey.note_references(source, unit, &body, entries);
         if survey.has_indirect_jump && survey.hazard.is_none() {
             let tables::Targets { own, foreign, tables } = tables::find(source, unit, &body);
             (survey.targets, survey.foreign_targets, survey.tables) = (own, foreign, tables);
-            // Code that nothing jumps or falls to must be reached some other way.
-            let mut flows_here = true;
-            for (instruction, jumped_to) in
-                body.instructions.iter().zip(jumped_to).filter(|(it, _)| !it.flow.is_padding())
-            {
-                if !flows_here && !jumped_to {
-                    survey.targets.push(instruction.address);
-                }
-                flows_here = instruction.flow.continues();
-            }
+            survey.targets.extend(unreached_code(&body, &jumped_to));
             survey.targets.sort_unstable();
             survey.targets.dedup();
+            // It may count from that label to any of the others, and so may whoever it tells.
+            if !survey.labels.is_empty() {
+                survey.labels.extend(survey.targets.iter().filter(|&&target| target != unit.entry()));
+            }
+        } else if survey.hazard.is_none() {
+            survey.labels.extend(unreached_code(&body, &jumped_to));
         }
         survey.body = survey.hazard.is_none().then(|| body.pack());
         survey.starts = body.starts;
@@ -90,7 +106,7 @@ impl Survey {
     }
 
     /// Returns which instructions its own jumps lead to.
-    fn note_transfers(&mut self, unit: &Unit, body: &Body) -> Vec<bool> {
+    fn note_transfers(&mut self, source: Source, unit: &Unit, body: &Body) -> Vec<bool> {
         let mut jumped_to = vec![false; body.instructions.len()];
         self.calls.reserve_exact(body.instructions.iter().filter(|instruction| instruction.flow.is_call()).count());
         for (index, instruction) in body.instructions.iter().enumerate().filter(|(_, it)| it.flow != Flow::Next) {
@@ -103,7 +119,10 @@ impl Survey {
                 }
             } else if flow.is_call() {
                 let (address, length) = (instruction.address, instruction.length);
-                self.calls.push(CallSite { address, length, flow, target, last: only_padding_follows(body, index) });
+                let split_body = split_stack_body(source, body, index);
+                let (last, splits_stack) = (only_padding_follows(body, index), split_body.is_some());
+                self.side_entries.extend(split_body);
+                self.calls.push(CallSite { address, length, flow, target, last, splits_stack });
             }
             self.has_indirect_jump |= flow == Flow::IndirectJump;
             self.only_direct &= !matches!(
@@ -130,17 +149,44 @@ impl Survey {
         }
     }
 
+    fn note_return_addresses(&mut self, source: Source, unit: &Unit) {
+        self.reads_after_call = return_address::use_at(source, unit.entry()) == Use::AsData;
+        let is_inner =
+            |call: &&CallSite| call.flow == Flow::Call && call.target != unit.entry() && unit.contains(call.target);
+        for call in self.calls.iter().filter(is_inner) {
+            match return_address::retpoline_register(source, call.target) {
+                Some(register) => self.retpolines.push((call.address, register)),
+                // Code calls into itself to learn where it is, and that is to find its data.
+                None if return_address::use_at(source, call.target) != Use::None => {
+                    self.hazard.get_or_insert(DATA_AFTER_CALL);
+                }
+                None => {}
+            }
+        }
+        let is_retpoline = |&target: &u64| {
+            let &[0xe8, a, b, c, d, ..] = source.bytes_from(target) else { return false };
+            let called = (target + 5).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
+            return_address::retpoline_register(source, called).is_some()
+        };
+        self.jumps_by_retpoline = !self.retpolines.is_empty() || self.jumps_out.iter().any(is_retpoline);
+    }
+
     fn note_references(&mut self, source: Source, unit: &Unit, body: &Body, entries: &Entries) {
+        let named = body.references.iter().filter(|it| it.kind != ReferenceKind::Constant).map(|it| it.address);
+        self.named = named.clone().min().zip(named.max());
         for reference in body.references.iter().filter(|reference| source.in_text(reference.address)) {
             let (address, reads) = (reference.address, reference.kind == ReferenceKind::Access);
+            self.taken_entries.extend(entries.get(&address));
             if !unit.contains(address) {
                 if reads || (reference.kind == ReferenceKind::Address && !entries.contains_key(&address)) {
                     self.mentions.push(address);
                 }
             } else if reads
-                || (address != unit.entry() && !(self.has_indirect_jump && body.index_of(address).is_some()))
+                || (address != unit.entry() && !(self.has_computed_jump() && body.index_of(address).is_some()))
             {
                 self.hazard = self.hazard.or(Some(ADDRESS_TAKEN));
+            } else if address != unit.entry() {
+                self.labels.push(address);
             }
         }
     }
@@ -151,7 +197,26 @@ impl Survey {
 
     /// Whether an address that the program holds can be explained as the target of a computed `goto`.
     pub fn is_label(&self, address: u64) -> bool {
-        self.has_indirect_jump && self.starts_instruction(address)
+        self.has_computed_jump() && self.starts_instruction(address)
+    }
+
+    pub fn add_label(&mut self, address: u64) {
+        self.labels.push(address);
+        self.targets.extend(self.has_indirect_jump.then_some(address));
+    }
+
+    pub fn has_computed_jump(&self) -> bool {
+        self.has_indirect_jump || self.jumps_by_retpoline
+    }
+
+    /// Those in one of its ranges.
+    pub fn calls_in(&self, range: &Range<u64>) -> &[CallSite] {
+        let from = |address| {
+            let index = self.starts.index_of(address);
+            self.calls.partition_point(|call| self.starts.index_of(call.address) < index)
+        };
+        let after = &self.calls[from(range.start)..];
+        &after[..after.partition_point(|call| range.contains(&call.address))]
     }
 
     /// Whether its bytes are believed to be code, even if it cannot move.
@@ -160,8 +225,39 @@ impl Survey {
     }
 }
 
+/// The cold parts that the range before does not run into.
+fn unreached_parts(unit: &Unit, body: &Body) -> impl Iterator<Item = u64> {
+    let runs_into = |before: &Instruction, start| before.end() == start && before.flow.continues();
+    let starts = unit.ranges.iter().zip(&body.parts).skip(1);
+    starts
+        .filter(move |(range, part)| {
+            !body.instructions[..part.start].last().is_some_and(|it| runs_into(it, range.start))
+        })
+        .map(|(range, _)| range.start)
+}
+
+/// The instructions that nothing jumps or falls to, which must be reached some other way.
+fn unreached_code(body: &Body, jumped_to: &[bool]) -> Vec<u64> {
+    let (mut unreached, mut flows_here) = (Vec::new(), true);
+    for (instruction, &jumped_to) in body.instructions.iter().zip(jumped_to) {
+        flows_here |= jumped_to;
+        if !instruction.flow.is_padding() {
+            unreached.extend((!flows_here).then_some(instruction.address));
+            flows_here = instruction.flow.continues();
+        }
+    }
+    unreached
+}
+
+/// Where the function goes on, if this call is the one in the prologue of a function with a split stack.
+fn split_stack_body(source: Source, body: &Body, call: usize) -> Option<u64> {
+    let [before, _, after, rest] = body.instructions[call.checked_sub(1)?..].first_chunk()?;
+    (after.flow == Flow::Return && return_address::splits_stack(source, before.address, rest.address))
+        .then_some(rest.address)
+}
+
 fn only_padding_follows(body: &Body, index: usize) -> bool {
-    let end = body.parts.iter().map(|part| part.end).find(|&end| end > index).unwrap_or(index + 1);
+    let end = body.parts.get(body.parts.partition_point(|part| part.end <= index)).map_or(index + 1, |part| part.end);
     body.instructions[index + 1..end].iter().all(|next| next.flow.is_padding())
 }
 

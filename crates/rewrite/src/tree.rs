@@ -22,7 +22,7 @@ pub fn place_counters(graph: &mut Graph, plan: &Plan) {
     };
     counted[0][Edge::Arrival as usize] = true;
     // Other probes take longer than a counter does.
-    if plan.probes.is_empty() {
+    if !graph.has_probes {
         for tight in &graph.tight_loops {
             let laps = tight.laps(graph, &counted);
             graph.blocks[tight.blocks.clone()].iter_mut().for_each(|block| block.laps = laps);
@@ -31,13 +31,12 @@ pub fn place_counters(graph: &mut Graph, plan: &Plan) {
     // Counters in block order share cache lines as their code does.
     let mut next = 0;
     for (index, counted) in counted.into_iter().enumerate() {
-        let indirect = matches!(graph.last(&graph.blocks[index]).flow, Flow::IndirectCall | Flow::IndirectJump);
         let block = &mut graph.blocks[index];
         for edge in EDGES.into_iter().filter(|&edge| counted[edge as usize]) {
             block.set_counter(edge, next);
             next += block.counters_on(edge);
         }
-        if indirect {
+        if block.has_site {
             // On an even counter, so that no pair lies across two pages.
             next = next.next_multiple_of(2);
             block.set_site_counter(next);

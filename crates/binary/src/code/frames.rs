@@ -10,6 +10,8 @@ use std::ops::Range;
 
 type Reader<'data> = EndianSlice<'data, LittleEndian>;
 
+const UNKNOWN_TABLE: &str = "its exception table is in an unknown format";
+
 pub(super) struct FrameEntry {
     pub range: Range<u64>,
     /// Its first instruction already has a frame, so nothing calls it.
@@ -22,21 +24,17 @@ pub(super) fn read(elf: &Elf, facts: &CodeFacts) -> (Vec<FrameEntry>, Vec<u64>) 
     let Some(section) = elf.section_by_name(".eh_frame") else { return Default::default() };
     let eh_frame = EhFrame::new(section.data().unwrap_or_default(), LittleEndian);
     let bases = BaseAddresses::default().set_eh_frame(section.address());
-    let (mut found, mut all_pads) = (Vec::new(), Vec::new());
+    let (mut found, mut tables) = (Vec::new(), Vec::new());
     let mut entries = eh_frame.entries(&bases);
     while let Ok(Some(entry)) = entries.next() {
         let CieOrFde::Fde(partial) = entry else { continue };
         let Ok(fde) = partial.parse(EhFrame::cie_from_offset) else { continue };
         let range = fde.initial_address()..fde.initial_address().saturating_add(fde.len());
         let mut hazard = fde.is_signal_trampoline().then_some("it returns from signal handlers");
-        let pads = match fde.lsda() {
-            None | Some(Pointer::Direct(0)) => Some(Vec::new()),
-            Some(Pointer::Direct(table)) => landing_pads(facts.bytes_from(elf.data(), table), table, range.start),
-            Some(Pointer::Indirect(_)) => None,
-        };
-        match pads {
-            Some(pads) => all_pads.extend(pads),
-            None => hazard = Some("its exception table is in an unknown format"),
+        match fde.lsda() {
+            None | Some(Pointer::Direct(0)) => {}
+            Some(Pointer::Direct(table)) => tables.push((table, found.len())),
+            Some(Pointer::Indirect(_)) => hazard = Some(UNKNOWN_TABLE),
         }
         let starts_inside_frame = matches!(
             fde.instructions(&eh_frame, &bases).next(),
@@ -44,11 +42,23 @@ pub(super) fn read(elf: &Elf, facts: &CodeFacts) -> (Vec<FrameEntry>, Vec<u64>) 
         );
         found.push(FrameEntry { range, starts_inside_frame, hazard });
     }
+    tables.sort_unstable();
+    let mut all_pads = Vec::new();
+    for &(table, entry) in &tables {
+        // The parts of a function each have a table, whose stated length runs on over those of the later parts.
+        let next = tables.get(tables.partition_point(|&(other, _)| other <= table));
+        let room = next.map_or(u64::MAX, |&(next, _)| next - table);
+        match landing_pads(facts.bytes_from(elf.data(), table), table, room, found[entry].range.start) {
+            Some(pads) => all_pads.extend(pads),
+            None => found[entry].hazard = Some(UNKNOWN_TABLE),
+        }
+    }
     (found, all_pads)
 }
 
-/// Reads the call-site table that the C++, Rust, D and Ada personality routines share.
-fn landing_pads(bytes: &[u8], address: u64, function: u64) -> Option<Vec<u64>> {
+/// Reads the call-site table that the C++, Rust, D and Ada personality routines share. The next table starts
+/// `room` bytes after this one.
+fn landing_pads(bytes: &[u8], address: u64, room: u64, function: u64) -> Option<Vec<u64>> {
     const OMITTED: u8 = 0xff;
     const PC_RELATIVE: u8 = 0x10;
     let mut table = Reader::new(bytes, LittleEndian);
@@ -62,9 +72,11 @@ fn landing_pads(bytes: &[u8], address: u64, function: u64) -> Option<Vec<u64>> {
     }
     let encoding = table.read_u8().ok()?;
     let length = table.read_uleb128().ok()?;
-    let mut sites = table.split(usize::try_from(length).ok()?).ok()?;
+    let rest = room.saturating_sub((bytes.len() - table.len()) as u64);
+    let mut sites = table.split(usize::try_from(length.min(rest)).ok()?).ok()?;
     let mut pads = Vec::new();
-    while !sites.is_empty() {
+    // Zeros may align the next table.
+    while sites.iter().any(|&byte| byte != 0) {
         let [_start, _length, pad] = [(); 3].map(|()| number(&mut sites, encoding));
         sites.read_uleb128().ok()?;
         if pad? != 0 {

@@ -1,6 +1,7 @@
 //! Reconciles symbols and unwind entries into one list of functions and cold parts.
 
 use super::{CodeFacts, CodeRange, Elf, frames};
+use crate::symbols::whole_of_part;
 use object::{Object, ObjectSymbol, SymbolKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
@@ -44,7 +45,9 @@ pub(super) fn read(elf: &Elf, facts: &mut CodeFacts) {
     facts.ranges = ranges;
     facts.labels = symbols.labels;
     facts.labels.push(elf.entry());
-    for list in [&mut facts.labels, &mut facts.landing_pads] {
+    facts.exports =
+        elf.dynamic_symbols().filter(|symbol| !symbol.is_undefined()).map(|symbol| symbol.address()).collect();
+    for list in [&mut facts.exports, &mut facts.labels, &mut facts.landing_pads] {
         list.sort_unstable();
         list.dedup();
     }
@@ -73,14 +76,15 @@ impl Symbols {
             match symbol.kind() {
                 SymbolKind::File => file += 1,
                 _ if symbol.is_undefined() || !facts.text.iter().any(|text| text.contains(&start)) => {}
+                SymbolKind::Text | SymbolKind::Unknown if let Some(whole) = whole_of_part(name) => {
+                    found.starts.push(start);
+                    found.spans.push(span);
+                    cold_parts.push((start, file, whole));
+                }
                 SymbolKind::Text => {
                     found.starts.push(start);
                     found.spans.push(span);
-                    if let Some(at) = name.windows(5).position(|window| window == b".cold") {
-                        cold_parts.push((start, file, &name[..at]));
-                    } else {
-                        functions.push((file, name, start));
-                    }
+                    functions.push((file, name, start));
                 }
                 SymbolKind::Data if !span.is_empty() => found.data.push(span),
                 SymbolKind::Unknown if symbol.is_global() => found.labels.push(start),

@@ -197,14 +197,15 @@ fn attach_lead_ins(functions: &mut Vec<FunctionSymbol>) {
     });
 }
 
-/// `work` for `work.cold` and `work.cold.3`.
-fn cold_parent(name: &[u8]) -> Option<&[u8]> {
+/// `work` for the parts that compilers split off it: `work.cold`, `work.cold.3`, `work.__part.3` and `work.eh`.
+pub(crate) fn whole_of_part(name: &[u8]) -> Option<&[u8]> {
     let digits = name.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
-    name[..name.len() - digits].strip_suffix(if digits == 0 { b".cold".as_slice() } else { b".cold." })
+    let suffixes: [&[u8]; 2] = if digits == 0 { [b".cold", b".eh"] } else { [b".cold.", b".__part."] };
+    suffixes.into_iter().find_map(|suffix| name[..name.len() - digits].strip_suffix(suffix))
 }
 
 fn attach_cold_parts(functions: &mut Vec<FunctionSymbol>, raw: &[RawSymbol<'_>]) {
-    let cold: Vec<_> = raw.iter().filter_map(|symbol| Some((symbol, cold_parent(symbol.name)?))).collect();
+    let cold: Vec<_> = raw.iter().filter_map(|symbol| Some((symbol, whole_of_part(symbol.name)?))).collect();
     if cold.is_empty() {
         return;
     }

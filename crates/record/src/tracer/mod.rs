@@ -1,5 +1,6 @@
 //! Follows every thread and process of the program, on one thread.
 
+mod arrivals;
 mod interrupted;
 mod lifecycle;
 mod loading;

@@ -66,6 +66,9 @@ impl Tracer<'_, '_> {
         if signal == libc::SIGTRAP && self.is_our_trap(tracee, &registers, info.code, entering) {
             return self.resume(tracee, 0);
         }
+        if signal == libc::SIGILL && self.lead_to_copy(tracee, &registers, info.code)? {
+            return self.resume(tracee, 0);
+        }
         if self.grant_respite(tracee, &registers, &info)? {
             return Ok(());
         }
@@ -115,11 +118,6 @@ impl Tracer<'_, '_> {
                 thread.handlers.caught &= !signal_bit(signal);
                 true
             }
-            // Something found a way into the dead bytes of the original.
-            (libc::SI_KERNEL, _) => copy_of(&space, registers.rip.wrapping_sub(1)).is_some_and(|(mapped, place)| {
-                image.tally.depart(mapped, place.flow, -1);
-                tracee.set_registers(&Registers { rip: place.resume, ..*registers }).is_ok()
-            }),
             _ => false,
         }
     }
@@ -166,7 +164,7 @@ impl Tracer<'_, '_> {
         }
         handlers.stops_left = handlers.stops_left.saturating_sub(1);
         if handlers.stops_left == 0 {
-            handlers.frames.drain(..).for_each(|frame| abandon(&frame, &space));
+            handlers.frames.clear();
         }
         Ok(())
     }
@@ -191,7 +189,7 @@ fn enter_handler(handlers: &mut Handlers, space: &Space, context: u64, tally: &m
     }
     handlers.frames.retain(|older| older.context != context);
     if handlers.frames.len() == MOST_FRAMES {
-        abandon(&handlers.frames.remove(0), space);
+        handlers.frames.remove(0);
     }
     handlers.frames.push(frame);
     handlers.stops_left = WATCHED_STOPS;
@@ -214,19 +212,6 @@ fn leave_handler(handlers: &mut Handlers, space: &Space, context: u64, tally: &m
     };
     mapped.into_iter().for_each(|mapped| tally.depart(mapped, flow, -1));
     space.memory.set_word(context + SAVED_RIP, resume)
-}
-
-/// If the handler returns after all, a breakpoint or a door catches the thread; a patch must not.
-fn abandon(frame: &Frame, space: &Space) {
-    let mut byte = [0];
-    let is_breakpoint = space.memory.read(frame.original, &mut byte).is_ok() && byte == [0xcc];
-    let has_door = space.mapped_at(frame.original).is_some_and(|mapped| mapped.has_door(frame.original));
-    if !is_breakpoint
-        && !has_door
-        && space.memory.word(frame.context + SAVED_RIP).is_ok_and(|rip| rip == frame.original)
-    {
-        _ = space.memory.set_word(frame.context + SAVED_RIP, frame.resume);
-    }
 }
 
 /// Notes that a thread leaves the graph where it stands, and at each call that it made in the copy. With `rewrite`, those

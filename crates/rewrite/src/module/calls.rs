@@ -2,7 +2,6 @@
 
 use super::{Decision, Module};
 use crate::instruction::Unit;
-use crate::plan::Plan;
 use crate::survey::Survey;
 use crate::x86_64::decode::Source;
 use crate::x86_64::frame;
@@ -34,9 +33,9 @@ impl Module {
     }
 
     /// Which units could be closed, as far as their own code goes.
-    pub(super) fn frames_proven(&mut self, source: Source, surveys: &[Survey], plan: &Plan) -> Vec<bool> {
+    pub(super) fn frames_proven(&mut self, source: Source, surveys: &[Survey]) -> Vec<bool> {
         let simple = |(survey, decision): (&Survey, &Decision)| {
-            plan.probes.is_empty() && survey.only_direct && decision.side_doors.is_empty()
+            !decision.has_probes && survey.only_direct && decision.side_doors.is_empty()
         };
         let candidates: Vec<bool> = surveys.iter().zip(&self.decisions).map(simple).collect();
         self.close(surveys, &candidates);

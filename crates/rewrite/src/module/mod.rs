@@ -2,24 +2,27 @@
 
 mod calls;
 mod coverage;
+mod gaps;
+mod room;
 mod ways_in;
 
 pub use coverage::{Coverage, Uncounted};
 
+use self::gaps::Gaps;
 use crate::body::PackedBody;
-use crate::instruction::{Flow, Unit};
+use crate::instruction::{Flow, Instruction, Unit};
+use crate::link::text_span;
 use crate::plan::{Detail, Plan};
 use crate::survey::Survey;
 use crate::x86_64::Target;
 use crate::x86_64::decode::Source;
-use crate::x86_64::patches::{Door, Patches, SHORT_JUMP, SHORT_OPCODE};
+use crate::x86_64::patches::Patches;
 use crate::x86_64::tables::Table;
+use iced_x86::Register;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ops::Range;
-
-const NO_ROOM: &str = "it is too small or too dense to hold a jump to its copy";
 
 /// The units by their entries.
 pub type Entries = FxHashMap<u64, u32>;
@@ -28,11 +31,17 @@ pub type Entries = FxHashMap<u64, u32>;
 #[derive(Default)]
 pub struct Decision {
     pub hazard: Option<&'static str>,
+    /// Some feature may put code of its own in it.
+    pub has_probes: bool,
+    /// Something other than the copies may lead to its entry.
+    pub is_entry_known: bool,
     /// Doors besides the entry and the return sites, sorted.
     pub side_doors: Vec<u64>,
+    /// Where uncounted code may know to come in, sorted. Each gets a door if there is room.
+    pub labels: Vec<u64>,
     /// Landing pads that are nothing but a short jump, in a row too long for each to have a door. They stay at home,
-    /// uncounted, and share the door at their target.
-    pub kept_jumps: BTreeSet<u64>,
+    /// uncounted, and share the door at their target, which is given with each.
+    pub kept_jumps: BTreeMap<u64, u64>,
     /// Where its indirect jumps may land, sorted, each with the plane of the dispatch table that holds it.
     pub targets: Vec<(u64, u8)>,
     /// The tables that its indirect jumps may go through, in address order.
@@ -45,6 +54,7 @@ pub struct Decision {
     pub rank: u32,
 }
 
+#[derive(Default)]
 pub struct Module {
     pub units: Vec<Unit>,
     pub decisions: Vec<Decision>,
@@ -56,6 +66,10 @@ pub struct Module {
     pub patches: Patches,
     pub coverage: Coverage,
     pub planes: u8,
+    /// Its code, and all that the code names by a displacement.
+    pub named_span: Range<u64>,
+    /// By the call with which each starts: the register that holds its target.
+    retpolines: FxHashMap<u64, Register>,
     pub uses_thread_base: bool,
 }
 
@@ -63,67 +77,68 @@ impl Module {
     /// Also returns the instructions of the units that move.
     pub fn decide(source: Source, plan: &Plan) -> (Self, Vec<Option<PackedBody>>) {
         let mut module = Self::group(source);
-        let survey = |unit: &Unit| Survey::of(source, unit, &module.entries);
-        let mut surveys: Vec<Survey> = module.units.par_iter().map(survey).collect();
-        let (padding, unknown) = module.gaps(source);
-        let strays: Vec<Survey> = unknown.par_iter().map(|gap| survey(&Unit { ranges: vec![gap.clone()] })).collect();
-        for (decision, survey) in module.decisions.iter_mut().zip(&mut surveys) {
-            decision.tables = std::mem::take(&mut survey.tables);
-            decision.hazard = decision.hazard.or(survey.hazard);
-            module.uses_thread_base |= survey.uses_thread_base && survey.hazard.is_none();
-        }
-        for &(address, reason) in &plan.leave {
-            module.forbid(address, reason);
-        }
-        let sharers = module.sharers(&surveys);
-        module.leave_unprobed(plan, &sharers);
-        let mut in_use = module.find_ways_in(source, &mut surveys, &strays);
-        in_use.sort_unstable();
-        let is_used = |gap: &Range<u64>| {
-            in_use.get(in_use.partition_point(|&used| used < gap.start)).is_some_and(|used| gap.contains(used))
-        };
-        let padding: Vec<_> = padding.into_iter().filter(|gap| !is_used(gap)).collect();
-        module.spread_flags(&surveys);
+        let mut gaps = Gaps::find(source, &module.ranges);
+        let mut surveys = module.survey(source, &module.units);
+        let strays = module.survey(source, &gaps.unknown_code());
+        module.take_findings(source, &mut surveys);
 
-        let keeps_frame = module.frames_proven(source, &surveys, plan);
-        loop {
-            module.leave_sharers(&sharers, &surveys);
-            module.close(&surveys, &keeps_frame);
-            match Patches::plan(source, &module, &surveys, &padding) {
-                Ok(patches) => break module.patches = patches,
-                Err(crowded) => module.make_room(source, &crowded),
-            }
-        }
+        // Which units stay.
+        let sharers = module.sharers(&surveys);
+        module.leave_data_after_calls(source, &surveys);
+        module.follow_plan(plan, &sharers);
+
+        // How control gets into the others.
+        let used_gaps = module.find_ways_in(source, &mut surveys, &strays);
+        gaps.keep_unused_padding(used_gaps);
+        module.find_known_entries(source, &surveys, &strays);
+        module.spread_flags(&surveys);
+        module.plan_patches(source, &surveys, &sharers, &gaps.padding);
+
+        // What their copies need of each other.
         module.rank(&surveys);
         module.assign_planes(&surveys);
-        module.coverage = module.coverage(unknown);
+        module.coverage = module.coverage(gaps.unknown);
         (module, surveys.into_par_iter().map(|survey| survey.body).collect())
     }
 
-    /// Lets rows of landing pads share doors, and gives up on the units where that does not help.
-    fn make_room(&mut self, source: Source, crowded: &[Door]) {
-        const NEARBY: u64 = 256;
-        let mut helped = BTreeSet::new();
-        for door in crowded {
-            let (unit, decision) = (&self.units[door.unit as usize], &mut self.decisions[door.unit as usize]);
-            let pads = &source.facts.landing_pads;
-            let pads = pads[pads.partition_point(|&pad| pad + NEARBY < door.address)..].iter().copied();
-            for pad in pads
-                .take_while(|&pad| pad < door.address + NEARBY)
-                .filter(|&pad| unit.contains(pad) && pad != unit.entry())
-            {
-                let &[SHORT_OPCODE, distance, ..] = source.bytes_from(pad) else { continue };
-                let target = (pad + SHORT_JUMP).wrapping_add_signed((distance as i8).into());
-                if unit.contains(target) && target != unit.entry() && decision.kept_jumps.insert(pad) {
-                    helped.insert(door.unit);
-                    if let Err(place) = decision.side_doors.binary_search(&target) {
-                        decision.side_doors.insert(place, target);
-                    }
+    fn survey(&self, source: Source, units: &[Unit]) -> Vec<Survey> {
+        units.par_iter().map(|unit| Survey::of(source, unit, &self.entries)).collect()
+    }
+
+    /// Keeps what each survey has settled on its own.
+    fn take_findings(&mut self, source: Source, surveys: &mut [Survey]) {
+        self.named_span = text_span(source.facts);
+        for (decision, survey) in self.decisions.iter_mut().zip(surveys) {
+            decision.tables = std::mem::take(&mut survey.tables);
+            decision.hazard = decision.hazard.or(survey.hazard);
+            self.retpolines.extend(survey.retpolines.iter().copied());
+            if survey.hazard.is_none() {
+                self.uses_thread_base |= survey.uses_thread_base;
+                if let Some((lowest, highest)) = survey.named {
+                    self.named_span = self.named_span.start.min(lowest)..self.named_span.end.max(highest);
                 }
             }
         }
-        for door in crowded.iter().filter(|door| !helped.contains(&door.unit)) {
-            self.decisions[door.unit as usize].hazard = Some(NO_ROOM);
+    }
+
+    /// Notes which units get probes. Leaves those that the plan names, and those that nothing would be measured in.
+    fn follow_plan(&mut self, plan: &Plan, sharers: &[(usize, usize)]) {
+        for &(address, reason) in &plan.leave {
+            self.forbid(address, reason);
+        }
+        let few: Option<Vec<Vec<u64>>> = plan.probes.iter().map(|probes| probes.only_in()).collect();
+        let Some(addresses) = few else {
+            return self.decisions.iter_mut().for_each(|decision| decision.has_probes = true);
+        };
+        let mut pending: Vec<usize> = addresses.into_iter().flatten().filter_map(|at| self.unit_at(at)).collect();
+        while let Some(unit) = pending.pop() {
+            if !std::mem::replace(&mut self.decisions[unit].has_probes, true) {
+                pending.extend(ways_in::sharing_with(sharers, unit));
+            }
+        }
+        if plan.detail == Detail::Nothing && !plan.probes.is_empty() {
+            let unprobed = self.decisions.iter_mut().filter(|decision| !decision.has_probes);
+            unprobed.for_each(|decision| _ = decision.hazard.get_or_insert("it has no probe"));
         }
     }
 
@@ -143,19 +158,8 @@ impl Module {
             decisions[unit].hazard = decisions[unit].hazard.or(code.hazard);
             ranges.push((code.range.clone(), unit as u32));
         }
-        let (closed_entries, patches, coverage) = Default::default();
         let entries = units.iter().map(Unit::entry).zip(0..).collect();
-        Self {
-            units,
-            decisions,
-            ranges,
-            entries,
-            closed_entries,
-            patches,
-            coverage,
-            planes: 0,
-            uses_thread_base: false,
-        }
+        Self { units, decisions, ranges, entries, ..Self::default() }
     }
 
     pub fn unit_at(&self, address: u64) -> Option<usize> {
@@ -176,8 +180,15 @@ impl Module {
         self.entries.contains_key(&address)
     }
 
-    pub fn is_called_in_copy(&self, flow: Flow, target: u64) -> bool {
-        flow == Flow::Call && self.closed_entries.contains(&target)
+    /// For a call in the unit `caller`. Probes may look at return addresses, and expect to be passed on each return.
+    pub fn is_called_in_copy(&self, caller: usize, flow: Flow, target: u64) -> bool {
+        flow == Flow::Call && self.closed_entries.contains(&target) && !self.decisions[caller].has_probes
+    }
+
+    /// The register with the real target, if this instruction leads to a retpoline.
+    pub fn retpoline_of(&self, instruction: &Instruction) -> Option<Register> {
+        let is_direct = matches!(instruction.flow, Flow::Call | Flow::Jump) && !self.retpolines.is_empty();
+        self.retpolines.get(is_direct.then_some(&instruction.target)?).copied()
     }
 
     /// Whether this is in a unit, but not its entry.
@@ -198,45 +209,10 @@ impl Module {
         }
     }
 
-    fn leave_unprobed(&mut self, plan: &Plan, sharers: &[(usize, usize)]) {
-        let probed: Option<Vec<Vec<u64>>> = plan.probes.iter().map(|probes| probes.only_in()).collect();
-        let Some(probed) = probed.filter(|probed| plan.detail == Detail::Nothing && !probed.is_empty()) else { return };
-        let mut needed: BTreeSet<usize> = probed.into_iter().flatten().filter_map(|at| self.unit_at(at)).collect();
-        while sharers.iter().filter(|(unit, other)| needed.contains(unit) && needed.insert(*other)).count() > 0 {}
-        for (_, decision) in self.decisions.iter_mut().enumerate().filter(|(unit, _)| !needed.contains(unit)) {
-            decision.hazard.get_or_insert("it has no probe");
-        }
-    }
-
     fn forbid(&mut self, address: u64, reason: &'static str) {
         if let Some(unit) = self.unit_at(address) {
             self.decisions[unit].hazard.get_or_insert(reason);
         }
-    }
-
-    /// The bytes between ranges: those that are padding, and the rest.
-    fn gaps(&self, source: Source) -> (Vec<Range<u64>>, Vec<Range<u64>>) {
-        let mut gaps = Vec::new();
-        for text in &source.facts.text {
-            let mut from = text.start;
-            let inside = self.ranges.iter().map(|(range, _)| range.clone()).filter(|range| text.contains(&range.start));
-            let end = source.section_padding_end(text.end);
-            for range in inside.chain(std::iter::once(end..end)) {
-                if from < range.start {
-                    gaps.push(from..range.start);
-                }
-                from = range.end;
-            }
-        }
-        let split = |gap: Range<u64>| {
-            let middle = source.padding_end(&gap);
-            let tail = source.alignment_start(&(middle..gap.end));
-            ([gap.start..middle, tail..gap.end], middle..tail)
-        };
-        let (padding, mut rest): (Vec<_>, Vec<_>) = gaps.into_par_iter().map(split).unzip();
-        let mut padding = padding.into_flattened();
-        [&mut padding, &mut rest].into_iter().for_each(|parts| parts.retain(|part| !part.is_empty()));
-        (padding, rest)
     }
 
     /// A plane holds each target's eight-byte address at the target's own offset, so close targets need several.

@@ -1,9 +1,12 @@
 //! Where control can enter a unit other than by its entry.
 
 use super::Module;
-use crate::survey::{ADDRESS_TAKEN, SPLIT_INSTRUCTION, Survey};
+use crate::instruction::Flow;
+use crate::survey::{ADDRESS_TAKEN, DATA_AFTER_CALL, SPLIT_INSTRUCTION, Survey};
 use crate::x86_64::decode::Source;
+use crate::x86_64::return_address::{self, Use};
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
 const SHARES_CODE: &str = "it shares code with an uncounted function, whose indirect jumps may land anywhere in it";
 
@@ -17,7 +20,7 @@ impl Module {
             facts.landing_pads.iter().chain(&facts.labels).map(|&at| (at, true)).collect();
         for (index, survey) in surveys.iter().chain(strays).enumerate() {
             let certain = index < surveys.len() && survey.hazard.is_none();
-            let named = survey.other_destinations.iter().chain(&survey.unreached_parts);
+            let named = survey.other_destinations.iter().chain(&survey.side_entries);
             ways_in.extend(named.map(|&at| (at, certain)));
             ways_in.extend(survey.foreign_targets.iter().map(|&at| (at, false)));
         }
@@ -49,16 +52,66 @@ impl Module {
                 continue;
             }
             match self.unit_at(address) {
-                Some(unit) if surveys[unit].is_label(address) => surveys[unit].targets.push(address),
+                Some(unit) if surveys[unit].is_label(address) => surveys[unit].add_label(address),
                 Some(_) => self.forbid(address, ADDRESS_TAKEN),
                 None => between.push(address),
             }
         }
-        for decision in &mut self.decisions {
-            decision.side_doors.sort_unstable();
-            decision.side_doors.dedup();
+        // Without a relocation, a word that looks like an address may as well be a number.
+        for &address in facts.code_like_words.iter().filter(|&&address| !self.is_entry(address)) {
+            if let Some(unit) = self.unit_at(address).filter(|&unit| surveys[unit].starts_instruction(address)) {
+                surveys[unit].labels.push(address);
+            }
+        }
+        for (decision, survey) in self.decisions.iter_mut().zip(surveys) {
+            decision.labels = std::mem::take(&mut survey.labels);
+            for doors in [&mut decision.side_doors, &mut decision.labels] {
+                doors.sort_unstable();
+                doors.dedup();
+            }
         }
         between
+    }
+
+    /// Finds the entries that something may lead to without a copy's call or jump, whichever units move.
+    pub(super) fn find_known_entries(&mut self, source: Source, surveys: &[Survey], strays: &[Survey]) {
+        let facts = source.facts;
+        let in_data = facts.pointers.iter().map(|(_, address)| address).chain(&facts.code_like_words);
+        let in_file = in_data.chain(&facts.exports).chain(&facts.labels).chain(&facts.landing_pads).copied();
+        let last_calls = surveys.iter().flat_map(|survey| &survey.calls).filter(|call| call.last);
+        let addresses = in_file.chain(last_calls.map(|call| call.address + u64::from(call.length)));
+        let addresses = addresses.chain(surveys.iter().flat_map(|survey| &survey.foreign_targets).copied());
+        let units = addresses.filter_map(|address| self.entries.get(&address));
+        let in_code = surveys.iter().chain(strays).flat_map(|survey| &survey.taken_entries);
+        for &unit in units.chain(in_code).chain(strays.iter().flat_map(|stray| &stray.callees)) {
+            self.decisions[unit as usize].is_entry_known = true;
+        }
+    }
+
+    /// Code that stays calls the originals.
+    pub(super) fn note_callees_of_staying(&mut self, surveys: &[Survey]) {
+        for (unit, survey) in surveys.iter().enumerate() {
+            if !self.is_moved(unit) {
+                survey.callees.iter().for_each(|&callee| self.decisions[callee as usize].is_entry_known = true);
+            }
+        }
+    }
+
+    /// Leaves the units whose calls lead to code that takes what follows them for data.
+    pub(super) fn leave_data_after_calls(&mut self, source: Source, surveys: &[Survey]) {
+        let entries = self.units.iter().zip(surveys).filter(|(_, survey)| survey.reads_after_call);
+        let mut others: Vec<u64> = surveys.iter().flat_map(|survey| &survey.other_destinations).copied().collect();
+        others.retain(|&address| source.in_text(address));
+        others.sort_unstable();
+        others.dedup();
+        others.retain(|&address| return_address::use_at(source, address) == Use::AsData);
+        let readers: FxHashSet<u64> = entries.map(|(unit, _)| unit.entry()).chain(others).collect();
+        for (decision, survey) in self.decisions.iter_mut().zip(surveys).filter(|_| !readers.is_empty()) {
+            let mut calls = survey.calls.iter().filter(|call| call.flow == Flow::Call && !call.splits_stack);
+            if calls.any(|call| readers.contains(&call.target)) {
+                decision.hazard.get_or_insert(DATA_AFTER_CALL);
+            }
+        }
     }
 
     /// Pairs of units of which one jumps into the middle of the other, in both orders. They may be parts of one function.
@@ -80,9 +133,7 @@ impl Module {
             sharers.iter().map(|&(unit, _)| unit).filter(|&unit| !self.is_moved(unit)).collect();
         staying.dedup();
         while let Some(unit) = staying.pop() {
-            let pairs =
-                sharers[sharers.partition_point(|pair| pair.0 < unit)..].iter().take_while(|pair| pair.0 == unit);
-            for &(_, other) in pairs.filter(|_| surveys[unit].has_indirect_jump) {
+            for other in sharing_with(sharers, unit).filter(|_| surveys[unit].has_computed_jump()) {
                 if self.is_moved(other) {
                     self.decisions[other].hazard = Some(SHARES_CODE);
                     staying.push(other);
@@ -90,4 +141,9 @@ impl Module {
             }
         }
     }
+}
+
+pub(super) fn sharing_with(sharers: &[(usize, usize)], unit: usize) -> impl Iterator<Item = usize> {
+    let pairs = sharers[sharers.partition_point(|pair| pair.0 < unit)..].iter();
+    pairs.take_while(move |pair| pair.0 == unit).map(|&(_, other)| other)
 }

@@ -47,11 +47,7 @@ impl Emitter<'_> {
         let Some(call) = (!in_copy).then(|| self.calls.next()).flatten() else {
             return self.asm.call(self.module.way_to(last.target, Some(self.unit)));
         };
-        if block.site_counter().is_some() {
-            let target = self.hold_target(block);
-            self.count_arc(block, target.register);
-            self.release_target(target);
-        }
+        self.count_target(block);
         let kept = self.scratch.slot(SAVED_TARGET_REGISTER);
         match call.form {
             CallForm::Home | CallForm::InCopy => self.asm.transfer(None, Target::Home(call.bytes().start)),
@@ -75,6 +71,14 @@ impl Emitter<'_> {
         }
     }
 
+    pub(super) fn count_target(&mut self, block: &Block) {
+        if block.site_counter().is_some() {
+            let target = self.hold_target(block);
+            self.count_arc(block, target.register);
+            self.release_target(target);
+        }
+    }
+
     /// The return address is on the stack already.
     fn jump_to_callee(&mut self, block: &Block) {
         let last = self.graph.last(block);
@@ -92,9 +96,11 @@ impl Emitter<'_> {
 
     /// A bad operand faults here, before anything has changed.
     pub(super) fn hold_target(&mut self, block: &Block) -> HeldTarget {
-        let mut load = self.source.decode_at(self.graph.last(block).address);
+        let last = self.graph.last(block);
+        let mut load = self.source.decode_at(last.address);
         let borrowed = load.op0_kind() == OpKind::Memory;
-        let register = if borrowed { Register::RCX } else { load.op0_register() };
+        let register =
+            if borrowed { Register::RCX } else { self.module.retpoline_of(last).unwrap_or(load.op0_register()) };
         if borrowed {
             op!(self.asm, Mov_rm64_r64, self.scratch.slot(SAVED_TARGET_REGISTER), register);
             load.set_code(Code::Mov_r64_rm64);

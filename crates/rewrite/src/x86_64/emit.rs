@@ -204,7 +204,7 @@ impl<'a> Emitter<'a> {
             let label = self.asm.here();
             arrive(self);
             label
-        } else if block.counter(Edge::Arrival).is_some() || (block.has_door && !self.plan.probes.is_empty()) {
+        } else if block.counter(Edge::Arrival).is_some() || (block.has_door && self.graph.has_probes) {
             self.defer(move |emitter| {
                 arrive(emitter);
                 emitter.stand_before(index, MarkKind::Probe);
@@ -245,7 +245,7 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn probes(&mut self, event: Event, instruction: &Instruction, starts_block: bool, live: Flags) {
-        if self.plan.probes.is_empty() {
+        if !self.graph.has_probes {
             return;
         }
         let decoded = self.source.decode_at(instruction.address);
@@ -269,7 +269,7 @@ impl<'a> Emitter<'a> {
         let instructions = &self.graph.body.instructions[block.instructions()];
         let (counter_place, keep_flags) = self.graph.counter_place(block);
         let mut live = Vec::new();
-        if !self.plan.probes.is_empty() {
+        if self.graph.has_probes {
             let backwards = instructions.iter().rev().scan(block.live_out, |live, instruction| {
                 *live = live_before(instruction, *live);
                 Some(*live)
@@ -312,6 +312,7 @@ impl<'a> Emitter<'a> {
         let block = &self.graph.blocks[index];
         match instruction.flow {
             Flow::Jump => {
+                self.count_target(block);
                 self.before_leaving(block, Edge::Taken);
                 self.asm.mark(MarkKind::Program);
                 self.asm.transfer(None, self.destination(block, Edge::Taken));
@@ -362,7 +363,7 @@ impl<'a> Emitter<'a> {
 
     fn branch_target(&mut self, index: usize) -> Target {
         let block = &self.graph.blocks[index];
-        if block.counter(Edge::Taken).is_none() && (block.taken != Way::Away || self.plan.probes.is_empty()) {
+        if block.counter(Edge::Taken).is_none() && (block.taken != Way::Away || !self.graph.has_probes) {
             return self.destination(block, Edge::Taken);
         }
         Target::Label(self.defer(move |emitter| emitter.follow(index, Edge::Taken)))
@@ -382,7 +383,7 @@ impl<'a> Emitter<'a> {
             to,
         );
         self.before_leaving(block, edge);
-        if let (Edge::Next, Way::Block(next), false) = (edge, block.next, self.plan.probes.is_empty()) {
+        if let (Edge::Next, Way::Block(next), true) = (edge, block.next, self.graph.has_probes) {
             self.fall_into(&self.graph.blocks[next as usize]);
         }
         if edge == Edge::Taken || block.next != Way::Block(index as u32 + 1) {
@@ -410,7 +411,7 @@ impl<'a> Emitter<'a> {
     fn before_leaving(&mut self, block: &Block, edge: Edge) {
         let last = self.graph.last(block);
         let (way, address) = if edge == Edge::Taken { (block.taken, last.target) } else { (block.next, last.end()) };
-        if way == Way::Away && !self.plan.probes.is_empty() && !self.module.is_interior(address) {
+        if way == Way::Away && self.graph.has_probes && !self.module.is_interior(address) {
             self.probes(Event::Exit { tail: true }, last, false, self.graph.live_on(self.module, block, edge));
         }
     }

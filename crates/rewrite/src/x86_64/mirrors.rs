@@ -47,7 +47,7 @@ impl<'a> Emitter<'a> {
     pub(super) fn table_jump(&self, block: &Block) -> Option<TableJump> {
         let (tables, last) = (&self.module.decisions[self.unit].tables, self.graph.last(block));
         // Probes need the instructions one by one.
-        if last.flow != Flow::IndirectJump || tables.is_empty() || block.live_out != 0 || !self.plan.probes.is_empty() {
+        if last.flow != Flow::IndirectJump || tables.is_empty() || block.live_out != 0 || self.graph.has_probes {
             return None;
         }
         let jump = self.source.decode_at(last.address);

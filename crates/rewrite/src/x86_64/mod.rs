@@ -1,5 +1,6 @@
 //! Everything that knows x86-64's instructions.
 
+pub(crate) mod arrangement;
 mod asm;
 mod call_clock;
 mod calls;
@@ -12,10 +13,12 @@ mod laps;
 pub mod locality;
 mod mirrors;
 pub(crate) mod patches;
+pub(crate) mod return_address;
 pub(crate) mod runtime;
 pub(crate) mod skid;
 mod stream;
 pub(crate) mod tables;
+mod traps;
 pub mod values;
 
 pub use asm::{Asm, Label, Routine, Scratch, slab_slot};

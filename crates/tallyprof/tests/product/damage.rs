@@ -31,9 +31,9 @@ fn alter_in_place(rng: &mut SmallRng, original: &[u8]) -> Vec<u8> {
 
 /// Does with a shadow all that the recorder does. Gives whether it could be linked.
 fn link_and_solve(rng: &mut SmallRng, shadow: Shadow) -> bool {
-    let (layout, extent) = (shadow.layout(), shadow.facts().extent.clone());
+    let layout = shadow.layout();
     let bias = if shadow.facts().fixed_address { 0 } else { 0x5555_0000_0000 };
-    let base = (bias + extent.end).next_multiple_of(4096);
+    let Some(base) = shadow.bases(bias).map(|base| base.address).last() else { return false };
     let mapped = Mapped { shadow: Arc::new(shadow), bias, base, counters_offset: tallyprof_rewrite::slab::COUNTERS };
     let mut code = vec![0; layout.code as usize];
     let patches = Mutex::new(BTreeMap::new());

@@ -1,29 +1,57 @@
 //! Finds room in one region for each door and call.
 
 use super::space::Space;
-use super::{BREAKPOINT, CallForm, Door, HomeCall, LONG_JUMP, LONG_OPCODE, Part, Region, SHORT_JUMP, SHORT_OPCODE};
+use super::{CallForm, Door, HomeCall, LONG_JUMP, LONG_OPCODE, Need, Part, Region, SHORT_JUMP, SHORT_OPCODE};
+use crate::instruction::Flow;
 use crate::module::Module;
 use crate::survey::Survey;
 use crate::x86_64::decode::Source;
+use crate::x86_64::traps::INDIRECT_OPCODE;
+use std::collections::BTreeSet;
 
 const NOP: u8 = 0x90;
+const BREAKPOINT: u8 = 0xcc;
 const HALT: u8 = 0xf4;
 /// Bytes that change nothing in front of a jump: `nop`, segment overrides and REX.
 const HARMLESS_PREFIXES: [u8; 21] = [
     0x90, 0x26, 0x2e, 0x36, 0x3e, 0x40, 0x41, 0x42, 0x43, 0x44, 0x45, 0x46, 0x47, 0x48, 0x49, 0x4a, 0x4b, 0x4c, 0x4d,
     0x4e, 0x4f,
 ];
+/// How far a short jump reaches.
+const SHORT_REACH: u64 = 128;
 
 impl Region {
-    /// Also returns the doors that have no room.
+    /// Also returns the doors that are required, and have no room even without the others.
     pub(super) fn fit(source: Source, module: &Module, surveys: &[Survey], parts: &[Part]) -> (Self, Vec<Door>) {
+        let (mut given_up, mut made_short) = (BTreeSet::new(), BTreeSet::new());
+        loop {
+            let mut region = Self::gather(module, surveys, parts, &given_up);
+            let mut space = region.space(source, surveys, parts);
+            region.size_doors(&mut space, &made_short);
+            let crowded = region.route_doors(source, &mut space);
+            let concessions = given_up.len() + made_short.len();
+            for door in &crowded {
+                match region.doors_in_the_way_of(door) {
+                    doors if doors.is_empty() => made_short.extend(region.door_over_target_of(door)),
+                    doors => given_up.extend(doors),
+                }
+            }
+            if given_up.len() + made_short.len() == concessions {
+                for door in region.doors.iter_mut().filter(|door| door.is_open()) {
+                    door.starts = space.starts_in_displacement(door.long_jump);
+                    door.follower = space.follower(door.long_jump);
+                }
+                return (region, crowded);
+            }
+        }
+    }
+
+    /// The calls of `parts`, and their doors but for those at the addresses `given_up`.
+    fn gather(module: &Module, surveys: &[Survey], parts: &[Part], given_up: &BTreeSet<u64>) -> Self {
         let mut region = Self::default();
-        let calls = |part: &Part| {
-            surveys[part.unit as usize].calls.iter().filter(|call| part.code.contains(&call.address)).count()
-        };
+        let calls = |part: &Part| surveys[part.unit as usize].calls_in(&part.code).len();
         region.calls.reserve_exact(parts.iter().map(calls).sum());
-        let side_doors: usize = parts.iter().map(|part| module.decisions[part.unit as usize].side_doors.len()).sum();
-        region.doors.reserve_exact(region.calls.capacity() + parts.len() + side_doors);
+        region.doors.reserve(region.calls.capacity() + parts.len());
         for part in parts {
             match region.dead.last_mut() {
                 Some(last) if last.end == part.dead.start => last.end = part.dead.end,
@@ -31,50 +59,70 @@ impl Region {
             }
             region.add_part(module, &surveys[part.unit as usize], part);
         }
-        let mut space = Space::new(&region.dead);
-        region.size_doors(&mut space);
-        let mut crowded = Vec::new();
-        for size in [1, SHORT_JUMP as u8] {
-            for index in 0..region.doors.len() {
-                let door = region.doors[index];
-                if door.size == size && !region.route(source, index, &mut space) && !region.doors[index].optional {
-                    crowded.push(door);
-                }
-            }
-        }
-        (region, crowded)
+        region.doors.retain(|door| !given_up.contains(&door.address));
+        region
     }
 
     fn add_part(&mut self, module: &Module, survey: &Survey, part: &Part) {
         let (range, unit) = (&part.code, part.unit);
         let decision = &module.decisions[unit as usize];
         let entry = module.units[unit as usize].entry();
-        let required = decision.side_doors.iter().copied().chain([entry]).filter(|door| range.contains(door));
-        let mut doors: Vec<(u64, bool)> = required.map(|address| (address, false)).collect();
-        for &site in survey.calls.iter().filter(|site| range.contains(&site.address)) {
-            let closed = module.is_called_in_copy(site.flow, site.target);
-            let call = HomeCall { site, unit, form: if closed { CallForm::InCopy } else { CallForm::Home } };
+        let within = |sorted: &'_ [u64], need| {
+            let from = |address| sorted.partition_point(|&other| other < address);
+            sorted[from(range.start)..from(range.end)].iter().map(|&address| (address, need)).collect::<Vec<_>>()
+        };
+        let mut doors = within(&decision.side_doors, Need::Required);
+        doors.extend(within(&decision.labels, Need::Wanted));
+        doors.extend(
+            range
+                .contains(&entry)
+                .then_some((entry, if decision.is_entry_known { Need::Required } else { Need::Spare })),
+        );
+        for &site in survey.calls_in(range) {
+            let (form, need) = match (module.is_called_in_copy(unit as usize, site.flow, site.target), site.last) {
+                (true, false) => (CallForm::InCopy, Need::Wanted),
+                (true, true) => (CallForm::InCopy, Need::Spare),
+                (false, false) => (CallForm::Home, Need::Required),
+                (false, true) => (CallForm::Home, Need::Spare),
+            };
+            let mut call = HomeCall { site, unit, form };
+            // Whatever came by the label would pass no counter, should its door find no room.
+            if decision.labels.binary_search(&site.address).is_ok() {
+                call.shorten_to_free(site.address + SHORT_JUMP);
+            }
             // At the very end, what follows is another function's door, or code that was not moved.
             if call.end() < part.dead.end {
-                doors.push((call.end(), site.last));
+                doors.push((call.end(), need));
             }
             self.calls.push(call);
         }
         doors.sort_unstable();
         doors.dedup_by_key(|(address, _)| *address);
-        doors.retain(|(address, _)| !decision.kept_jumps.contains(address));
-        self.kept_jumps.extend(decision.kept_jumps.range(range.clone()));
-        let door =
-            |(address, optional)| Door { address, unit, size: 0, prefix: None, optional, long_jump: 0, relay: 0 };
-        self.doors.extend(doors.into_iter().map(door));
+        doors.retain(|(address, _)| !decision.kept_jumps.contains_key(address));
+        self.kept_jumps.extend(decision.kept_jumps.range(range.clone()).map(|(&pad, _)| pad));
+        self.doors.extend(doors.into_iter().map(|(address, need)| Door { address, unit, need, ..Door::default() }));
+    }
+
+    fn space(&self, source: Source, surveys: &[Survey], parts: &[Part]) -> Space {
+        let mut space = Space::new(&self.dead);
+        for part in parts {
+            let words = surveys[part.unit as usize].starts.words(&part.code);
+            words.for_each(|(address, bits)| space.add_starts(address, bits));
+        }
+        for call in self.calls.iter().filter(|call| call.site.flow != Flow::Call) {
+            if source.bytes_from(call.site.address).first() != Some(&INDIRECT_OPCODE) {
+                space.add_other_byte(call.site.address);
+            }
+        }
+        space
     }
 
     /// Makes each door as long as it can be, shortening a call that leaves it no room.
-    fn size_doors(&mut self, space: &mut Space) {
+    fn size_doors(&mut self, space: &mut Space, made_short: &BTreeSet<u64>) {
         let (mut next_call, mut run) = (0, 0);
         for index in 0..self.doors.len() {
             let address = self.doors[index].address;
-            while self.calls.get(next_call).is_some_and(|call| call.end() <= address) {
+            while self.calls.get(next_call).is_some_and(|call| call.end() <= address || call.bytes().is_empty()) {
                 next_call += 1;
             }
             while self.dead[run].end <= address {
@@ -84,23 +132,61 @@ impl Region {
             let next_kept = self.kept_jumps.get(self.kept_jumps.partition_point(|&kept| kept < address));
             limit = limit.min(next_kept.copied().unwrap_or(limit));
             if let Some(call) = self.calls.get_mut(next_call).filter(|call| call.end() <= limit) {
-                for shorter in [CallForm::Short, CallForm::Emulated] {
-                    if call.form != CallForm::InCopy && call.bytes().start < address + SHORT_JUMP {
-                        call.form = shorter;
-                    }
-                }
+                call.shorten_to_free(address + SHORT_JUMP);
                 limit = call.bytes().start;
             }
             let door = &mut self.doors[index];
-            let size = if limit - address >= LONG_JUMP { LONG_JUMP } else { (limit - address).min(SHORT_JUMP) };
-            door.size = size as u8;
-            if size == LONG_JUMP {
-                door.long_jump = address;
-            }
+            let is_long =
+                limit - address >= LONG_JUMP && space.allows_long_jump(address) && !made_short.contains(&address);
+            let size = if is_long { LONG_JUMP } else { (limit - address).min(SHORT_JUMP) };
+            (door.size, door.long_jump) = (size as u8, if is_long { address } else { 0 });
             space.set(address..address + size, false);
         }
         self.calls.iter().for_each(|call| space.set(call.bytes(), false));
         self.kept_jumps.iter().for_each(|&kept| space.set(kept..kept + SHORT_JUMP, false));
+    }
+
+    /// Routes the doors that have the least choice first. Returns those that must not stay shut, but do.
+    fn route_doors(&mut self, source: Source, space: &mut Space) -> Vec<Door> {
+        for size in [1, SHORT_JUMP as u8] {
+            let mut short: Vec<usize> = (0..self.doors.len()).filter(|&index| self.doors[index].size == size).collect();
+            short.sort_by_key(|&index| (self.doors[index].need, !space.is_start(self.doors[index].address + 1)));
+            short.into_iter().for_each(|index| _ = self.route(source, index, space));
+        }
+        let is_crowded = |&(index, door): &(usize, &Door)| {
+            !door.is_open() && (door.need == Need::Required || self.lends_first_byte(index))
+        };
+        self.doors.iter().enumerate().filter(is_crowded).map(|(_, door)| *door).collect()
+    }
+
+    /// Whether the door before this one has only one byte, and counts on this one's first.
+    fn lends_first_byte(&self, index: usize) -> bool {
+        let borrows = |before: &Door| before.is_open() && before.address + 1 == self.doors[index].address;
+        self.doors[..index].last().is_some_and(borrows)
+    }
+
+    /// The addresses of the doors whose bytes might serve a crowded one, and that a trap can stand in for.
+    fn doors_in_the_way_of(&self, crowded: &Door) -> Vec<u64> {
+        if crowded.need != Need::Required {
+            return vec![crowded.address];
+        }
+        let from = |address| self.doors.partition_point(|door| door.address < address);
+        let within = |distance: u64| {
+            let near = &self.doors[from(crowded.address.saturating_sub(distance))..from(crowded.address + distance)];
+            near.iter().filter(|door| door.need != Need::Required).map(|door| door.address).collect::<Vec<_>>()
+        };
+        [LONG_JUMP, SHORT_REACH].map(within).into_iter().find(|doors| !doors.is_empty()).unwrap_or_default()
+    }
+
+    /// For a door of one byte: the long doors whose last bytes it would lead to, with another door after it.
+    fn door_over_target_of(&self, crowded: &Door) -> Vec<u64> {
+        let targets = [LONG_OPCODE, SHORT_OPCODE]
+            .map(|byte| (crowded.address + SHORT_JUMP).wrapping_add_signed((byte as i8).into()));
+        let covering = |target: u64| {
+            let door = self.doors[..self.doors.partition_point(|door| door.address + SHORT_JUMP <= target)].last()?;
+            (crowded.size == 1 && target < door.address + u64::from(door.size)).then_some(door.address)
+        };
+        targets.into_iter().filter_map(covering).collect()
     }
 
     /// Finds a long jump for a short door to lead to.
@@ -108,34 +194,34 @@ impl Region {
         let door = self.doors[index];
         if door.size == 1 {
             // GCC puts a `nop` between a call that never returns and a landing pad.
-            self.doors[index].optional |= matches!(source.bytes_from(door.address), [NOP | BREAKPOINT | HALT, ..]);
-            return !self.doors[index].optional && self.borrow_displacement(source, index, space);
+            let is_return_site = self.calls.binary_search_by_key(&door.address, HomeCall::end).is_ok();
+            let is_before_pad = self.doors.get(index + 1).is_none_or(|next| next.need == Need::Required);
+            if is_return_site
+                && is_before_pad
+                && matches!(source.bytes_from(door.address), [NOP | BREAKPOINT | HALT, ..])
+            {
+                self.doors[index].need = Need::Spare;
+            }
+            return self.doors[index].need != Need::Spare && self.borrow_displacement(source, index, space);
         }
-        let after = door.address + u64::from(door.prefix.is_some()) + SHORT_JUMP;
-        if let Some(long_jump) = space.claim_near(after, LONG_JUMP) {
+        if let Some(long_jump) = space.claim_long_jump(door.first_jump()) {
             self.doors[index].long_jump = long_jump;
             return true;
         }
-        if self.displace_call(index, space) {
-            return true;
-        }
-        for relay in
-            [after + 127, after.saturating_sub(128)].map(|edge| space.free_towards(edge, after)).into_iter().flatten()
-        {
-            if self.relay_from(index, relay, space) {
-                return true;
-            }
-        }
-        !door.optional && self.evict_call(index, after, space)
+        let may_slow_calls = door.need == Need::Required;
+        (may_slow_calls && self.displace_call(index, space))
+            || space.reach(door.first_jump()).rev().any(|relay| self.relay_from(index, relay, space))
+            || (may_slow_calls && self.evict_call(index, space))
     }
 
     /// Emulates a call nearby, to have its bytes.
-    fn evict_call(&mut self, index: usize, after: u64, space: &mut Space) -> bool {
-        let first = self.calls.partition_point(|call| call.end() + 128 < after);
-        for call in self.calls[first..].iter_mut().take_while(|call| call.site.address < after + 128) {
+    fn evict_call(&mut self, index: usize, space: &mut Space) -> bool {
+        let from = self.doors[index].first_jump();
+        let first = self.calls.partition_point(|call| call.end() + SHORT_REACH < from);
+        for call in self.calls[first..].iter_mut().take_while(|call| call.site.address < from + SHORT_REACH) {
             let held = call.bytes();
             space.set(held.clone(), true);
-            if let Some(long_jump) = space.claim_near(after, LONG_JUMP) {
+            if let Some(long_jump) = (!held.is_empty()).then(|| space.claim_long_jump(from)).flatten() {
                 (call.form, self.doors[index].long_jump) = (CallForm::Emulated, long_jump);
                 return true;
             }
@@ -145,10 +231,10 @@ impl Region {
     }
 
     fn relay_from(&mut self, index: usize, relay: u64, space: &mut Space) -> bool {
-        if !space.claim(relay, SHORT_JUMP) {
+        if !space.claim_jump(relay, SHORT_JUMP) {
             return false;
         }
-        let long_jump = space.claim_near(relay + SHORT_JUMP, LONG_JUMP);
+        let long_jump = space.claim_long_jump(relay);
         match long_jump {
             Some(long_jump) => (self.doors[index].relay, self.doors[index].long_jump) = (relay, long_jump),
             None => space.set(relay..relay + SHORT_JUMP, true),
@@ -158,15 +244,17 @@ impl Region {
 
     /// Gives the door the bytes of the call behind it.
     fn displace_call(&mut self, index: usize, space: &mut Space) -> bool {
+        let lends_first_byte = self.lends_first_byte(index);
         let door = &mut self.doors[index];
         let next = self.calls.partition_point(|call| call.end() <= door.address);
         let wanted = door.address + SHORT_JUMP..door.address + LONG_JUMP;
         let Some(call) = self.calls.get_mut(next).filter(|call| !call.bytes().is_empty()) else { return false };
         let held = call.bytes();
-        if door.prefix.is_some() || !wanted.clone().all(|byte| held.contains(&byte) || space.is_free(byte)) {
+        let has_room = wanted.clone().all(|byte| held.contains(&byte) || space.is_free(byte));
+        if lends_first_byte || !has_room || !space.allows_long_jump(door.address) {
             return false;
         }
-        call.form = if wanted.end + 2 <= held.end { CallForm::Short } else { CallForm::Emulated };
+        call.shorten_to_free(wanted.end);
         space.set(held, true);
         space.set(call.bytes(), false);
         space.set(wanted, false);
@@ -179,7 +267,7 @@ impl Region {
         let following = self.doors[index].address + 1;
         let lead_to = |region: &mut Self, displacement: u8, space: &mut Space| {
             let target = (following + 1).wrapping_add_signed((displacement as i8).into());
-            let direct = space.claim(target, LONG_JUMP);
+            let direct = space.claim_jump(target, LONG_JUMP);
             if direct {
                 region.doors[index].long_jump = target;
             }
@@ -188,23 +276,31 @@ impl Region {
         let Some(next) = self.doors.get(index + 1).copied().filter(|next| next.address == following) else {
             return source.bytes_from(following).first().is_some_and(|&byte| lead_to(self, byte, space));
         };
-        if next.optional {
+        if next.need == Need::Spare {
             return false;
         }
-        if next.size == 1 {
-            return lead_to(self, SHORT_OPCODE, space);
-        }
-        if next.size == LONG_JUMP as u8 && lead_to(self, LONG_OPCODE, space) {
+        let is_long = next.size == LONG_JUMP as u8;
+        if lead_to(self, if is_long { LONG_OPCODE } else { SHORT_OPCODE }, space) {
             return true;
         }
-        // With a prefix as its first byte, a short door may still grow long without changing the displacement.
+        // A prefix offers other displacements, but moves the next door's jump to where nothing may start.
         let spare = following + u64::from(next.size);
-        if !space.claim(spare, 1) {
-            return false;
+        let may_move = next.size > 1 && !space.is_start(following + 1) && space.is_free(spare);
+        if may_move && (!is_long || space.allows_long_jump(following + 1)) {
+            space.set(spare..spare + 1, false);
+            if let Some(prefix) = HARMLESS_PREFIXES.into_iter().find(|&prefix| lead_to(self, prefix, space)) {
+                self.doors[index + 1].prefix = Some(prefix);
+                self.doors[index + 1].long_jump += u64::from(is_long);
+                return true;
+            }
+            space.set(spare..spare + 1, true);
         }
-        let prefix = HARMLESS_PREFIXES.into_iter().find(|&prefix| lead_to(self, prefix, space));
-        self.doors[index + 1].prefix = prefix;
-        self.doors[index + 1].long_jump += u64::from(prefix.is_some() && next.size == LONG_JUMP as u8);
-        prefix.is_some()
+        // So does making it short.
+        let is_shortened = is_long && lead_to(self, SHORT_OPCODE, space);
+        if is_shortened {
+            space.set(following + SHORT_JUMP..following + LONG_JUMP, true);
+            (self.doors[index + 1].size, self.doors[index + 1].long_jump) = (SHORT_JUMP as u8, 0);
+        }
+        is_shortened
     }
 }

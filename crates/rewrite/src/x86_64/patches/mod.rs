@@ -1,7 +1,8 @@
-//! What the original code becomes: doors and calls, among dead bytes.
+//! What the original code becomes: doors and calls, among dead bytes that are [traps](super::traps).
 
 mod fit;
 mod space;
+mod write;
 
 use super::decode::Source;
 use crate::instruction::Flow;
@@ -12,7 +13,6 @@ use std::ops::Range;
 
 pub const LONG_JUMP: u64 = 5;
 pub const SHORT_JUMP: u64 = 2;
-pub const BREAKPOINT: u8 = 0xcc;
 const LONG_OPCODE: u8 = 0xe9;
 pub const SHORT_OPCODE: u8 = 0xeb;
 
@@ -50,9 +50,30 @@ impl HomeCall {
         };
         self.end() - length..self.end()
     }
+
+    /// Takes a form that needs no byte before `address`.
+    fn shorten_to_free(&mut self, address: u64) {
+        for shorter in [CallForm::Short, CallForm::Emulated] {
+            if !self.bytes().is_empty() && self.bytes().start < address {
+                self.form = shorter;
+            }
+        }
+    }
 }
 
-#[derive(Clone, Copy)]
+/// What becomes of a door that finds no room.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Need {
+    /// Its unit stays as it is.
+    #[default]
+    Required,
+    /// A trap stands in for it, since only the recorder or uncounted code sends a thread there.
+    Wanted,
+    /// Nothing is known to come by it: it follows a call that never returns, or is an entry that only copies call.
+    Spare,
+}
+
+#[derive(Clone, Copy, Default)]
 pub struct Door {
     pub address: u64,
     pub unit: u32,
@@ -60,9 +81,12 @@ pub struct Door {
     size: u8,
     /// Gives the one-byte door before it a displacement that suits.
     prefix: Option<u8>,
-    /// Behind a call that never returns: it may stay a breakpoint.
-    optional: bool,
-    /// Where the long jump stands; 0 for an optional door that found no room.
+    need: Need,
+    /// A bit for each byte of the long jump's displacement at which an instruction of the original starts.
+    starts: u8,
+    /// Stands for the byte after the long jump, in judging those traps.
+    follower: u8,
+    /// Where the long jump stands; 0 for a door that found no room.
     pub long_jump: u64,
     /// A second short jump on the way there, or 0.
     relay: u64,
@@ -119,11 +143,23 @@ impl Patches {
         self.regions.get(self.ends.partition_point(|&end| end <= address))
     }
 
+    pub fn is_dead(&self, address: u64) -> bool {
+        let runs = self.region_at(address).map_or(&[][..], |region| &region.dead);
+        runs.get(runs.partition_point(|run| run.end <= address)).is_some_and(|run| run.contains(&address))
+    }
+
     /// The calls that lie in `range`.
     pub fn calls_in(&self, range: &Range<u64>) -> &[HomeCall] {
         let calls = self.region_at(range.start).map_or(&[][..], |region| &region.calls);
         let after = &calls[calls.partition_point(|call| call.end() <= range.start)..];
         &after[..after.iter().take_while(|call| call.end() <= range.end).count()]
+    }
+
+    /// The doors that start in `range`, which is a part of a unit.
+    pub fn doors_in(&self, range: &Range<u64>) -> &[Door] {
+        let doors = self.region_at(range.start).map_or(&[][..], |region| &region.doors);
+        let from = |address| doors.partition_point(|door| door.address < address);
+        &doors[from(range.start)..from(range.end)]
     }
 
     pub fn call_ending_after(&self, address: u64) -> Option<&HomeCall> {
@@ -140,7 +176,7 @@ impl Patches {
     pub fn door_through(&self, address: u64) -> Option<&Door> {
         let doors = &self.region_at(address)?.doors;
         let near = &doors[doors.partition_point(|door| door.address + 512 < address)..];
-        let mut near = near.iter().take_while(|door| door.address <= address + 512).filter(|door| door.long_jump != 0);
+        let mut near = near.iter().take_while(|door| door.address <= address + 512).filter(|door| door.is_open());
         near.find(|door| [door.address, door.first_jump(), door.relay, door.long_jump].contains(&address))
     }
 }
@@ -185,20 +221,13 @@ impl Door {
         self.address + u64::from(self.prefix.is_some())
     }
 
-    /// Writes its jumps; `displacement` is that of the long one.
-    pub fn write(&self, displacement: i32, mut put: impl FnMut(u64, &[u8])) {
-        if let Some(prefix) = self.prefix {
-            put(self.address, &[prefix]);
-        }
-        put(self.long_jump, &[LONG_OPCODE]);
-        put(self.long_jump + 1, &displacement.to_le_bytes());
-        let short = |from: u64, to: u64| [SHORT_OPCODE, to.wrapping_sub(from + SHORT_JUMP) as u8];
-        if self.relay != 0 {
-            put(self.relay, &short(self.relay, self.long_jump));
-        }
-        if u64::from(self.size) < LONG_JUMP {
-            let to = if self.relay != 0 { self.relay } else { self.long_jump };
-            put(self.first_jump(), &short(self.first_jump(), to)[..self.size.into()]);
-        }
+    /// Otherwise it is a trap.
+    pub fn is_open(&self) -> bool {
+        self.long_jump != 0
+    }
+
+    /// Whether an instruction starts in the low two bytes of its displacement.
+    pub fn has_trap_in_low_half(&self) -> bool {
+        self.starts & 0b11 != 0
     }
 }

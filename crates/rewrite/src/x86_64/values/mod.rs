@@ -332,6 +332,10 @@ fn leave(site: &Site, frame: &Frame, asm: &mut Asm) {
 }
 
 impl Probes for ValueProbes {
+    fn only_in(&self) -> Option<Vec<u64>> {
+        Some(self.spots.keys().map(|&(address, _)| address).chain(self.keep_arguments.iter().copied()).collect())
+    }
+
     fn routines(&self, asm: &mut Asm) {
         self.area.stream().routines(asm);
         reads::routines(asm, self.area);

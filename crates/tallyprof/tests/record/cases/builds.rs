@@ -27,7 +27,7 @@ const RUST: Matrix = &[
 ];
 const D: Matrix = &[("ldc2 -O0", &[DEFAULT]), ("ldc2 -O2", &[DEFAULT])];
 /// A prime number of them, so that each meets every other choice that is made by seed.
-const RANDOM: [&str; 11] = [
+const RANDOM: [&str; 19] = [
     "gcc -O0",
     "gcc -O2",
     "clang -O0",
@@ -39,6 +39,14 @@ const RANDOM: [&str; 11] = [
     "gcc -O1 -no-pie -fno-pie",
     "clang -O3 -no-pie -fno-pie",
     "gcc -O2 -fno-plt -fno-omit-frame-pointer",
+    "gcc -O2 -mindirect-branch=thunk -mfunction-return=thunk",
+    "clang -O2 -mretpoline",
+    "gcc -O2 -fsplit-stack",
+    "gcc -O1 -fsplit-stack -fuse-ld=gold",
+    "clang -O2 -fbasic-block-sections=all",
+    "clang -O0 -fbasic-block-sections=all -no-pie -fno-pie",
+    "gcc -O2 -Wl,-z,pack-relative-relocs",
+    "gcc -Os -no-pie -fno-pie -fuse-ld=lld",
 ];
 
 pub struct Build {

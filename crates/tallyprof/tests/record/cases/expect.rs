@@ -100,9 +100,6 @@ impl Checker<'_> {
                 equal(sorted(branches.flat_map(|branch| [branch.taken, branch.not_taken])), numbers(ways))
             }
             ("uncounted", [name]) => self.is_uncounted(name),
-            ("calls-or-uncounted", [name, count]) => {
-                self.is_uncounted(name).or_else(|_| equal(self.calls(name).map(|row| row.1).sum(), number(count)))
-            }
             ("absent", [name]) => equal(self.functions(name).map(|id| &self.profile[id].name).next(), None),
             ("module", [name, state @ ("counted" | "uncounted")]) => {
                 let mut modules =

@@ -2,6 +2,7 @@
 
 #[path = "../callgrind.rs"]
 mod callgrind;
+mod debian;
 
 use libtest_mimic::{Arguments, Trial};
 use std::path::PathBuf;
@@ -107,6 +108,10 @@ fn main() {
     }
     for (name, options, script) in JOBS {
         add(format!("job/{name}"), Box::new(move || job(options, script)));
+    }
+    for (name, script) in debian::jobs() {
+        add(format!("debian/{name}::default"), Box::new(move || debian::compare(&[], script)));
+        add(format!("debian/{name}::all"), Box::new(move || debian::compare(EVERYTHING, script)));
     }
     for modules in CPYTHON_TESTS {
         add(format!("cpython/{}", modules.replace(' ', ",")), Box::new(move || cpython(modules)));

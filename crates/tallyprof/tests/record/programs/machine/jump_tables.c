@@ -1,7 +1,6 @@
 // A jump table whose cases fall through, and computed gotos.
 //@ calls dispatch 800 //@ calls marked 330
-// With a thunk in place of its jump, nothing shows what the labels of `interpret` are for.
-//@[!mindirect-branch=thunk] calls interpret 10 //@ calls-or-uncounted interpret 10
+//@ calls interpret 10
 //@[gcc !static !mindirect-branch=thunk] callgrind
 //@ also gcc -O2 -fcf-protection //@ also gcc -O2 -no-pie -fno-pie //@ also gcc -O2 -mindirect-branch=thunk
 //@ also clang -O2 -mretpoline

@@ -1,5 +1,5 @@
 // A call made for its address, a return used as a jump, and a computed jump into the middle of a block.
-//@ calls-or-uncounted finds_itself 12 //@ calls-or-uncounted returns_onward 12 //@ calls unrolled 12
+//@ uncounted finds_itself //@ calls returns_onward 12 //@ calls unrolled 12
 //@ calls onward 12 //@ instructions unrolled 90
 #include "case.inc"
 

@@ -1,10 +1,11 @@
 // Ways into code that have no room for a jump, taken while SIGTRAP is blocked or ignored: mask and handler survive.
-//@ calls-or-uncounted one_byte 30 //@ calls-or-uncounted next_byte 30 //@ calls on_trap 1
+//@ calls one_byte 30 //@ calls next_byte 30 //@ calls on_trap 1
 #include "case.h"
 
 void one_byte(void), next_byte(void);
 #define FUNCTION(name) ".type " #name ", @function; " #name ": .cfi_startproc; ret; .cfi_endproc; .size " #name ", 1\n"
-__asm__(".text\n" FUNCTION(one_byte) FUNCTION(next_byte) FUNCTION(last_byte));
+#define ROOM ".type room, @function; room: .rept 3; movabs $1, %rax; .endr; ret; .size room, . - room\n"
+__asm__(".text\n" ROOM FUNCTION(one_byte) FUNCTION(next_byte) FUNCTION(last_byte));
 static void (*volatile pointers[])(void) = {one_byte, next_byte};
 static volatile int traps;
 

@@ -1,6 +1,6 @@
 // Code that cannot be proven safe to move runs as it is. Its counts are unknown, and its neighbours' are exact.
 //@ uncounted undecodable //@ uncounted into_instruction //@ uncounted transaction
-//@ calls-or-uncounted table_inside 10 //@ calls-or-uncounted reads_table_after 10 //@ calls-or-uncounted reads_own_code 10
+//@ uncounted table_inside //@ calls reads_table_after 10 //@ uncounted reads_own_code
 //@ calls helper 30 //@ calls main 1
 #include "case.inc"
 
