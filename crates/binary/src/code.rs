@@ -169,11 +169,12 @@ impl Binary {
         defined.map(|symbol| symbol.st_value(elf.endian())).next_back()
     }
 
-    /// Whether it was built with a sanitizer, whose runtime uses ptrace itself and claims fixed addresses.
-    pub fn uses_sanitizer(&self) -> bool {
-        const HOOKS: [&[u8]; 4] = [b"__asan_init\0", b"__lsan_init\0", b"__tsan_init\0", b"__msan_init\0"];
-        let is_needed = |elf: &Elf, hook| dynamic_symbols(elf, hook).iter().any(|symbol| !symbol.is_weak());
-        self.x86_64().is_some_and(|elf| HOOKS.iter().any(|hook| is_needed(&elf, hook)))
+    /// Whether it cannot do without one of these symbols, be that its own or another module's.
+    pub(crate) fn needs_any(&self, names: &[&str]) -> bool {
+        let is_needed = |elf: &Elf, name: &str| {
+            dynamic_symbols(elf, &[name.as_bytes(), b"\0"].concat()).iter().any(|symbol| !symbol.is_weak())
+        };
+        self.x86_64().is_some_and(|elf| names.iter().any(|name| is_needed(&elf, name)))
     }
 }
 

@@ -33,11 +33,6 @@ impl Binary {
             used.any(|symbol| symbol.name().is_ok_and(|name| hooks.contains(&name.split('@').next().unwrap_or(name))))
         };
         let is_static = self.is_executable() && !self.has_section(".interp");
-        let mentions = |text: &[u8]| {
-            let constants =
-                elf.section_by_name(".rodata").and_then(|section| object::ObjectSection::data(&section).ok());
-            constants.is_some_and(|bytes| bytes.windows(text.len()).any(|window| window == text))
-        };
         Features {
             architecture: match elf.architecture() {
                 object::Architecture::X86_64 => "x86-64".into(),
@@ -51,7 +46,7 @@ impl Binary {
                 .then(|| uses(&["mcount", "_mcount", "__fentry__", "__gnu_mcount_nc"])),
             writes_profraw: elf.section_by_name("__llvm_prf_cnts").is_some(),
             // Its runtime is linked in and hidden, so only its messages outlast stripping.
-            writes_gcda: mentions(b"GCOV_PREFIX_STRIP\0") && mentions(b"profiling:"),
+            writes_gcda: self.mentions("GCOV_PREFIX_STRIP\0") && self.mentions("profiling:"),
         }
     }
 

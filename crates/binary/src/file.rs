@@ -1,17 +1,27 @@
 //! An ELF file: its bytes, its segments and its build.
 
+use crate::bytes::Bytes;
 use crate::dwarf::DebugInfo;
 use crate::symbols::Symbols;
-use memmap2::Mmap;
 use object::{Object, ObjectKind, ObjectSection, ObjectSegment};
 use std::fs::File;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-/// Path prefixes, so that `/usr/lib` also stands for `/usr/lib64`. `[` starts the names of the kernel's own modules.
-const SYSTEM_FOLDERS: [&str; 6] = ["/lib", "/usr/lib", "/nix/store/", "/gnu/store/", "/snap/", "["];
+const SYSTEM_FOLDERS: [&str; 11] = [
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/usr/lib",
+    "/usr/lib32",
+    "/usr/lib64",
+    "/usr/libexec",
+    "/nix/store",
+    "/gnu/store",
+    "/snap",
+];
 
 /// An address as the ELF file states it, before the load bias is added.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,23 +33,6 @@ pub enum Error {
     Io { path: PathBuf, cause: std::io::Error },
     #[error("{} is not a usable ELF file: {cause}", path.display())]
     Malformed { path: PathBuf, cause: String },
-}
-
-/// Bytes that neither move nor change while they are held.
-pub(crate) enum Bytes {
-    Mapped(Mmap),
-    Owned(Vec<u8>),
-}
-
-impl std::ops::Deref for Bytes {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        match self {
-            Self::Mapped(map) => map,
-            Self::Owned(bytes) => bytes,
-        }
-    }
 }
 
 /// The part of a loadable segment that comes from the file.
@@ -79,10 +72,7 @@ impl Binary {
     }
 
     pub(crate) fn from_file(file: &File, path: &Path) -> Result<Self, Error> {
-        // SAFETY: the map is read-only and parsed as untrusted. Linkers replace their output rather than shorten it,
-        // which is the one change that would fault.
-        let data = unsafe { Mmap::map(file) }.map_err(|cause| Error::Io { path: path.into(), cause })?;
-        Self::new(path, Bytes::Mapped(data))
+        Self::new(path, Bytes::map(file).map_err(|cause| Error::Io { path: path.into(), cause })?)
     }
 
     fn new(path: &Path, data: Bytes) -> Result<Self, Error> {
@@ -130,8 +120,8 @@ impl Binary {
 
     /// Whether it is a library in the system's folders.
     pub fn is_system(&self) -> bool {
-        let path = self.path.as_os_str().as_bytes();
-        !self.executable && SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder.as_bytes()))
+        let is_kernels = self.path.as_os_str().as_encoded_bytes().starts_with(b"[");
+        !self.executable && (is_kernels || SYSTEM_FOLDERS.iter().any(|folder| self.path.starts_with(folder)))
     }
 
     /// The ID that the linker gave it, in hexadecimal.

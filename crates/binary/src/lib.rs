@@ -2,6 +2,8 @@
 //!
 //! Internal to tallyprof: this API may change in any release.
 
+mod bounds;
+mod bytes;
 mod catalog;
 mod code;
 mod debug_files;
@@ -11,9 +13,11 @@ mod features;
 mod file;
 mod outline;
 mod place;
+mod runtimes;
 mod symbols;
 mod term;
 
+pub use bounds::FunctionBounds;
 pub use catalog::Catalog;
 pub use code::{CodeFacts, CodeRange, Import, Segment};
 pub use demangle::{demangle, demangle_as_binutils};

@@ -13,12 +13,13 @@ pub enum Note {
     // Running and tracing the program.
     Untraced { reason: String },
     LostPrivileges { program: String },
-    SanitizerNeedsPtrace { program: String },
+    /// The program got its own code back, in one module or in all. `reason` reads on from "because it".
+    SteppedBack { process: String, module: Option<String>, reason: String, is_unsampled: bool },
+    /// A fault ended the process in the copy of a function: `is_in_ours` at an instruction that the program lacks.
+    DiedInCopy { process: String, signal: String, function: Option<String>, is_in_ours: bool, command: String },
+    RecorderFailed { step: String, cause: String },
     NoSharedMemory { process: String, cause: String },
     LibrariesUncounted { process: String, cause: String },
-    ProcessUncounted { library: String, reason: String },
-    SharedCounters { cause: String },
-    ThreadVanished,
     /// A signal reset the counts and the samples, this long after the program started.
     Reset { milliseconds: u64 },
     /// `start_at` is the function that was waited for, or `None` for a delay.

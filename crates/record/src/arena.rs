@@ -2,17 +2,14 @@
 
 use crate::memory::PAGE;
 use memmap2::{MmapMut, MmapOptions, MmapRaw};
+use nix::errno::Errno;
+use nix::fcntl::{FallocateFlags, fallocate};
+use nix::unistd::{Whence, lseek};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
-use tallyprof_rewrite::slab;
-
-/// The first pages: a mutex that tells whether the recorder lives, a little code, and an anchor for further mappings.
-pub const STATE_PAGE: u64 = 0;
-pub const CODE_PAGE: u64 = PAGE;
-pub const ANCHOR_PAGE: u64 = 2 * PAGE;
+use tallyprof_rewrite::x86_64::resident::{RESIDENT, layout};
 
 /// One thread's counters, by their offset in the arena.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,9 +25,11 @@ pub struct Arena {
 
 impl Arena {
     pub fn new(file: File, slab_size: u64) -> io::Result<Self> {
-        let length = ANCHOR_PAGE + PAGE;
+        let length = layout::ANCHOR + PAGE;
         file.set_len(length)?;
-        let life_sign = LifeSign::new(MmapOptions::new().offset(STATE_PAGE).len(PAGE as usize).map_raw(&file)?)?;
+        file.write_all_at(&RESIDENT.code, layout::CODE)?;
+        let life_sign =
+            LifeSign::new(MmapOptions::new().offset(layout::RECORDER_STATE).len(PAGE as usize).map_raw(&file)?)?;
         Ok(Self { file, length, slab_size, free_slabs: Vec::new(), _life_sign: life_sign })
     }
 
@@ -45,16 +44,11 @@ impl Arena {
         self.free_slabs.pop().map_or_else(|| self.allocate(self.slab_size).map(Slab), Ok)
     }
 
-    pub fn release_slab(&mut self, slab: Slab) {
-        let flags = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
-        // SAFETY: takes no pointer.
-        if unsafe { libc::fallocate(self.file.as_raw_fd(), flags, slab.0 as i64, self.slab_size as i64) } == 0 {
-            self.free_slabs.push(slab);
-        }
-    }
-
-    pub fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.file.write_all_at(bytes, offset)
+    pub fn release_slab(&mut self, slab: Slab) -> io::Result<()> {
+        let flags = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        fallocate(&self.file, flags, slab.0 as i64, self.slab_size as i64)?;
+        self.free_slabs.push(slab);
+        Ok(())
     }
 
     /// For filling a part that the program has not mapped yet.
@@ -67,23 +61,34 @@ impl Arena {
         MmapOptions::new().offset(slab.0).len(self.slab_size as usize).map_raw(&self.file)
     }
 
-    /// Calls `found` with the pages of `part` of a slab that were ever touched, as their offset in it and their words.
-    pub fn touched_words(&self, slab: Slab, part: Range<u32>, mut found: impl FnMut(u32, &[[u8; 8]])) {
-        const CHUNK: u64 = 1 << 18;
-        let seek = |from: u64, whence| {
-            // SAFETY: takes no pointer.
-            u64::try_from(unsafe { libc::lseek(self.file.as_raw_fd(), from as i64, whence) }).ok()
+    /// The pages of `part` of a slab that were ever touched.
+    pub fn touched(&self, slab: Slab, part: Range<u32>) -> io::Result<Vec<Touched>> {
+        let seek = |from: u64, whence| match lseek(&self.file, from as i64, whence) {
+            Ok(found) => Ok(found as u64),
+            // There are only holes from there on.
+            Err(Errno::ENXIO) => Ok(u64::MAX),
+            Err(error) => Err(error),
         };
         let (mut at, end) = (slab.0 + u64::from(part.start), slab.0 + u64::from(part.end));
-        let mut bytes = Vec::new();
-        while let Some(start) = seek(at, libc::SEEK_DATA).filter(|&start| start < end) {
-            at = seek(start, libc::SEEK_HOLE).unwrap_or(end).min(end).min(start + CHUNK);
-            bytes.resize((at - start) as usize, 0);
-            if self.file.read_exact_at(&mut bytes, start).is_ok() {
-                found((start - slab.0) as u32, bytes.as_chunks().0);
+        let mut runs = Vec::new();
+        while at < end {
+            let start = seek(at, Whence::SeekData)?;
+            if start >= end {
+                break;
             }
+            at = seek(start, Whence::SeekHole)?.min(end);
+            let mut words = vec![[0; 8]; (at - start) as usize / 8];
+            self.file.read_exact_at(words.as_flattened_mut(), start)?;
+            runs.push(Touched { offset: (start - slab.0) as u32, words });
         }
+        Ok(runs)
     }
+}
+
+/// Words in a row of a slab.
+pub struct Touched {
+    pub offset: u32,
+    pub words: Vec<[u8; 8]>,
 }
 
 /// A robust mutex that the tracer's thread holds. The kernel marks it when that thread dies, however it dies.
@@ -112,7 +117,7 @@ impl Drop for LifeSign {
         // no list, and is only bytes.
         unsafe {
             libc::pthread_mutex_unlock(self.0.as_mut_ptr().cast());
-            self.0.as_mut_ptr().cast::<u64>().write_volatile(slab::RECORDER_DEAD);
+            self.0.as_mut_ptr().cast::<u64>().write_volatile(layout::RECORDER_DEAD);
         }
     }
 }

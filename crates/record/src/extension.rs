@@ -65,6 +65,9 @@ pub trait Extension {
     /// the recording is being saved or reset while it runs on. So it may come more than once, or, after `exec`, never.
     fn read_memory(&mut self, stopped: Stopped, ended: bool) {}
 
+    /// The program is getting its own code back, in one module or in all, and runs on without those probes.
+    fn stepped_back(&mut self, image: ImageId) {}
+
     fn image_ended(&mut self, image: ImageId) {}
 
     /// Forgets what was measured so far. Every thread is stopped, perhaps in a probe.

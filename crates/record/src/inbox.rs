@@ -35,9 +35,8 @@ fn set_of(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
 impl Inbox {
     /// Call it before the process has other threads, which inherit the mask.
     pub fn open() -> Self {
-        // A limit on file sizes is to give an error, not to end the recorder.
-        let others = [libc::SIGCHLD, libc::SIGCONT, libc::SIGXFSZ, SNAPSHOT, RESET];
-        let (taken, mut original_mask) = (set_of(others.into_iter().chain(ENDING).chain(STOPPING)), set_of([]));
+        // None may end the recorder: it shares a process group with the program. SIGBUS has a handler.
+        let (taken, mut original_mask) = (set_of((1..=libc::SIGRTMAX()).filter(|&it| it != libc::SIGBUS)), set_of([]));
         // SAFETY: both sets are initialised, and `SIG_DFL` runs no code of ours.
         let children_were_ignored = unsafe {
             libc::pthread_sigmask(libc::SIG_BLOCK, &taken, &mut original_mask);
@@ -57,6 +56,12 @@ impl Inbox {
             let signal = libc::sigtimedwait(&self.taken, &mut info, timeout.as_ref().map_or(std::ptr::null(), |at| at));
             (signal > 0).then(|| Received { signal, sender: (info.si_code <= 0).then(|| info.si_pid()) })
         }
+    }
+
+    pub fn is_pending(&self, signal: c_int) -> bool {
+        let mut pending = set_of([]);
+        // SAFETY: the set is initialised.
+        unsafe { libc::sigpending(&mut pending) == 0 && libc::sigismember(&pending, signal) == 1 }
     }
 
     /// Stops as `signal` would have stopped the recorder, so that the shell sees its job stop. Returns when continued.

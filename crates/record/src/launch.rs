@@ -70,14 +70,21 @@ fn is_foreign(path: &Path) -> bool {
     is_read && header.starts_with(b"\x7fELF") && (header[4..6] != [2, 1] || header[18..] != [62, 0])
 }
 
-/// Whether running it traced would cost it the user or group that its mode bits give it.
+/// Whether running it traced would cost it the user or group that its mode bits give it, or its file's capabilities.
 pub fn loses_privileges(path: &Path) -> bool {
     let (user, group) = (nix::unistd::geteuid(), nix::unistd::getegid());
     let changes = |file: std::fs::Metadata| {
         (file.mode() & libc::S_ISUID != 0 && file.uid() != user.as_raw())
             || (file.mode() & libc::S_ISGID != 0 && file.gid() != group.as_raw())
     };
-    !user.is_root() && path.metadata().is_ok_and(changes)
+    let has_capabilities = || {
+        // SAFETY: both names are C strings, and with a size of 0 nothing is written.
+        let size_of = |path: CString| unsafe {
+            libc::getxattr(path.as_ptr(), c"security.capability".as_ptr(), std::ptr::null_mut(), 0)
+        };
+        CString::new(path.as_os_str().as_bytes()).is_ok_and(|path| size_of(path) > 0)
+    };
+    !user.is_root() && (path.metadata().is_ok_and(changes) || has_capabilities())
 }
 
 /// A process that waits to be released, and then runs the program.

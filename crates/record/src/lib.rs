@@ -4,21 +4,28 @@
 
 mod ahead;
 mod arena;
+mod calls;
+mod checkpoint;
+mod crashes;
 pub mod extension;
+mod guarding;
 pub mod heap;
 mod inbox;
 mod inject;
 mod launch;
 mod link;
 pub mod locality;
+mod log;
 pub mod memory;
 mod named_counters;
 pub mod naming;
 mod options;
 mod placement;
 pub mod probes;
+mod process;
 mod results;
-mod reviver;
+mod retired;
+mod senders;
 mod session;
 mod shadows;
 pub mod space;
@@ -31,6 +38,8 @@ mod tracer;
 mod untraced;
 mod worker;
 
+pub use checkpoint::SaveCheckpoint;
+pub use crashes::exit_instead_of_crashing;
 pub use options::{Options, Patterns, Subject};
 pub use session::{Observer, host_name, record};
 pub use tracee::Registers;

@@ -1,6 +1,6 @@
 //! The connection between one address space and its arena.
 
-use crate::arena::{ANCHOR_PAGE, Arena, CODE_PAGE, STATE_PAGE, Slab};
+use crate::arena::{Arena, Slab};
 use crate::inject::Injector;
 use crate::memory::{Memory, PAGE};
 use crate::tracee::SYSCALL_INSTRUCTION;
@@ -9,10 +9,12 @@ use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
-use tallyprof_rewrite::x86_64::library_hook;
-use tallyprof_rewrite::{Mapped, Shadow, slab};
+use tallyprof_rewrite::x86_64::resident::{RESIDENT, layout};
+use tallyprof_rewrite::x86_64::{Check, connect_to_resident};
+use tallyprof_rewrite::{Mapped, Shadow};
 
 /// What `/proc/PID/maps` calls the arena.
 const NAME: &[u8] = b"tallyprof\0";
@@ -20,9 +22,15 @@ const NAME: &[u8] = b"tallyprof\0";
 #[derive(Clone)]
 pub struct Link {
     pub arena: Rc<RefCell<Arena>>,
-    /// Where the arena's first pages are mapped.
-    base: u64,
-    slab_addresses: FxHashMap<Slab, u64>,
+    /// Where the resident pages are, the first of which are the arena's.
+    pub base: u64,
+    /// How much of a slab its thread needs mapped.
+    pub slab_length: u64,
+    slabs: FxHashMap<Slab, Range<u64>>,
+    /// Where the shadows are.
+    pub copies: Vec<Range<u64>>,
+    /// What the process has at [`layout::RANGES`].
+    watched: Vec<Option<Range<u64>>>,
 }
 
 impl Link {
@@ -46,13 +54,15 @@ impl Link {
         let mut share = || {
             let path = format!("/proc/{}/fd/{descriptor}", injector.tracee().0);
             let arena = Arena::new(File::options().read(true).write(true).open(path)?, slab_size)?;
-            arena.write(CODE_PAGE, &[&SYSCALL_INSTRUCTION, &library_hook()[..]].concat())?;
             let access = (PROT_READ | PROT_EXEC) as u64;
-            let base =
-                injector.call(libc::SYS_mmap, &[0, ANCHOR_PAGE + PAGE, access, MAP_SHARED as u64, descriptor, 0])?;
-            injector.call(libc::SYS_mprotect, &[base + ANCHOR_PAGE, PAGE, (PROT_READ | PROT_WRITE) as u64])?;
-            injector.call(libc::SYS_madvise, &[base + ANCHOR_PAGE, PAGE, libc::MADV_DONTDUMP as u64])?;
-            Ok(Self { arena: Rc::new(RefCell::new(arena)), base, slab_addresses: FxHashMap::default() })
+            let base = injector.call(libc::SYS_mmap, &[0, layout::END, access, MAP_SHARED as u64, descriptor, 0])?;
+            injector.call(libc::SYS_mprotect, &[base + layout::ANCHOR, PAGE, (PROT_READ | PROT_WRITE) as u64])?;
+            injector.call(libc::SYS_madvise, &[base + layout::ANCHOR, PAGE, libc::MADV_DONTDUMP as u64])?;
+            let (start, flags) = (base + layout::CHECKS, (MAP_PRIVATE | MAP_ANONYMOUS | libc::MAP_FIXED) as u64);
+            injector.call(libc::SYS_mmap, &[start, layout::END - layout::CHECKS, PROT_READ as u64, flags, u64::MAX])?;
+            memory.write(start, &Check::table())?;
+            let (arena, (slab_length, slabs, copies, watched)) = (Rc::new(RefCell::new(arena)), Default::default());
+            Ok(Self { arena, base, slab_length, slabs, copies, watched })
         };
         let link = share();
         injector.call(libc::SYS_close, &[descriptor])?;
@@ -60,47 +70,91 @@ impl Link {
     }
 
     pub fn system_call_instruction(&self) -> u64 {
-        self.base + CODE_PAGE
+        self.base + RESIDENT.system_call
     }
 
-    pub fn code_page(&self) -> std::ops::Range<u64> {
-        self.base + CODE_PAGE..self.base + ANCHOR_PAGE
+    pub fn code_page(&self) -> Range<u64> {
+        self.base + layout::CODE..self.base + layout::ANCHOR
     }
 
     pub fn library_hook(&self) -> u64 {
-        self.system_call_instruction() + SYSCALL_INSTRUCTION.len() as u64
+        self.base + RESIDENT.library_hook
     }
 
-    pub fn in_library_hook(&self, address: u64) -> bool {
-        (self.library_hook()..self.base + ANCHOR_PAGE).contains(&address)
+    /// Has the guard stop before every call of these numbers.
+    pub fn always_check(&self, memory: &Memory, numbers: &[i64]) -> io::Result<()> {
+        numbers.iter().try_for_each(|&it| memory.write(self.base + layout::CHECKS + it as u64, &[Check::Always as u8]))
+    }
+
+    /// Has the guard stop before any call that changes the memory in `range`.
+    pub fn watch(&mut self, memory: &Memory, range: Range<u64>) -> io::Result<()> {
+        /// One entry is the end of the list, and one is kept for when it is full.
+        const ROOM: usize = (layout::END - layout::RANGES) as usize / 16 - 2;
+        match self.watched.iter().position(Option::is_none).unwrap_or(self.watched.len()) {
+            ROOM => self.write_range(memory, ROOM, 0..u64::MAX),
+            slot => {
+                self.watched.resize(self.watched.len().max(slot + 1), None);
+                self.watched[slot] = Some(range.clone());
+                self.write_range(memory, slot, range)
+            }
+        }
+    }
+
+    /// Forgets the ranges that start in `extent`.
+    pub fn unwatch(&mut self, memory: &Memory, extent: &Range<u64>) -> io::Result<()> {
+        for slot in 0..self.watched.len() {
+            if self.watched[slot].take_if(|range| extent.contains(&range.start)).is_some() {
+                self.write_range(memory, slot, u64::MAX..u64::MAX)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_range(&self, memory: &Memory, slot: usize, range: Range<u64>) -> io::Result<()> {
+        let words = [range.start, range.end].map(u64::to_le_bytes);
+        memory.write(self.base + layout::RANGES + 16 * slot as u64, words.as_flattened())
+    }
+
+    /// The address space that the slabs and the shadows take.
+    pub fn size(&self) -> u64 {
+        self.slabs.values().chain(&self.copies).map(|range| range.end - range.start).sum()
+    }
+
+    /// Unmaps the slabs and the shadows.
+    pub fn unmap(&mut self, injector: &mut Injector, memory: &Memory) -> io::Result<()> {
+        for copy in self.copies.clone() {
+            self.unwatch(memory, &copy)?;
+        }
+        let mut ranges = self.slabs.drain().map(|(_, range)| range).chain(self.copies.drain(..));
+        ranges.try_for_each(|range| injector.call(libc::SYS_munmap, &[range.start, range.end - range.start]).map(drop))
     }
 
     /// Maps a part of the arena without a descriptor, which the program could close, run out of or notice: `mremap` of
     /// no bytes makes a second, longer view of the anchor's file.
     fn map(&self, injector: &mut Injector, offset: u64, size: u64) -> io::Result<u64> {
-        let known =
-            self.slab_addresses.iter().map(|(slab, &address)| (slab.0, address)).filter(|&(start, _)| start < offset);
-        let (from_offset, from) = known.max().unwrap_or((ANCHOR_PAGE, self.base + ANCHOR_PAGE));
+        let known = self.slabs.iter().map(|(slab, view)| (slab.0, view.start)).filter(|&(start, _)| start < offset);
+        let (from_offset, from) = known.max().unwrap_or((layout::ANCHOR, self.base + layout::ANCHOR));
         let skipped = offset - from_offset;
         let view = injector.call(libc::SYS_mremap, &[from, 0, skipped + size, libc::MREMAP_MAYMOVE as u64])?;
         injector.call(libc::SYS_munmap, &[view, skipped])?;
         Ok(view + skipped)
     }
 
-    /// Where the process has this slab.
+    /// Where the process has this slab. If it has too little of it, the slab moves, so its thread must be stopped.
     pub fn slab_address(&mut self, injector: &mut Injector, slab: Slab) -> io::Result<u64> {
-        let address = match self.slab_addresses.get(&slab) {
-            Some(&address) => address,
-            None => self.map(injector, slab.0, self.arena.borrow().slab_size)?,
+        let (length, may_move) = (self.slab_length, libc::MREMAP_MAYMOVE as u64);
+        let address = match self.slabs.get(&slab) {
+            Some(view) if view.end - view.start >= length => return Ok(view.start),
+            Some(view) => injector.call(libc::SYS_mremap, &[view.start, view.end - view.start, length, may_move])?,
+            None => self.map(injector, slab.0, length)?,
         };
-        self.slab_addresses.insert(slab, address);
-        self.arena.borrow().write(slab.0 + u64::from(slab::RECORDER_STATE), &(self.base + STATE_PAGE).to_le_bytes())?;
+        self.slabs.insert(slab, address..address + length);
         Ok(address)
     }
 
     /// Puts a shadow near its module. The module's own code is not patched yet.
     pub fn map_shadow(
-        &self,
+        &mut self,
         injector: &mut Injector,
         shadow: Arc<Shadow>,
         bias: u64,
@@ -117,6 +171,7 @@ impl Link {
         let mut bytes = self.arena.borrow().fresh_part(offset, size)?;
         let (code, table) = bytes.split_at_mut(layout.code as usize);
         mapped.write_code(code)?;
+        connect_to_resident(code, self.base);
         mapped.write_table(table);
 
         let view = self.map(injector, offset, size)?;
@@ -125,6 +180,7 @@ impl Link {
             &[view, size, size, (libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED) as u64, mapped.base],
         )?;
         injector.call(libc::SYS_mprotect, &[mapped.base, size, (PROT_READ | PROT_EXEC) as u64])?;
+        self.copies.push(mapped.range());
         Ok(mapped)
     }
 }

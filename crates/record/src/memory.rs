@@ -1,5 +1,8 @@
 //! A traced process's memory and its map.
 
+use crate::process::ProcStatus;
+use nix::errno::Errno;
+use std::ops::Range;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -9,16 +12,19 @@ pub use tallyprof_sample::maps::{Mapping, mappings};
 pub const PAGE: u64 = 4096;
 
 /// Reads and writes whatever the protection. What it reads is the program's, and untrusted.
-pub struct Memory(Option<File>);
+pub struct Memory(Result<File, Errno>);
 
 impl Memory {
-    /// Where the process forbids access, every read and write fails.
+    /// Where the process forbids access, or is not proven to be one that we trace, every read and write fails.
     pub fn open(pid: i32) -> Self {
-        Self(File::options().read(true).write(true).open(format!("/proc/{pid}/mem")).ok())
+        let file = File::options().read(true).write(true).open(format!("/proc/{pid}/mem"));
+        let file = file.map_err(|error| Errno::from_raw(error.raw_os_error().unwrap_or(libc::EIO)));
+        // A program can mount another `/proc` over ours.
+        Self(file.and_then(|file| ProcStatus::of(pid).is_traced_by_us().then_some(file).ok_or(Errno::EPERM)))
     }
 
     fn file(&self) -> io::Result<&File> {
-        self.0.as_ref().ok_or_else(|| io::ErrorKind::PermissionDenied.into())
+        self.0.as_ref().map_err(|&error| error.into())
     }
 
     pub fn read(&self, address: u64, bytes: &mut [u8]) -> io::Result<()> {
@@ -37,6 +43,28 @@ impl Memory {
 
     pub fn word(&self, address: u64) -> io::Result<u64> {
         self.words(address).map(|[word]| word)
+    }
+
+    /// A path that ends with a zero byte; empty where the kernel would not find one either.
+    pub fn text(&self, address: u64) -> Vec<u8> {
+        let mut bytes = vec![0; libc::PATH_MAX as usize];
+        let length = self.file().and_then(|file| file.read_at(&mut bytes, address)).unwrap_or(0);
+        bytes.truncate(bytes[..length].iter().position(|&byte| byte == 0).unwrap_or(0));
+        bytes
+    }
+
+    /// Whether these bytes are at `address`.
+    pub fn holds(&self, address: u64, bytes: &[u8]) -> bool {
+        let mut found = vec![0; bytes.len()];
+        self.read(address, &mut found).is_ok() && found == bytes
+    }
+
+    /// Whether the bytes of `range` are at `other` too.
+    pub fn is_same(&self, range: &Range<u64>, other: u64) -> bool {
+        let mut page = [0; PAGE as usize];
+        let mut is_same =
+            |at| self.read(at, &mut page).is_ok() && self.holds(other.wrapping_add(at - range.start), &page);
+        range.clone().step_by(PAGE as usize).all(&mut is_same)
     }
 
     pub fn set_word(&self, address: u64, word: u64) -> io::Result<()> {

@@ -84,3 +84,10 @@ impl Patterns {
         stems.flat_map(|stem| self.matching(stem)).chain(self.globs.matches(path)).collect()
     }
 }
+
+impl Options {
+    /// Whether any code of ours is put into the program.
+    pub(crate) fn changes_code(&self, extensions: &[Box<dyn crate::extension::Extension>]) -> bool {
+        self.counting > Counting::None || extensions.iter().any(|extension| extension.needs_tracing().is_some())
+    }
+}

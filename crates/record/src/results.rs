@@ -8,42 +8,97 @@ use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, FileAddress};
-use tallyprof_profile::{Counting, FunctionId, ModuleId, Note, Process, ProcessId, Profile, Run, RunId};
+use tallyprof_profile::{Counting, FunctionId, Gap, ModuleId, Note, Process, ProcessId, Profile, Run, RunId, Sampler};
 use tallyprof_rewrite::{Callee, Shadow};
 use tallyprof_sample::{ImageId, Samples};
 
 /// One program in one process, as it ended or as it stands.
-#[derive(Clone)]
 pub struct Measured {
     pub image: ImageId,
     pub pid: i32,
     pub name: String,
     pub tally: Tally,
+    /// The modules that ran in it uncounted, and why.
+    pub gaps: Vec<(Arc<Binary>, Note)>,
+    /// Why the recorder detached from it before it ended.
+    pub released_for: Option<Note>,
+    /// Why it may have loaded libraries that the recorder knows nothing of.
+    pub unseen_libraries: Option<Note>,
 }
 
-pub struct Findings<'a> {
+impl Measured {
+    pub fn without_counts(&self) -> Self {
+        let (tally, gaps, released_for, unseen_libraries) = Default::default();
+        Self { name: self.name.clone(), tally, gaps, released_for, unseen_libraries, ..*self }
+    }
+}
+
+pub struct Findings {
     pub run: Run,
-    pub processes: Vec<Measured>,
+    pub processes: Vec<Arc<Measured>>,
     pub samples: Option<Samples>,
-    pub shadows: &'a Shadows,
+    pub shadows: Shadows,
     pub notes: Vec<Note>,
     pub embed_sources: bool,
 }
 
-impl Findings<'_> {
-    pub fn into_profile(mut self, extensions: &mut [Box<dyn Extension>]) -> Profile {
+/// Findings whose counts and samples have their names.
+pub struct Named {
+    findings: Findings,
+    namer: Namer,
+    processes: FxHashMap<ImageId, ProcessId>,
+}
+
+impl Named {
+    pub fn add_extensions(&mut self, extensions: &mut [Box<dyn Extension>]) {
+        for extension in extensions {
+            extension.fill(&mut self.namer, &|image| self.processes.get(&image).copied());
+        }
+    }
+
+    pub fn finish(mut self) -> Profile {
+        self.findings.explain_uncounted(&mut self.namer);
+        let mut profile = self.namer.finish();
+        profile.notes = Note::combine(self.findings.notes.into_iter().chain(profile.notes));
+        profile.keep_readable();
+        profile
+    }
+}
+
+impl Findings {
+    pub fn name(mut self) -> Named {
         let mut namer = Namer::new(naming::Options { embed_sources: self.embed_sources });
         self.run.sampler = self.samples.as_ref().map(|samples| samples.sampler);
         namer.profile_mut().runs.push(std::mem::take(&mut self.run));
         self.describe_modules(&mut namer);
         self.processes.sort_by_key(|process| process.image);
         let mut ids = FxHashMap::default();
-        for Measured { image, pid, name, tally } in std::mem::take(&mut self.processes) {
-            let process = add_process(&mut namer, pid, name);
-            ids.insert(image, process);
-            tally.modules.iter().for_each(|module| self.add_counts(&mut namer, process, &tally, module));
+        let mut release = None;
+        for measured in std::mem::take(&mut self.processes) {
+            let Measured { image, pid, name, tally, gaps, released_for, unseen_libraries } = &*measured;
+            let process = add_process(&mut namer, *pid, name.clone());
+            ids.insert(*image, process);
+            tally.modules.iter().for_each(|module| self.add_counts(&mut namer, process, tally, module));
+            gaps.iter().for_each(|(binary, cause)| self.add_gap(&mut namer, process, binary, cause));
+            if let Some(cause) = unseen_libraries {
+                self.notes.push(cause.clone());
+                let is_known = |binary| tally.binaries.iter().any(|known| Arc::ptr_eq(known, binary));
+                let libraries =
+                    self.shadows.choices.iter().map(|choice| &choice.binary).filter(|it| !it.is_executable());
+                libraries.filter(|it| !is_known(it)).for_each(|it| self.add_gap(&mut namer, process, it, cause));
+            }
+            if let Some(cause) = released_for {
+                self.add_gaps_after_release(&mut namer, process, *image, cause);
+                release.get_or_insert((process, cause.clone()));
+            }
             if tally.lost_arcs > 0 {
                 self.notes.push(Note::LostArcs { calls: tally.lost_arcs });
+            }
+        }
+        // Only perf events tell of the processes that a released one started.
+        for image in self.samples.iter().flat_map(|samples| &samples.images).filter(|it| !ids.contains_key(&it.id)) {
+            if let Some((process, cause)) = &release {
+                image.binaries.iter().for_each(|binary| self.add_gap(&mut namer, *process, binary, cause));
             }
         }
         if let Some(samples) = self.samples.take() {
@@ -55,12 +110,24 @@ impl Findings<'_> {
             }
             namer.add_samples(samples, |thread| ids.get(&thread.image).copied().unwrap_or_default());
         }
-        extensions.iter_mut().for_each(|extension| extension.fill(&mut namer, &|image| ids.get(&image).copied()));
-        self.explain_uncounted(&mut namer);
-        let mut profile = namer.finish();
-        profile.notes = Note::combine(self.notes.into_iter().chain(profile.notes));
-        profile.keep_readable();
-        profile
+        Named { findings: self, namer, processes: ids }
+    }
+
+    /// A module that is counted nowhere has no counts to be in doubt.
+    fn add_gap(&self, namer: &mut Namer, process: ProcessId, binary: &Arc<Binary>, cause: &Note) {
+        if self.shadows.find(binary).is_some_and(|choice| choice.used && choice.counting > Counting::None) {
+            let module = Some(namer.module(binary));
+            namer.profile_mut().gaps.push(Gap { process, module, cause: cause.clone() });
+        }
+    }
+
+    /// A process that runs on untraced may load or start any module.
+    fn add_gaps_after_release(&self, namer: &mut Namer, process: ProcessId, id: ImageId, cause: &Note) {
+        let seen = self.samples.as_ref().filter(|samples| samples.sampler == Sampler::Perf);
+        match seen.and_then(|samples| samples.images.iter().find(|image| image.id == id)) {
+            Some(image) => image.binaries.iter().for_each(|binary| self.add_gap(namer, process, binary, cause)),
+            None => namer.profile_mut().gaps.push(Gap { process, module: None, cause: cause.clone() }),
+        }
     }
 
     fn describe_modules(&mut self, namer: &mut Namer) {

@@ -1,10 +1,15 @@
 //! One recording, from the checks before the program starts to its profile.
 
+use crate::calls::Ticks;
+use crate::checkpoint::{Checkpoints, SaveCheckpoint};
 use crate::extension::Extension;
 use crate::inbox::{self, Inbox, Received};
 use crate::launch::{self, Child};
+use crate::log::{self, log};
 use crate::named_counters::NamedCounters;
+use crate::process::{self, ProcStatus};
 use crate::results::{Findings, Measured};
+use crate::senders::Senders;
 use crate::shadows::Shadows;
 use crate::start_at::StartAt;
 use crate::tracee::{Tracee, kill};
@@ -22,7 +27,11 @@ pub trait Observer {
     /// The program has this process id, and has not started. An error ends the recording.
     fn starting(&mut self, pid: i32) -> Result<(), String>;
     fn notice(&mut self, message: &str);
+    /// The user must hear of this at once, however quiet the recording.
+    fn alarm(&mut self, note: &Note);
     fn snapshot(&mut self, profile: Profile);
+    /// What keeps a profile of the run so far, in case the recorder is killed. It is called on other threads.
+    fn checkpoint_saver(&mut self) -> SaveCheckpoint;
     /// The program has ended, and what remains is naming.
     fn finishing(&mut self);
 }
@@ -33,6 +42,7 @@ pub fn record(
     mut extensions: Vec<Box<dyn Extension>>,
     observer: &mut dyn Observer,
 ) -> Result<Profile, Error> {
+    log::open().and_then(|()| process::check_proc()).map_err(Error::Refused)?;
     let inbox = Inbox::open();
     // First, so that the other probes at that function's entry come after the reset.
     extensions.splice(..0, options.start_at.clone().map(|function| Box::new(StartAt { function, found: false }) as _));
@@ -55,6 +65,7 @@ const RELAY_DELAY: Duration = Duration::from_millis(20);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Duty {
     Snapshot,
+    Checkpoint,
     Reset,
     /// Finish the profile now, and leave the program running.
     Leave,
@@ -76,13 +87,18 @@ pub struct Session<'a> {
     pub waiting_to_start: bool,
     /// A signal of job control that the recorder will obey when the program has.
     pub stop_request: Option<c_int>,
+    pub senders: Senders,
+    pub ticks: Ticks,
+    /// Those of the recorder itself, which the program inherits.
+    pub seccomp_filters: i32,
+    checkpoints: Option<Checkpoints>,
     run: Run,
+    started: Instant,
     measuring_since: Instant,
     delay_ends: Option<Instant>,
     duration_ends: Option<Instant>,
-    relays: Vec<(Received, Instant)>,
-    /// The last signal that the program got from another process: its number, sender and time.
-    pub last_delivery: Option<(c_int, i32, Instant)>,
+    /// Signals that may have been sent to the whole group, each with when we took it.
+    undecided: Vec<(Received, Instant)>,
 }
 
 impl<'a> Session<'a> {
@@ -114,12 +130,16 @@ impl<'a> Session<'a> {
             root: 0,
             exit_status: None,
             stop_request: None,
+            senders: Senders::default(),
+            ticks: Ticks::start(),
+            seccomp_filters: ProcStatus::own().seccomp_filters(),
+            checkpoints: None,
             run,
+            started: Instant::now(),
             measuring_since: Instant::now(),
             delay_ends: None,
             duration_ends: None,
-            relays: Vec::new(),
-            last_delivery: None,
+            undecided: Vec::new(),
         }
     }
 
@@ -128,16 +148,19 @@ impl<'a> Session<'a> {
         let program = launch::locate(name)?;
         self.run.command = command.iter().map(|word| word.to_string_lossy().into()).collect();
         if launch::loses_privileges(&program) {
-            let way_out = "record it as root, or record a copy of it without that mode";
+            let way_out = "record it as root, or record a plain copy of it";
             return Err(Error::Refused(format!(
-                "{} is setuid or setgid, which a profiled program cannot be; {way_out}",
+                "{} is setuid or setgid or has capabilities, which a traced program loses; {way_out}",
                 program.display()
             )));
         }
         let mut child = Child::fork(&program, command, &self.inbox)?;
         self.root = child.tracee.0;
-        raise_own_limits();
         avoid_huge_pages();
+        if let Err(error) = provide_for_recorder() {
+            child.abandon();
+            return Err(error);
+        }
         if self.options.frequency > 0.0 && self.options.sampler != Some(tallyprof_profile::Sampler::Ptrace) {
             tallyprof_sample::warm_up();
         }
@@ -166,10 +189,11 @@ impl<'a> Session<'a> {
         self.observer.starting(self.root).map_err(Error::Refused)?;
         let obstacle = if !self.options.use_ptrace {
             Some("--no-ptrace was given".to_owned())
-        } else if executable.is_some_and(|binary| binary.uses_sanitizer()) {
-            Some("the program has a sanitizer, which needs ptrace for itself; build it without one".into())
+        } else if let Some(reason) = executable.and_then(|binary| binary.shuns_tracing()) {
+            Some(format!("the program {reason}"))
         } else {
-            tracee.seize().err().map(|error| refusal(tracee, &error))
+            // Until it is set up, it could not run without us.
+            tracee.seize(true).err().map(|error| refusal(tracee, &error, "below 2"))
         };
         let Some(obstacle) = obstacle else {
             self.run.counting = self.options.counting;
@@ -201,17 +225,29 @@ impl<'a> Session<'a> {
         let missing = |_| Error::Refused(format!("there is no process {pid}; `ps` lists those that there are"));
         let command = std::fs::read(format!("/proc/{pid}/cmdline")).map_err(missing)?;
         self.run.command = String::from_utf8_lossy(&command).split_terminator('\0').map(Into::into).collect();
-        self.root = Tracee(pid).status_field("Tgid").and_then(|id| id.parse().ok()).unwrap_or(pid);
+        self.root = Tracee(pid).status().number("Tgid").unwrap_or(pid);
         self.options.counting = Counting::None;
-        raise_own_limits();
+        provide_for_recorder()?;
         self.observer.starting(self.root).map_err(Error::Refused)?;
-        let obstacle = match self.options.use_ptrace.then(|| Tracee(self.root).seize()) {
+        let obstacle = match self.options.use_ptrace.then(|| Tracee(self.root).seize(false)) {
             Some(Ok(())) => return tracer::run_attached(self),
-            Some(Err(error)) => refusal(Tracee(self.root), &error),
+            Some(Err(error)) => refusal(Tracee(self.root), &error, "0, unless you are root"),
             None => "--no-ptrace was given".to_owned(),
         };
         self.sample_untraced(&obstacle)?;
         Ok(untraced::run(self))
+    }
+
+    pub fn command(&self) -> &[String] {
+        &self.run.command
+    }
+
+    pub fn note_failure(&mut self, step: &str, cause: String) {
+        log!("failed while {step}: {cause}");
+        let note = Note::RecorderFailed { step: step.into(), cause };
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
     }
 
     pub fn is_attached(&self) -> bool {
@@ -229,7 +265,9 @@ impl<'a> Session<'a> {
 
     /// The program is about to run its first instruction.
     pub fn start_clock(&mut self) {
-        self.measuring_since = Instant::now();
+        self.started = Instant::now();
+        self.measuring_since = self.started;
+        self.checkpoints = Some(Checkpoints::start(self.observer.checkpoint_saver()));
         self.delay_ends = self.options.delay.map(|delay| self.measuring_since + delay);
         let measured_from = self.delay_ends.unwrap_or(self.measuring_since);
         self.duration_ends = self.options.duration.map(|duration| measured_from + duration);
@@ -248,37 +286,75 @@ impl<'a> Session<'a> {
 
     /// Waits for a signal or the next deadline, `until` at the latest.
     pub fn wait(&mut self, until: Option<Instant>) -> Option<Duty> {
-        let deadlines = [until, self.delay_ends, self.duration_ends, self.relays.first().map(|&(_, due)| due)];
-        let received = self.inbox.wait(deadlines.into_iter().flatten().min());
-        received.and_then(|received| self.receive(received)).or_else(|| self.meet_deadlines())
+        if let Some(duty) = self.meet_deadlines() {
+            return Some(duty);
+        }
+        let decision = self.undecided.iter().map(|&(received, at)| at + time_to_decide(received.signal)).min();
+        let checkpoint = self.checkpoints.as_ref().map(Checkpoints::next_deadline);
+        let deadlines = [until, self.delay_ends, self.duration_ends, decision, checkpoint];
+        let received = self.inbox.wait(deadlines.into_iter().flatten().min())?;
+        self.receive(received)
     }
 
     fn receive(&mut self, received: Received) -> Option<Duty> {
-        let (ends, stops) = (inbox::ENDING.contains(&received.signal), inbox::STOPPING.contains(&received.signal));
+        let signal = received.signal;
+        let (ends, stops) = (inbox::ENDING.contains(&signal), inbox::STOPPING.contains(&signal));
         let program_is_ours = self.exit_status.is_none() && !self.is_attached();
-        match received.signal {
-            inbox::SNAPSHOT => return Some(Duty::Snapshot),
-            inbox::RESET => return Some(Duty::Reset),
-            libc::SIGCONT => self.stop_request = None,
-            _ if ends && !program_is_ours => return Some(Duty::Leave),
-            signal if stops && !program_is_ours => self.inbox.stop_with(signal),
-            signal if stops => self.stop_request = Some(signal),
-            _ if ends => {}
-            _ => return None,
+        if signal == libc::SIGCONT {
+            self.stop_request = None;
+        } else if stops && program_is_ours {
+            self.stop_request = Some(signal);
         }
-        if program_is_ours && received.sender.is_some() {
-            self.relays.push((received, Instant::now() + RELAY_DELAY));
+        if !(ends || stops || signal == inbox::SNAPSHOT || signal == inbox::RESET) {
+            return None;
+        }
+        if received.sender.is_some_and(|sender| self.senders.is_program(sender)) {
+            log!("signal {signal} is the program's");
+        } else if ends && !program_is_ours {
+            return Some(Duty::Leave);
+        } else if stops && !program_is_ours {
+            self.inbox.stop_with(signal);
+        } else {
+            self.undecided.push((received, Instant::now()));
         }
         None
     }
 
+    /// Obeys a signal or passes it on, unless the program has got it too.
+    fn decide(&mut self, Received { signal, sender }: Received, at: Instant) -> Option<Duty> {
+        // The terminal's signals go to the whole group.
+        let sender = sender?;
+        if signal != inbox::SNAPSHOT && signal != inbox::RESET {
+            if self.exit_status.is_none() && !self.senders.reached_program(signal, sender, at) {
+                kill(self.root, signal);
+            }
+            return None;
+        }
+        if !self.is_attached() && self.senders.was_to_group(signal, sender, at, self.root) {
+            log!("signal {signal} was sent to the whole group");
+            return None;
+        }
+        if signal == inbox::SNAPSHOT {
+            return Some(Duty::Snapshot);
+        }
+        self.notes.retain(|note| !matches!(note, Note::Reset { .. }));
+        self.notes.push(Note::Reset { milliseconds: self.started.elapsed().as_millis() as u64 });
+        Some(Duty::Reset)
+    }
+
     fn meet_deadlines(&mut self) -> Option<Duty> {
         let now = Instant::now();
-        for (Received { signal, sender }, due) in self.relays.extract_if(.., |(_, due)| *due <= now) {
-            let is_same =
-                |(delivered, by, at)| (delivered, Some(by)) == (signal, sender) && at + 5 * RELAY_DELAY >= due;
-            if self.exit_status.is_none() && !self.last_delivery.is_some_and(is_same) {
-                kill(self.root, signal);
+        while let Some(index) = self.undecided.iter().position(|&(it, at)| at + time_to_decide(it.signal) <= now) {
+            let (received, at) = self.undecided.remove(index);
+            if let Some(duty) = self.decide(received, at) {
+                return Some(duty);
+            }
+        }
+        if let Some(checkpoints) = &mut self.checkpoints {
+            let (advanced, is_due) = (checkpoints.advance(&mut self.extensions), checkpoints.take_turn(now));
+            advanced.unwrap_or_else(|cause| log!("cannot save a checkpoint: {cause}"));
+            if is_due && !self.waiting_to_start {
+                return Some(Duty::Checkpoint);
             }
         }
         if self.delay_ends.take_if(|at| *at <= now).is_some() {
@@ -292,15 +368,29 @@ impl<'a> Session<'a> {
         None
     }
 
-    pub fn profile(&mut self, processes: Vec<Measured>, last: bool) -> Profile {
+    /// A checkpoint that fails costs nothing unless the recorder is killed, and nobody could be told then.
+    pub fn begin_checkpoint(&mut self, processes: Vec<Arc<Measured>>) {
+        let mut findings = self.findings(processes, false);
+        findings.run.partial = true;
+        if let Some(checkpoints) = &mut self.checkpoints {
+            checkpoints.begin(findings).unwrap_or_else(|cause| log!("cannot begin a checkpoint: {cause}"));
+        }
+    }
+
+    pub fn profile(&mut self, processes: Vec<Arc<Measured>>, last: bool) -> Profile {
+        let mut named = self.findings(processes, last).name();
+        named.add_extensions(&mut self.extensions);
+        named.finish()
+    }
+
+    fn findings(&mut self, mut processes: Vec<Arc<Measured>>, last: bool) -> Findings {
         let wall_seconds = Some(self.measuring_since.elapsed().as_secs_f64());
         let mut notes = [self.notes.clone(), self.shadows.notes(&self.options)].concat();
-        let mut processes = processes;
         if self.waiting_to_start {
             notes.push(Note::NotStarted { start_at: self.options.start_at.clone() });
             self.reset();
             self.waiting_to_start = true;
-            processes.iter_mut().for_each(|process| process.tally = Default::default());
+            processes.iter_mut().for_each(|process| *process = Arc::new(process.without_counts()));
         }
         if last {
             self.observer.finishing();
@@ -310,9 +400,10 @@ impl<'a> Session<'a> {
         } else {
             self.sampling.as_mut().map(Sampling::snapshot)
         };
-        let run = Run { wall_seconds, exit_status: self.exit_status, ..self.run.clone() };
-        let (shadows, embed_sources) = (&self.shadows, self.options.embed_sources);
-        Findings { run, processes, samples, shadows, notes, embed_sources }.into_profile(&mut self.extensions)
+        let began_late = self.is_attached() || self.measuring_since > self.started;
+        let run = Run { wall_seconds, began_late, exit_status: self.exit_status, ..self.run.clone() };
+        let (shadows, embed_sources) = (self.shadows.clone(), self.options.embed_sources);
+        Findings { run, processes, samples, shadows, notes, embed_sources }
     }
 }
 
@@ -320,21 +411,38 @@ pub fn host_name() -> Option<String> {
     nix::unistd::gethostname().ok().map(|host| host.to_string_lossy().into())
 }
 
-fn refusal(tracee: Tracee, error: &std::io::Error) -> String {
-    match tracee.status_field("TracerPid").as_deref() {
-        None | Some("0") => {
-            format!("ptrace was refused ({error}); a container must allow it, and kernel.yama.ptrace_scope be below 2")
+fn time_to_decide(signal: c_int) -> Duration {
+    if signal == inbox::SNAPSHOT || signal == inbox::RESET { Duration::ZERO } else { RELAY_DELAY }
+}
+
+/// `scope` is what Yama must be set to.
+fn refusal(tracee: Tracee, error: &std::io::Error, scope: &str) -> String {
+    match tracee.status().number("TracerPid") {
+        None | Some(0) => {
+            format!("ptrace was refused ({error}); a container must allow it, and kernel.yama.ptrace_scope be {scope}")
         }
         Some(_) => "a debugger is tracing the program already, so ptrace was refused; run tallyprof on its own".into(),
     }
 }
 
-/// After the fork, so that the program keeps the limits that it was given.
-fn raise_own_limits() {
+/// Raises the recorder's own limits, and starts its threads. After the fork, so that the program keeps its limits.
+fn provide_for_recorder() -> Result<(), Error> {
     use nix::sys::resource::{Resource, getrlimit, setrlimit};
-    for resource in [Resource::RLIMIT_NOFILE, Resource::RLIMIT_FSIZE] {
+    const FEWEST_DESCRIPTORS: u64 = 20;
+    for resource in [Resource::RLIMIT_NOFILE, Resource::RLIMIT_FSIZE, Resource::RLIMIT_AS, Resource::RLIMIT_DATA] {
         // With the limit as it was, the recorder copes or says what it lacks.
         _ = getrlimit(resource).and_then(|(_, most)| setrlimit(resource, most, most));
+    }
+    if let Ok((allowed @ ..FEWEST_DESCRIPTORS, _)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let way_out = format!("raise `ulimit -n` to {FEWEST_DESCRIPTORS} or more");
+        return Err(Error::Refused(format!("the recorder cannot work with {allowed} open files; {way_out}")));
+    }
+    // Without a cause, the error says only that the threads are there already.
+    match rayon::ThreadPoolBuilder::new().build_global() {
+        Err(error) if std::error::Error::source(&error).is_some() => Err(Error::Refused(format!(
+            "the recorder cannot start its threads ({error}); raise `ulimit -u`, `ulimit -v` or `ulimit -d`"
+        ))),
+        _ => Ok(()),
     }
 }
 

@@ -7,10 +7,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use tallyprof_binary::Binary;
 use tallyprof_profile::{Counting, Note};
+use tallyprof_rewrite::x86_64::Guards;
 use tallyprof_rewrite::{Detail, Plan, Shadow};
 
 const SKIPPED: &str = "--skip names it";
 
+#[derive(Clone)]
 pub struct Choice {
     pub binary: Arc<Binary>,
     /// What was asked for.
@@ -20,9 +22,12 @@ pub struct Choice {
     pub obstacle: Option<String>,
     /// Some process ran its shadow.
     pub used: bool,
+    /// For the code that the shadow does not copy.
+    pub guards: Arc<Guards>,
+    pub looks_for_tracer: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Shadows {
     pub choices: Vec<Choice>,
     instrument_matched: BTreeSet<usize>,
@@ -34,6 +39,10 @@ impl Shadows {
         self.choices.iter().find(|choice| Arc::ptr_eq(&choice.binary, binary))
     }
 
+    pub fn find_mut(&mut self, binary: &Arc<Binary>) -> Option<&mut Choice> {
+        self.choices.iter_mut().find(|choice| Arc::ptr_eq(&choice.binary, binary))
+    }
+
     /// Fails with the message of an extension that cannot go on.
     pub fn choose(
         &mut self,
@@ -41,9 +50,15 @@ impl Shadows {
         options: &Options,
         extensions: &mut [Box<dyn Extension>],
     ) -> Result<&mut Choice, String> {
+        let has_guards = options.changes_code(extensions);
         let known = self.choices.iter().position(|choice| Arc::ptr_eq(&choice.binary, binary));
         if known.is_none() {
-            let choice = self.rewrite(binary, options, extensions)?;
+            let mut choice = self.rewrite(binary, options, extensions)?;
+            if has_guards && binary.path().is_absolute() {
+                let is_copied = |address| choice.shadow.as_ref().is_some_and(|it| it.function_at(address).is_some());
+                choice.guards = Arc::new(Guards::plan(binary, is_copied));
+                choice.looks_for_tracer = !binary.is_system() && binary.looks_for_tracer();
+            }
             self.choices.push(choice);
         }
         let index = known.unwrap_or(self.choices.len() - 1);
@@ -56,8 +71,16 @@ impl Shadows {
         options: &Options,
         extensions: &mut [Box<dyn Extension>],
     ) -> Result<Choice, String> {
-        let mut choice =
-            Choice { binary: binary.clone(), counting: Counting::None, shadow: None, obstacle: None, used: false };
+        let (shadow, obstacle, used, guards, looks_for_tracer) = Default::default();
+        let mut choice = Choice {
+            binary: binary.clone(),
+            counting: Counting::None,
+            shadow,
+            obstacle,
+            used,
+            guards,
+            looks_for_tracer,
+        };
         if !binary.path().is_absolute() {
             return Ok(choice);
         }

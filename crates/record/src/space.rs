@@ -1,14 +1,23 @@
 //! The modules of one address space, and their shadows.
 
+use crate::guarding::Guarded;
 use crate::inject::Injector;
 use crate::link::Link;
+use crate::log::log;
 use crate::memory::{Mapping, Memory, PAGE};
+use crate::retired::Retired;
+use std::cell::RefCell;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
-use tallyprof_binary::{Binary, Catalog, FileAddress};
+use tallyprof_binary::{Binary, Catalog, FileAddress, Segment};
+use tallyprof_profile::Note;
 use tallyprof_rewrite::{Mapped, Place, Shadow};
+
+/// The two sides of a `vfork` have one.
+pub type SharedSpace = Rc<RefCell<Space>>;
 
 /// The function that the dynamic linker calls, for debuggers, around each change to its list of libraries.
 pub const DEBUGGER_HOOK: &str = "_dl_debug_state";
@@ -20,9 +29,11 @@ pub struct Loaded {
     pub bias: u64,
     /// Of its executable segments.
     pub code: Range<u64>,
+    /// The pages that come from its file.
+    pub extent: Range<u64>,
     pub mapped: Option<Mapped>,
-    /// The start and inode of its first executable mapping.
-    identity: (u64, u64),
+    pub(crate) guarded: Option<Guarded>,
+    inode: u64,
 }
 
 #[derive(Clone)]
@@ -36,20 +47,44 @@ pub struct Space {
     /// Where the next module's counters go.
     pub counters_end: u32,
     /// The address of the patch in the dynamic linker, with the bytes that it replaced.
-    hook: Option<(u64, [u8; 5])>,
+    pub(crate) hook: Option<(u64, [u8; 5])>,
+    /// Every set of stubs that was ever mapped, kept as the shadows are.
+    pub(crate) stubs: Vec<Guarded>,
+    pub(crate) retired: Vec<Retired>,
+    /// Why nothing more is counted here.
+    pub(crate) stopped_by: Option<Note>,
+    /// The modules that have run here uncounted, and why.
+    pub(crate) gaps: Vec<(Arc<Binary>, Note)>,
+    /// The program may hold patches of ours that it read before we took them out.
+    pub(crate) may_hold_patches: bool,
+    pub(crate) has_address_limit: bool,
+    /// It has made itself non-dumpable.
+    pub(crate) is_closed: bool,
+    pub(crate) looks_for_tracer: bool,
 }
 
 impl Space {
     pub fn new(pid: i32, first_counter: u32) -> Self {
-        let (modules, shadows) = Default::default();
         Self {
             memory: Arc::new(Memory::open(pid)),
             link: None,
-            modules,
-            shadows,
+            modules: Vec::new(),
+            shadows: Vec::new(),
             counters_end: first_counter,
             hook: None,
+            stubs: Vec::new(),
+            retired: Vec::new(),
+            stopped_by: None,
+            gaps: Vec::new(),
+            may_hold_patches: false,
+            has_address_limit: false,
+            is_closed: false,
+            looks_for_tracer: false,
         }
+    }
+
+    pub fn is_counting(&self) -> bool {
+        self.link.is_some() && self.stopped_by.is_none()
     }
 
     pub fn forked(&self, pid: i32) -> Self {
@@ -73,7 +108,12 @@ impl Space {
     /// Whether this is code of ours that belongs to no function.
     pub fn in_routine(&self, address: u64) -> bool {
         self.mapped().any(|mapped| mapped.in_routines(address))
-            || self.link.as_ref().is_some_and(|link| link.in_library_hook(address))
+            || self.link.as_ref().is_some_and(|link| link.code_page().contains(&address))
+            || self.in_stub(address)
+    }
+
+    pub(crate) fn in_stub(&self, address: u64) -> bool {
+        self.stubs.iter().any(|guarded| guarded.stubs.contains(&address))
     }
 
     pub fn code_at(&self, address: u64) -> Option<(Arc<Binary>, FileAddress)> {
@@ -81,28 +121,41 @@ impl Space {
         Some((module.binary.clone(), FileAddress(address.wrapping_sub(module.bias))))
     }
 
-    pub fn has_unloaded(&self, mappings: &[Mapping]) -> bool {
-        self.modules.iter().any(|module| !module.is_among(mappings))
-    }
-
-    pub fn remove_unloaded(&mut self, mappings: &[Mapping]) -> Vec<Loaded> {
-        self.modules.extract_if(.., |module| !module.is_among(mappings)).collect()
-    }
-
     /// The modules that the loader has mapped since the last look.
     pub fn find_new(&self, tid: i32, mappings: &[Mapping], catalog: &Catalog) -> Vec<Loaded> {
         let mut found: Vec<Loaded> = Vec::new();
         for mapping in mappings.iter().filter(|mapping| mapping.executable && !mapping.shared) {
             if !self.modules.iter().chain(&found).any(|module| module.code.contains(&mapping.range.start)) {
-                found.extend(open(tid, mapping, catalog).and_then(|binary| Loaded::at(binary, mapping, mappings)));
+                found.extend(self.recognise(tid, mapping, mappings, catalog));
             }
         }
         found
     }
 
+    /// Nothing is taken for a module whose bytes are not those in the process.
+    fn recognise(&self, tid: i32, mapping: &Mapping, mappings: &[Mapping], catalog: &Catalog) -> Option<Loaded> {
+        if mapping.path == Path::new("[vdso]") {
+            return Loaded::at(catalog.vdso(tallyprof_sample::own_vdso)?, mapping, mappings);
+        }
+        // The first way needs privileges, but reaches deleted files; the last follows the process into its own root.
+        let Range { start, end } = mapping.range;
+        let in_root = Path::new(&format!("/proc/{tid}/root")).join(mapping.path.strip_prefix("/").ok()?);
+        let ways =
+            [format!("/proc/{tid}/map_files/{start:x}-{end:x}").into(), format!("/proc/{tid}/exe").into(), in_root];
+        let has_inode = |way: &&std::path::PathBuf| {
+            way.metadata().is_ok_and(|file| std::os::unix::fs::MetadataExt::ino(&file) == mapping.inode)
+        };
+        let load = |way: &Path, compared: u64| {
+            let binary = catalog.open(way, &mapping.path).inspect_err(|error| log!("{tid}: {error}")).ok()?;
+            Loaded::at(binary, mapping, mappings).filter(|module| module.is_in(&self.memory, compared))
+        };
+        // Two file systems can have the same inode number, and an overlay may show that of the layer beneath.
+        ways.iter().filter(has_inode).find_map(|way| load(way, PAGE)).or_else(|| load(&ways[2], u64::MAX))
+    }
+
     /// Maps the shadow and turns the module's own code towards it. No thread may be in that code.
     pub fn instrument(&mut self, injector: &mut Injector, shadow: Arc<Shadow>, bias: u64) -> io::Result<Mapped> {
-        let link = self.link.as_ref().ok_or(io::ErrorKind::NotConnected)?;
+        let link = self.link.as_mut().ok_or(io::ErrorKind::NotConnected)?;
         let earlier = || self.shadows.iter().filter(|mapped| Arc::ptr_eq(&mapped.shadow, &shadow));
         let mapped = match earlier().find(|mapped| mapped.bias == bias) {
             Some(mapped) => mapped.clone(),
@@ -114,30 +167,24 @@ impl Space {
                 }
                 let mapped = link.map_shadow(injector, shadow, bias, offset)?;
                 self.counters_end = self.counters_end.max((end as u32).next_multiple_of(64));
+                link.watch(&self.memory, mapped.range())?;
                 self.shadows.push(mapped.clone());
                 mapped
             }
         };
         let memory = &self.memory;
-        let written = mapped.patch_home(|address, bytes| memory.write(address, bytes));
-        written.inspect_err(|_| self.restore(&mapped)).map(|()| mapped)
-    }
-
-    fn restore(&self, mapped: &Mapped) {
-        for text in &mapped.shadow.facts().text {
-            let bytes = mapped.shadow.binary().bytes_at(FileAddress(text.start), text.end - text.start);
-            // This fails only for a process that has gone.
-            _ = self.memory.write(mapped.in_process(text.start), bytes.unwrap_or_default());
+        let facts = mapped.shadow.facts();
+        let relied_on = || facts.text.iter().chain(&facts.constants);
+        let (start, end) = (relied_on().map(|it| it.start).min(), relied_on().map(|it| it.end).max());
+        let (start, end) = (mapped.in_process(start.unwrap_or(0)), mapped.in_process(end.unwrap_or(0)));
+        link.watch(memory, start / PAGE * PAGE..end.next_multiple_of(PAGE))?;
+        if let Err(error) = mapped.patch_home(|address, bytes| memory.write(address, bytes)) {
+            // Where the first patch could not be written, nothing needs to be.
+            let undone = Retired::new(mapped.clone()).and_then(|retired| retired.mend(memory, &mapped.home()));
+            log!("patching {} failed; undoing it gave {undone:x?}", mapped.shadow.binary().path().display());
+            return Err(error);
         }
-    }
-
-    /// Gives every module its own code back. No thread may be left in a shadow.
-    pub fn restore_all(&mut self) {
-        self.mapped().for_each(|mapped| self.restore(mapped));
-        self.modules.iter_mut().for_each(|module| module.mapped = None);
-        if let Some((address, bytes)) = self.hook.take() {
-            _ = self.memory.write(address, &bytes);
-        }
+        Ok(mapped)
     }
 
     /// Makes the dynamic linker, if there is one, stop for the recorder whenever its libraries change.
@@ -158,22 +205,6 @@ impl Space {
     }
 }
 
-fn open(tid: i32, mapping: &Mapping, catalog: &Catalog) -> Option<Arc<Binary>> {
-    if mapping.path == Path::new("[vdso]") {
-        return catalog.vdso(tallyprof_sample::own_vdso);
-    }
-    // The first way needs privileges, but reaches deleted files; the last follows the process into its own root.
-    let Range { start, end } = mapping.range;
-    let in_root = Path::new(&format!("/proc/{tid}/root")).join(mapping.path.strip_prefix("/").ok()?);
-    let ways = [format!("/proc/{tid}/map_files/{start:x}-{end:x}").into(), format!("/proc/{tid}/exe").into(), in_root];
-    let is_mapped = |way: &&std::path::PathBuf| {
-        way.metadata().is_ok_and(|file| std::os::unix::fs::MetadataExt::ino(&file) == mapping.inode)
-    };
-    // An overlay file system may show the inode of the layer beneath.
-    let way = ways.iter().find(is_mapped).unwrap_or(&ways[2]);
-    catalog.open(way, &mapping.path).ok()
-}
-
 impl Loaded {
     /// `None` unless the file is mapped as a loader would map it.
     fn at(binary: Arc<Binary>, mapping: &Mapping, mappings: &[Mapping]) -> Option<Self> {
@@ -188,11 +219,26 @@ impl Loaded {
         }
         let last = segments.iter().rfind(|segment| segment.executable)?;
         let code = mapping.range.start..last.address.wrapping_add(last.file_size).wrapping_add(bias);
-        Some(Self { binary, bias, code, mapped: None, identity: (mapping.range.start, mapping.inode) })
+        let end = segments.iter().map(|segment| segment.address.saturating_add(segment.file_size)).max()?;
+        let start = (segments[0].address / PAGE * PAGE).wrapping_add(bias);
+        let extent = start..end.checked_next_multiple_of(PAGE)?.wrapping_add(bias);
+        Some(Self { binary, bias, code, extent, mapped: None, guarded: None, inode: mapping.inode })
     }
 
-    fn is_among(&self, mappings: &[Mapping]) -> bool {
-        let (start, inode) = self.identity;
-        mappings.iter().any(|mapping| mapping.inode == inode && mapping.range.contains(&start))
+    /// Compares the start of the first segment, which has the build ID, and of each executable one, up to `most` bytes.
+    fn is_in(&self, memory: &Memory, most: u64) -> bool {
+        let segments = self.binary.segments();
+        let is_compared = |&(index, segment): &(usize, &Segment)| index == 0 || (most > PAGE && segment.executable);
+        segments.iter().enumerate().filter(is_compared).all(|(_, segment)| {
+            let bytes = self.binary.bytes_at(FileAddress(segment.address), segment.file_size.min(most));
+            bytes.is_some_and(|bytes| memory.holds(segment.address.wrapping_add(self.bias), bytes))
+        })
+    }
+
+    /// Its code may have been moved to other memory, so any page of its file will do.
+    pub(crate) fn is_among(&self, mappings: &[Mapping]) -> bool {
+        let first = mappings.partition_point(|mapping| mapping.range.end <= self.extent.start);
+        let mut within = mappings[first..].iter().take_while(|mapping| mapping.range.start < self.extent.end);
+        within.any(|mapping| mapping.inode == self.inode)
     }
 }

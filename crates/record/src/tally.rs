@@ -1,9 +1,10 @@
 //! One process's raw counts, gathered from its slabs.
 
-use crate::arena::Slab;
+use crate::arena::{Slab, Touched};
 use crate::space::Space;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, FileAddress};
 use tallyprof_rewrite::{FlowPoint, Mapped, Shadow, slab};
@@ -81,39 +82,11 @@ impl Tally {
     }
 
     /// Names the targets of the indirect calls made so far. Call it before a library's addresses can change hands.
-    pub fn settle_arcs(&mut self, space: &Space, slabs: &[Slab]) {
-        let Some(link) = &space.link else { return };
-        let arena = link.arena.borrow();
-        let mut totals: FxHashMap<(u32, u64), u64> = FxHashMap::default();
-        let mut add = |site: u32, target: [u8; 8], count: [u8; 8]| {
-            let total = totals.entry((site, u64::from_le_bytes(target))).or_default();
-            *total = total.saturating_add(u64::from_le_bytes(count));
-        };
-        for &slab in slabs {
-            arena.touched_words(slab, slab::ARC_TABLE..slab::COUNTERS, |_, words| {
-                for &[site, target, count, _] in words.as_chunks().0.iter().filter(|entry| entry[2] != [0; 8]) {
-                    add(u64::from_le_bytes(site) as u32, target, count);
-                }
-            });
-            for mapped in distinct(space) {
-                let sites = mapped.shadow.indirect_sites();
-                arena.touched_words(slab, counters_of(mapped), |offset, words| {
-                    let first = (offset - mapped.counters_offset) / 8;
-                    let from = sites.partition_point(|&site| site + 2 * slab::SITE_WAYS <= first);
-                    for &site in sites[from..].iter().take_while(|&&site| site < first + words.len() as u32) {
-                        let pairs = (0..slab::SITE_WAYS).filter_map(|way| {
-                            words.get((site + 2 * way).checked_sub(first)? as usize..)?.first_chunk()
-                        });
-                        for &[target, count] in pairs.filter(|pair| pair[1] != [0; 8]) {
-                            add(mapped.counters_offset + 8 * site, target, count);
-                        }
-                    }
-                });
-            }
-        }
-        for ((site, target), total) in totals {
+    pub fn settle_arcs(&mut self, space: &Space, reading: &Reading) {
+        let modules: Vec<&Mapped> = distinct(space).collect();
+        for (&(site, target), &total) in &reading.arcs {
             let new = total.saturating_sub(self.settled_arcs.insert((site, target), total).unwrap_or(0));
-            let Some(mapped) = distinct(space).find(|mapped| counters_of(mapped).contains(&site)).filter(|_| new > 0)
+            let Some(mapped) = modules.iter().find(|mapped| counters_of(mapped).contains(&site)).filter(|_| new > 0)
             else {
                 continue;
             };
@@ -123,28 +96,14 @@ impl Tally {
         }
     }
 
-    pub fn read_counters(&mut self, space: &Space, slabs: &[Slab]) {
-        let Some(link) = &space.link else { return };
-        let arena = link.arena.borrow();
-        self.settle_arcs(space, slabs);
+    /// Puts a reading of all the process's slabs in the place of the last. A module that has stepped back keeps its own.
+    pub fn take(&mut self, space: &Space, mut reading: Reading) {
+        self.settle_arcs(space, &reading);
         self.binaries = space.modules.iter().map(|module| module.binary.clone()).collect();
+        self.lost_arcs = self.lost_arcs.max(reading.lost_arcs);
         for mapped in distinct(space) {
-            let mut sums = vec![0u64; mapped.shadow.counters() as usize];
-            for &slab in slabs {
-                arena.touched_words(slab, counters_of(mapped), |offset, words| {
-                    let sums = &mut sums[(offset - mapped.counters_offset) as usize / 8..];
-                    sums.iter_mut()
-                        .zip(words)
-                        .for_each(|(sum, &word)| *sum = sum.wrapping_add(u64::from_le_bytes(word)));
-                });
-            }
+            let sums = reading.counters.remove(&mapped.counters_offset).unwrap_or_default();
             self.module(&mapped.shadow).counters = (0..).zip(sums).filter(|&(_, sum)| sum != 0).collect();
-        }
-        for &slab in slabs {
-            arena.touched_words(slab, slab::LOST_ARCS..slab::LOST_ARCS + 8, |_, words| {
-                self.lost_arcs =
-                    self.lost_arcs.saturating_add(words.first().map_or(0, |&word| u64::from_le_bytes(word)));
-            });
         }
     }
 
@@ -161,23 +120,104 @@ impl Tally {
     }
 
     /// Leaves out the indirect calls made so far.
-    pub fn forget_arcs(&mut self, space: &Space, slabs: &[Slab]) {
-        self.settle_arcs(space, slabs);
+    pub fn forget_arcs(&mut self, space: &Space, reading: &Reading) {
+        self.settle_arcs(space, reading);
         self.modules.iter_mut().for_each(|module| module.indirect.clear());
     }
 }
 
+/// What one slab held at one moment.
+#[derive(Default)]
+pub struct SlabCopy {
+    lost_arcs: Vec<Touched>,
+    arcs: Vec<Touched>,
+    /// By the offset of each module's first.
+    counters: Vec<(u32, Vec<Touched>)>,
+}
+
+impl SlabCopy {
+    pub fn of(space: &Space, slab: Slab) -> io::Result<Self> {
+        let Some(link) = space.link.as_ref().filter(|_| space.is_counting()) else { return Ok(Self::default()) };
+        let arena = link.arena.borrow();
+        let counters = |mapped: &Mapped| Ok((mapped.counters_offset, arena.touched(slab, counters_of(mapped))?));
+        Ok(Self {
+            lost_arcs: arena.touched(slab, slab::LOST_ARCS..slab::LOST_ARCS + 8)?,
+            arcs: arena.touched(slab, slab::ARC_TABLE..slab::COUNTERS)?,
+            counters: distinct(space).map(counters).collect::<io::Result<_>>()?,
+        })
+    }
+}
+
+/// The sum of some slabs.
+#[derive(Default)]
+pub struct Reading {
+    /// By the offset of each module's first.
+    counters: FxHashMap<u32, Vec<u64>>,
+    /// By the offset of a site's counters, and the target.
+    arcs: FxHashMap<(u32, u64), u64>,
+    lost_arcs: u64,
+}
+
+impl Reading {
+    pub fn of(space: &Space, slabs: &[Slab]) -> io::Result<Self> {
+        let mut reading = Self::default();
+        for &slab in slabs {
+            reading.add(space, &SlabCopy::of(space, slab)?);
+        }
+        Ok(reading)
+    }
+
+    pub fn add(&mut self, space: &Space, copy: &SlabCopy) {
+        for &lost in copy.lost_arcs.iter().flat_map(|run| &run.words) {
+            self.lost_arcs = self.lost_arcs.saturating_add(u64::from_le_bytes(lost));
+        }
+        for &[site, target, count, _] in copy.arcs.iter().flat_map(|run| run.words.as_chunks().0) {
+            self.add_arc(u64::from_le_bytes(site) as u32, target, count);
+        }
+        for (first, runs) in &copy.counters {
+            if let Some(mapped) = space.shadows.iter().find(|mapped| counters_of(mapped).contains(first)) {
+                runs.iter().for_each(|run| self.add_counters(mapped, run));
+            }
+        }
+    }
+
+    fn add_counters(&mut self, mapped: &Mapped, Touched { offset, words }: &Touched) {
+        let first = (offset - mapped.counters_offset) / 8;
+        let sums =
+            self.counters.entry(mapped.counters_offset).or_insert_with(|| vec![0; mapped.shadow.counters() as usize]);
+        for (sum, &word) in sums[first as usize..].iter_mut().zip(words) {
+            *sum = sum.wrapping_add(u64::from_le_bytes(word));
+        }
+        let sites = mapped.shadow.indirect_sites();
+        let from = sites.partition_point(|&site| site + 2 * slab::SITE_WAYS <= first);
+        for &site in sites[from..].iter().take_while(|&&site| site < first + words.len() as u32) {
+            let pair = |way: u32| words.get((site + 2 * way).checked_sub(first)? as usize..)?.first_chunk();
+            for &[target, count] in (0..slab::SITE_WAYS).filter_map(pair) {
+                self.add_arc(mapped.counters_offset + 8 * site, target, count);
+            }
+        }
+    }
+
+    fn add_arc(&mut self, site: u32, target: [u8; 8], count: [u8; 8]) {
+        if count != [0; 8] {
+            let total = self.arcs.entry((site, u64::from_le_bytes(target))).or_default();
+            *total = total.saturating_add(u64::from_le_bytes(count));
+        }
+    }
+}
+
 /// Gives `found` each module's counters that are not zero in the slab.
-pub fn used_counters(space: &Space, slab: Slab, mut found: impl FnMut(Arc<Shadow>, Vec<u32>)) {
-    let Some(link) = &space.link else { return };
+pub fn used_counters(space: &Space, slab: Slab, mut found: impl FnMut(Arc<Shadow>, Vec<u32>)) -> io::Result<()> {
+    let Some(link) = &space.link else { return Ok(()) };
     for mapped in distinct(space) {
         let mut used = Vec::new();
-        link.arena.borrow().touched_words(slab, counters_of(mapped), |offset, words| {
+        for Touched { offset, words } in link.arena.borrow().touched(slab, counters_of(mapped))? {
             let counters = ((offset - mapped.counters_offset) / 8..).zip(words);
-            used.extend(counters.filter(|(_, word)| **word != [0; 8]).map(|(counter, _)| counter));
-        });
+            used.extend(counters.filter(|(_, word)| *word != [0; 8]).map(|(counter, _)| counter));
+        }
         found(mapped.shadow.clone(), used);
     }
+    Ok(())
 }
 
 /// A module that was loaded at several addresses has one set of counters.

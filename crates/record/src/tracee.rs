@@ -1,5 +1,6 @@
 //! One traced thread. It can be killed at any moment, so every operation may fail.
 
+use crate::process::ProcStatus;
 use libc::{c_int, c_uint, c_void};
 use std::io;
 use std::mem::MaybeUninit;
@@ -22,6 +23,8 @@ pub enum Status {
     GroupStop(c_int),
     /// Another `PTRACE_EVENT_*`.
     Event(c_int),
+    /// Its stop has been dealt with, and it waits for the other threads. It is to get this signal, unless that is 0.
+    Held(c_int),
 }
 
 impl Status {
@@ -43,6 +46,45 @@ impl Status {
 }
 
 const EVENT_STOP: c_int = 128;
+
+/// Why something could not be done to a thread.
+#[derive(Debug)]
+pub enum Setback {
+    /// It was killed meanwhile, and will say so itself.
+    Died,
+    Failed(io::Error),
+}
+
+/// The error that the kernel gives for a thread that has been killed.
+pub fn gone() -> io::Error {
+    io::Error::from_raw_os_error(libc::ESRCH)
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SystemCall {
+    /// Negative for a thread that is in none.
+    pub number: i64,
+    pub arguments: [u64; 6],
+}
+
+impl SystemCall {
+    pub fn of(&Registers { orig_rax, rdi, rsi, rdx, r10, r8, r9, .. }: &Registers) -> Self {
+        Self { number: orig_rax as i64, arguments: [rdi, rsi, rdx, r10, r8, r9] }
+    }
+
+    /// Registers with which a `syscall` instruction makes this call.
+    pub fn loaded_into(self, registers: &Registers) -> Registers {
+        let [rdi, rsi, rdx, r10, r8, r9] = self.arguments;
+        Registers { rax: self.number as u64, orig_rax: u64::MAX, rdi, rsi, rdx, r10, r8, r9, ..*registers }
+    }
+}
+
+/// What the kernel knows of a stopped thread's last system call.
+pub struct SystemCallStop {
+    pub is_entry: bool,
+    /// It has x86-64's numbers and registers.
+    pub is_native: bool,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Resume {
@@ -104,11 +146,13 @@ impl Tracee {
         unsafe { self.request(request, address, std::ptr::from_ref(value).cast_mut().cast()) }
     }
 
-    /// Starts to trace it and all that it starts, without stopping it.
-    pub fn seize(self) -> io::Result<()> {
-        let children = libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK;
-        let ends = libc::PTRACE_O_TRACEVFORKDONE | libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACEEXIT;
-        self.command(libc::PTRACE_SEIZE as _, children | ends | libc::PTRACE_O_TRACESYSGOOD)
+    /// Starts to trace it and all that it starts, without stopping it. With `dies_with_us`, it is killed if we end.
+    pub fn seize(self, dies_with_us: bool) -> io::Result<()> {
+        self.command(libc::PTRACE_SEIZE as _, OPTIONS | if dies_with_us { libc::PTRACE_O_EXITKILL } else { 0 })
+    }
+
+    pub fn outlive_us(self) -> io::Result<()> {
+        self.command(libc::PTRACE_SETOPTIONS as _, OPTIONS)
     }
 
     pub fn interrupt(self) -> io::Result<()> {
@@ -121,7 +165,7 @@ impl Tracee {
     }
 
     pub fn wait(self) -> io::Result<Status> {
-        wait_for(self.0, 0)?.map(|(_, status)| status).ok_or_else(|| io::ErrorKind::NotFound.into())
+        wait_for(self.0, 0)?.map(|(_, status)| status).ok_or_else(gone)
     }
 
     pub fn registers(self) -> io::Result<Registers> {
@@ -130,6 +174,39 @@ impl Tracee {
 
     pub fn set_registers(self, registers: &Registers) -> io::Result<()> {
         self.set(libc::PTRACE_SETREGS as _, 0, registers)
+    }
+
+    pub fn set_gs_base(self, gs_base: u64) -> io::Result<()> {
+        self.set_registers(&Registers { gs_base, ..self.registers()? })
+    }
+
+    pub fn system_call_stop(self) -> io::Result<SystemCallStop> {
+        const GET_SYSCALL_INFO: c_uint = 0x420e;
+        const ENTRY: u8 = 1;
+        const AUDIT_ARCH_X86_64: u64 = 0xc000_003e;
+        let head: u64 = self.get(GET_SYSCALL_INFO, size_of::<u64>())?;
+        Ok(SystemCallStop { is_entry: head as u8 == ENTRY, is_native: head >> 32 == AUDIT_ARCH_X86_64 })
+    }
+
+    /// The `PTRACE_EVENT_*` at which it is stopped, if that is not a mere interrupt.
+    pub fn event(self) -> Option<c_int> {
+        let info = self.signal_info().ok().filter(|info| info.signal == libc::SIGTRAP && info.code > 0)?;
+        Some(info.code >> 8).filter(|&event| event != 0 && event != EVENT_STOP)
+    }
+
+    /// For an error met while the thread was stopped. A dying one's memory and files give all kinds of them.
+    pub fn setback(self, error: io::Error) -> Setback {
+        let has_died = error.raw_os_error() == Some(libc::ESRCH)
+            || self.registers().is_err()
+            || self.event() == Some(libc::PTRACE_EVENT_EXIT);
+        if has_died { Setback::Died } else { Setback::Failed(error) }
+    }
+
+    /// If the signal at which it is stopped names the instruction at `from`, makes it name `to`.
+    pub fn move_fault(self, from: u64, to: u64) -> io::Result<()> {
+        let info = self.signal_info()?;
+        let is_named = info.is_fault() && info.subject == from;
+        if is_named { self.set_signal_info(&SignalInfo { subject: to, ..info }) } else { Ok(()) }
     }
 
     pub fn signal_info(self) -> io::Result<SignalInfo> {
@@ -158,19 +235,22 @@ impl Tracee {
         unsafe { libc::syscall(libc::SYS_tkill, self.0, signal) };
     }
 
-    /// A line of `/proc/TID/status`.
-    pub fn status_field(self, name: &str) -> Option<String> {
-        let status = std::fs::read(format!("/proc/{0}/task/{0}/status", self.0)).ok()?;
-        let value = |line: &str| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().to_owned());
-        String::from_utf8_lossy(&status).lines().find_map(value)
+    pub fn status(self) -> ProcStatus {
+        ProcStatus::of(self.0)
     }
 
     pub fn has_handler(self, signal: c_int) -> bool {
-        let caught = self.status_field("SigCgt").and_then(|mask| u64::from_str_radix(&mask, 16).ok());
-        caught.is_some_and(|mask| mask & signal_bit(signal) != 0)
+        self.status().signals("SigCgt") & signal_bit(signal) != 0
     }
 }
 
+const OPTIONS: c_int = libc::PTRACE_O_TRACECLONE
+    | libc::PTRACE_O_TRACEFORK
+    | libc::PTRACE_O_TRACEVFORK
+    | libc::PTRACE_O_TRACEVFORKDONE
+    | libc::PTRACE_O_TRACEEXEC
+    | libc::PTRACE_O_TRACEEXIT
+    | libc::PTRACE_O_TRACESYSGOOD;
 const GET_SIGNAL_MASK: c_uint = 0x420a;
 
 pub const fn signal_bit(signal: c_int) -> u64 {
@@ -182,7 +262,7 @@ pub const fn signal_bit(signal: c_int) -> u64 {
 #[repr(C)]
 pub struct SignalInfo {
     pub signal: c_int,
-    errno: c_int,
+    pub errno: c_int,
     pub code: c_int,
     /// The address of a fault, or the sender's process id in the low half.
     pub subject: u64,

@@ -11,7 +11,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 pub fn run(session: &mut Session) -> Profile {
     session.start_clock();
     loop {
-        let state = Tracee(session.root).status_field("State").and_then(|state| state.chars().next());
+        let state = Tracee(session.root).status().state();
         match (tracee::poll(), session.stop_request, state) {
             (Ok(Some((_, Status::Ended(status)))), ..) => break session.exit_status = Some(status),
             (_, _, None | Some('Z')) if session.is_attached() => break,
@@ -26,6 +26,7 @@ pub fn run(session: &mut Session) -> Profile {
                 let profile = session.profile(Vec::new(), false);
                 session.observer.snapshot(profile);
             }
+            Some(Duty::Checkpoint) => session.begin_checkpoint(Vec::new()),
             Some(Duty::Reset) => session.reset(),
             Some(Duty::Leave) => break,
             None => {}

@@ -37,18 +37,19 @@ pub fn sentence(note: &Note) -> String {
         Untraced { reason } => format!("Nothing was counted, because {reason}."),
         LostPrivileges { program } =>
             format!("{program} ran without its setuid or setgid rights; record as root, or with --no-ptrace."),
-        SanitizerNeedsPtrace { program } =>
-            format!("{program} was not measured: its sanitizer needs ptrace for itself; record it directly."),
+        SteppedBack { process, module, reason, is_unsampled } => format!(
+            "Counting {}stopped in {process}, because it {reason}.{}",
+            module.as_ref().filter(|&module| module != process).map_or(String::new(), |module| format!("of {module} ")),
+            if *is_unsampled { " Without perf events, its later time was not sampled either." } else { "" }),
+        DiedInCopy { process, signal, function, is_in_ours, command } => format!(
+            "{process} died of {signal} {} {}. If it does not on its own, this leaves that code alone: {command}",
+            if *is_in_ours { "in code that tallyprof added to" } else { "in tallyprof's copy of" },
+            function.as_deref().unwrap_or("its code")),
+        RecorderFailed { step, cause } =>
+            format!("The recorder met an error while {step} ({cause}); TALLYPROF_LOG=1 shows more."),
         NoSharedMemory { process, cause } =>
             format!("Nothing was counted in {process}: it could not share memory with the recorder ({cause})."),
         LibrariesUncounted { process, cause } => format!("The libraries of {process} were not counted: {cause}."),
-        ProcessUncounted { library, reason } =>
-            format!("Nothing was counted in a process that loaded {library}: {reason}."),
-        SharedCounters { cause } => format!(
-            "Some counts are too low: a thread had to share its counters ({cause}); --count none does without."),
-        ThreadVanished =>
-            "A thread vanished without a last stop, so the counts of the function that it was in may be off by \
-             one.".into(),
         Reset { milliseconds } => format!(
             "A signal reset this profile {:.1} s into the run, so it covers only what came after.",
             *milliseconds as f64 / 1000.0),

@@ -134,6 +134,18 @@ impl Shadow {
         Some(self.module.units[unit].entry())
     }
 
+    /// Whether the copy would miss a change to the read-only data in `range`: a table of jumps, or a slot for calls.
+    pub fn relies_on_data_in(&self, range: &std::ops::Range<u64>) -> bool {
+        let mut tables = self.module.decisions.iter().flat_map(|decision| &decision.tables);
+        let is_call_slot = |&(slot, target): &(u64, u64)| {
+            range.contains(&slot)
+                && self.source().in_text(target)
+                && self.facts.offset_tables.iter().any(|table| table.contains(&slot))
+        };
+        tables.any(|table| table.address < range.end && range.start < table.address + 8 * u64::from(table.length))
+            || self.facts.pointers.iter().any(is_call_slot)
+    }
+
     /// The first counter of each indirect call and jump, in order.
     pub fn indirect_sites(&self) -> &[u32] {
         &self.indirect_sites

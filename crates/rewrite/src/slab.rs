@@ -3,10 +3,6 @@
 //! It holds counts and the keys that they belong to, never a jump target or a saved register, so whatever happens to it
 //! cannot change what the program does.
 
-/// Holds the address of eight bytes that have a bit of [`RECORDER_DEAD`] set once nobody answers requests.
-pub const RECORDER_STATE: u32 = 0;
-/// `FUTEX_OWNER_DIED` in either half, since C libraries differ in where a mutex keeps its futex.
-pub const RECORDER_DEAD: u64 = 0x4000_0000_4000_0000;
 /// Counts the indirect calls that found no room in the table of arcs.
 pub const LOST_ARCS: u32 = 8;
 /// Set once the thread has made a [`Request::START`](crate::x86_64::Request::START).

@@ -38,6 +38,7 @@ impl Session {
                 if let Some(process) = self.current.get(&pid).and_then(|image| self.processes.get_mut(image)) {
                     self.unwinder.add_mapping(&mut process.space, pid, &code);
                 }
+                self.current.get(&pid).copied().into_iter().for_each(|image| self.note_binaries(image));
             }
             // Until the tracer reports the new image, records belong to neither.
             Record::Named { pid, by_exec: true, .. } if self.is_traced(pid) => {

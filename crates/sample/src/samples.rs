@@ -66,6 +66,8 @@ pub struct Image {
     pub pid: i32,
     /// The kernel's name for the process, which has at most 15 bytes.
     pub name: String,
+    /// What it had mapped while no tracer followed it.
+    pub binaries: Vec<Arc<Binary>>,
 }
 
 #[derive(Clone)]

@@ -91,6 +91,19 @@ impl Session {
         procfs::threads_of(pid).into_iter().for_each(|tid| self.start_thread(image, tid));
     }
 
+    /// Call it when the image has a new mapping.
+    pub fn note_binaries(&mut self, id: ImageId) {
+        let Some(process) = self.processes.get(&id).filter(|it| self.options.traced && !it.access.is_traced) else {
+            return;
+        };
+        let Some(known) = self.images.get_mut(&id).map(|image| &mut image.binaries) else { return };
+        for binary in self.unwinder.binaries_in(&process.space) {
+            if !known.iter().any(|other| Arc::ptr_eq(other, binary)) {
+                known.push(binary.clone());
+            }
+        }
+    }
+
     /// A tracer numbers its own images, from 0.
     pub fn next_image(&self) -> ImageId {
         ImageId(self.images.len() as u32 + if self.options.traced { ImageId::FIRST_UNTRACED } else { 0 })
@@ -113,7 +126,7 @@ impl Session {
     pub fn add_image(&mut self, image: ImageId, pid: i32, access: Access, space: AddressSpace, name: String) {
         let is_stale = !access.has_events;
         self.processes.insert(image, Process { pid, access, space, is_stale, read_in_vain_at: None, threads: 0 });
-        self.images.insert(image, Image { id: image, pid, name });
+        self.images.insert(image, Image { id: image, pid, name, binaries: Vec::new() });
         self.current.insert(pid, image);
     }
 
@@ -123,6 +136,7 @@ impl Session {
         for thread in self.threads.values_mut().filter(|thread| thread.image == image) {
             (thread.access, thread.interrupt) = (process.access, None);
         }
+        self.note_binaries(image);
     }
 
     /// The last thread takes its image with it.

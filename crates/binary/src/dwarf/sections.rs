@@ -1,7 +1,7 @@
 //! Loading DWARF sections, and keeping their bytes alive.
 
 use crate::Binary;
-use crate::file::Bytes;
+use crate::bytes::Bytes;
 use gimli::{RunTimeEndian, SectionId};
 use object::{CompressionFormat, Object, ObjectSection};
 use std::sync::{Arc, Mutex, PoisonError};

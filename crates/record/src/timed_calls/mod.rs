@@ -110,7 +110,7 @@ impl TimedCalls {
     }
 
     fn note_name(&mut self, stopped: Stopped) {
-        let name = Tracee(stopped.tid).status_field("Name");
+        let name = Tracee(stopped.tid).status().field("Name").map(String::from);
         self.thread_names.extend(name.map(|name| (Writer { image: stopped.image, tid: stopped.tid }, name)));
     }
 }

@@ -2,25 +2,18 @@
 
 use super::{Image, Thread, Tracer};
 use crate::Error;
-use crate::inject::Injector;
-use crate::reviver::Reviver;
-use crate::space::Space;
+use crate::log::log;
+use crate::space::{SharedSpace, Space};
 use crate::tracee::{Registers, Resume, Status, Tracee};
 use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
-use tallyprof_profile::Note;
 use tallyprof_sample::ImageId;
 
 impl Tracer<'_, '_> {
     /// `forked_from` also says whether the two share their memory.
-    pub(super) fn add_image(
-        &mut self,
-        pid: i32,
-        space: Rc<RefCell<Space>>,
-        forked_from: Option<(ImageId, bool)>,
-    ) -> ImageId {
+    pub(super) fn add_image(&mut self, pid: i32, space: SharedSpace, forked_from: Option<(ImageId, bool)>) -> ImageId {
         let id = ImageId(self.next_image);
         self.next_image += 1;
         let parent = forked_from.and_then(|(parent, _)| self.images.get(&parent));
@@ -28,14 +21,19 @@ impl Tracer<'_, '_> {
             pid,
             name: parent.map_or_else(|| program_name(pid), |parent| parent.name.clone()),
             space,
+            is_vfork_child: false,
             slabs: Vec::new(),
             free_slabs: Vec::new(),
             slab_views: Default::default(),
             live_threads: 0,
             tally: Default::default(),
             baseline: None,
-            reviver: None,
-            withdrawn: parent.is_some_and(|parent| parent.withdrawn),
+            keeps_slabs: false,
+            own_gaps: Vec::new(),
+            released_for: None,
+            unseen_libraries: parent.and_then(|parent| parent.unseen_libraries.clone()),
+            actions: parent.map(|parent| parent.actions).unwrap_or_default(),
+            dies_by: None,
         };
         if parent.is_some() {
             // The child may call `exec`, and its memory be gone, before we hear from it again.
@@ -64,7 +62,7 @@ impl Tracer<'_, '_> {
             found.drain(..).for_each(|tracee| self.add_thread(tracee, Thread { image, ..Thread::default() }));
             let listed = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten();
             let listed = listed.filter_map(|entry| Some(Tracee(entry.ok()?.file_name().to_str()?.parse().ok()?)));
-            found.extend(listed.filter(|tracee| !self.threads.contains_key(tracee) && tracee.seize().is_ok()));
+            found.extend(listed.filter(|tracee| !self.threads.contains_key(tracee) && tracee.seize(false).is_ok()));
         }
         self.session.start_sampling(true)?;
         self.session.sample(|sampling| {
@@ -77,7 +75,13 @@ impl Tracer<'_, '_> {
     /// A new thread can stop before its parent reports it.
     pub(super) fn on_stranger(&mut self, tracee: Tracee, status: Status) -> io::Result<()> {
         self.early.retain(|&early| early != tracee);
+        let straggled_in = self.stragglers.remove(&tracee);
         match status {
+            Status::Event(libc::PTRACE_EVENT_VFORK_DONE) if let Some(space) = &straggled_in => {
+                Self::after_vfork(tracee, &space.borrow())?;
+                tracee.resume(Resume::Detach, 0)?
+            }
+            Status::Signal(signal) => tracee.resume(Resume::Detach, signal)?,
             Status::Interrupted | Status::GroupStop(_) => self.early.push(tracee),
             Status::Ended(status) if tracee.0 == self.session.root => self.session.exit_status = Some(status),
             Status::Ended(_) => {}
@@ -90,10 +94,7 @@ impl Tracer<'_, '_> {
     /// A process whose parent was killed in the middle of `fork` is never reported.
     fn release_orphans(&mut self) {
         let is_traced = |tracee: Tracee, field| {
-            tracee
-                .status_field(field)
-                .and_then(|id| id.parse::<i32>().ok())
-                .is_some_and(|pid| self.images.values().any(|image| image.pid == pid))
+            tracee.status().number(field).is_some_and(|pid| self.images.values().any(|image| image.pid == pid))
         };
         if self.images.is_empty() || self.session.exit_status.is_some() || !self.ended.is_empty() {
             self.early.retain(|&early| {
@@ -105,15 +106,22 @@ impl Tracer<'_, '_> {
     pub(super) fn on_clone(&mut self, parent: Tracee, event: i32) -> io::Result<()> {
         let (child, registers) = (parent.event_tracee()?, parent.registers()?);
         let (thread, image) = self.parts(parent)?;
-        thread.in_vfork = event == libc::PTRACE_EVENT_VFORK;
+        thread.begins_vfork = event == libc::PTRACE_EVENT_VFORK;
         let (parent_image, handlers, space) = (thread.image, thread.handlers.clone(), image.space.clone());
-        let flags = clone_flags(&registers, &space.borrow());
+        let flags = clone_flags(&registers, &space.borrow(), child);
         let first_stop = match self.early.iter().position(|&early| early == child) {
             Some(index) => {
                 self.early.swap_remove(index);
                 Status::Interrupted
             }
-            None => child.wait()?,
+            None => match self.backlog.iter().position(|&(stopped, _)| stopped == child) {
+                Some(index) => self.backlog.remove(index).map_or(Status::Interrupted, |(_, status)| status),
+                None => match child.wait() {
+                    // It was killed, and we have heard of that already.
+                    Err(error) if error.raw_os_error() == Some(libc::ECHILD) => return Ok(()),
+                    status => status?,
+                },
+            },
         };
         let thread = if flags & libc::CLONE_THREAD as u64 != 0 {
             Thread { image: parent_image, ..Thread::default() }
@@ -121,6 +129,9 @@ impl Tracer<'_, '_> {
             let shares_memory = flags & libc::CLONE_VM as u64 != 0;
             let space = if shares_memory { space } else { Rc::new(RefCell::new(space.borrow().forked(child.0))) };
             let image = self.add_image(child.0, space, Some((parent_image, shares_memory)));
+            self.images
+                .entry(image)
+                .and_modify(|it| it.is_vfork_child = shares_memory && event == libc::PTRACE_EVENT_VFORK);
             self.session.sample(|sampling| sampling.image_started(image, child.0, Some(parent_image)));
             Thread { image, handlers, ..Thread::default() }
         };
@@ -130,51 +141,29 @@ impl Tracer<'_, '_> {
             self.backlog.push_back((child, first_stop));
             return Ok(());
         }
-        if let Err(error) = self.give_slab(child) {
-            if error.raw_os_error() != Some(libc::ESRCH) {
-                self.session.notes.push(Note::SharedCounters { cause: error.to_string() });
-            }
-        }
-        if let Status::GroupStop(_) = first_stop {
-            _ = child.interrupt();
-        }
-        _ = self.resume(child, 0);
+        let given = self.give_slab(child);
+        self.check(child, "giving a thread its counters", given);
+        let stopped_again = if let Status::GroupStop(_) = first_stop { child.interrupt() } else { Ok(()) };
+        let resumed = stopped_again.and_then(|()| self.resume(child, 0));
+        self.check(child, "starting a thread", resumed);
         Ok(())
     }
 
-    /// Points the thread's GS base at counters of its own.
-    pub(super) fn give_slab(&mut self, tracee: Tracee) -> io::Result<()> {
-        let has_extension_memory =
-            self.first_counter > tallyprof_rewrite::slab::COUNTERS.next_multiple_of(crate::memory::PAGE as u32);
-        let thread = self.threads.get_mut(&tracee).ok_or(io::ErrorKind::NotFound)?;
-        let image = self.images.get_mut(&thread.image).ok_or(io::ErrorKind::NotFound)?;
-        let mut space = image.space.borrow_mut();
-        let Some(link) = space.link.as_mut().filter(|_| !image.withdrawn) else { return Ok(()) };
-        let slab = match image.free_slabs.pop() {
-            Some(slab) => slab,
-            None => link.arena.borrow_mut().take_slab().inspect(|&slab| image.slabs.push(slab))?,
-        };
-        thread.slab = Some(slab);
-        image.reviver = image.reviver.take().or_else(|| Reviver::new(image.pid).ok());
-        let gs_base =
-            link.slab_address(&mut Injector::new(tracee, link.system_call_instruction(), &mut self.backlog), slab)?;
-        tracee.set_registers(&Registers { gs_base, ..tracee.registers()? })?;
-        if has_extension_memory {
-            let view = match image.slab_views.get(&slab) {
-                Some(view) => view.clone(),
-                None => Arc::new(link.arena.borrow().map_slab(slab)?),
-            };
-            image.slab_views.insert(slab, view.clone());
-            drop(space);
-            self.tell_extensions(tracee, |extension, stopped| extension.thread_started(stopped, &view));
+    pub(super) fn on_vfork_done(&mut self, tracee: Tracee) -> io::Result<()> {
+        let space = self.space_of(tracee)?;
+        Self::after_vfork(tracee, &space.borrow())?;
+        if space.borrow().is_counting() {
+            return self.point_at_slab(tracee);
         }
-        Ok(())
+        let has_our_gs = self.parts(tracee)?.0.slab.take().is_some();
+        if has_our_gs && !space.borrow().may_hold_patches { tracee.set_gs_base(0) } else { Ok(()) }
     }
 
     /// The thread that called `exec` now has the process's id, and the others are gone.
     pub(super) fn on_exec(&mut self, tracee: Tracee) -> io::Result<()> {
         let old_image = self.parts(tracee)?.0.image;
-        self.end_image(old_image);
+        self.secure_binaries();
+        self.close_image(old_image, true);
         self.begin_program(tracee)
     }
 
@@ -183,10 +172,19 @@ impl Tracer<'_, '_> {
         if let (Some(registers), Ok((_, image))) = (&registers, self.parts(tracee)) {
             super::signals::depart(&image.space.borrow(), registers.rip, registers.rsp, &mut image.tally, false);
         }
-        self.retire(tracee, registers.as_ref());
+        // No hook has told of the libraries of a process that is not counted, and they may be counted in others.
+        let has_unseen_libraries = |(_, image): (_, &mut Image)| {
+            image.live_threads == 1 && image.space.borrow().link.is_none() && image.space.borrow().stopped_by.is_some()
+        };
+        if self.parts(tracee).is_ok_and(has_unseen_libraries) {
+            self.update_modules(tracee, false).unwrap_or_else(|error| log!("{}: {error}", tracee.0));
+        }
+        self.retire(tracee, registers.as_ref(), true);
     }
 
-    fn retire(&mut self, tracee: Tracee, registers: Option<&Registers>) {
+    /// Without `has_ended` the thread runs on untraced.
+    fn retire(&mut self, tracee: Tracee, registers: Option<&Registers>, has_ended: bool) {
+        self.alarms.remove(&tracee);
         let Ok((thread, image)) = self.parts(tracee) else { return };
         if std::mem::replace(&mut thread.exiting, true) {
             return;
@@ -197,10 +195,13 @@ impl Tracer<'_, '_> {
         if is_last {
             image.tally.read_bindings(&image.space.borrow());
         }
-        self.session.sample(|sampling| sampling.thread_ending(tracee.0));
+        if has_ended {
+            self.session.sample(|sampling| sampling.thread_ending(tracee.0));
+        }
         self.tell_extensions(tracee, |extension, stopped| extension.thread_ended(stopped, registers));
         if is_last {
             self.tell_extensions(tracee, |extension, stopped| extension.read_memory(stopped, true));
+            self.secure_binaries();
         }
     }
 
@@ -213,33 +214,47 @@ impl Tracer<'_, '_> {
             return Ok(());
         };
         let (id, is_leader) = (thread.image, image.pid == tracee.0);
-        if !thread.exiting && image.space.borrow().link.is_some() {
-            self.session.notes.push(Note::ThreadVanished);
-        }
-        self.retire(tracee, None);
+        // The last stop is skipped only by a thread that was in its own `exit` when it was killed, and so in no block.
+        self.retire(tracee, None, true);
         self.threads.remove(&tracee);
         // The kernel reports a process's first thread after all its others.
         if is_leader {
-            self.end_image(id);
+            self.session.senders.process_ended(tracee.0);
+            self.close_image(id, true);
             self.release_orphans();
         }
         Ok(())
     }
 
-    pub(super) fn end_image(&mut self, id: ImageId) {
+    /// Once a program no longer runs, its files can be written to. When the last process ends, nobody is left to.
+    pub(super) fn secure_binaries(&mut self) {
+        if self.images.len() > 1 || self.threads.values().any(|thread| !thread.exiting) {
+            // The binary is then read from its file.
+            self.session.catalog.finish_copies().unwrap_or_else(|error| log!("cannot copy a binary: {error}"));
+        }
+    }
+
+    /// Without `has_ended` its process runs on untraced.
+    pub(super) fn close_image(&mut self, id: ImageId, has_ended: bool) {
         let remaining: Vec<Tracee> =
             self.threads.iter().filter(|(_, thread)| thread.image == id).map(|(&tracee, _)| tracee).collect();
         for tracee in remaining {
-            self.retire(tracee, None);
+            self.retire(tracee, None, has_ended);
             self.threads.remove(&tracee);
         }
+        let reading = self.read_slabs(id);
         let Some(mut image) = self.images.remove(&id) else { return };
-        self.session.sample(|sampling| sampling.image_ended(id));
+        if has_ended {
+            self.session.sample(|sampling| sampling.image_ended(id));
+        }
         self.session.extensions.iter_mut().for_each(|extension| extension.image_ended(id));
         let tally = std::mem::take(&mut image.tally);
-        self.ended.push(image.measure(id, tally));
-        if let Some(link) = &image.space.borrow().link {
-            image.slabs.iter().for_each(|&slab| link.arena.borrow_mut().release_slab(slab));
+        self.ended.push(Arc::new(image.measure(id, tally, reading)));
+        let space = image.space.borrow();
+        if let Some(link) = space.link.as_ref().filter(|_| !image.keeps_slabs && space.is_counting()) {
+            let released = image.slabs.iter().try_for_each(|&slab| link.arena.borrow_mut().release_slab(slab));
+            // That costs only memory.
+            released.unwrap_or_else(|error| log!("cannot free a slab: {error}"));
         }
     }
 }
@@ -249,10 +264,12 @@ fn program_name(pid: i32) -> String {
     path.file_name().map_or_else(|| pid.to_string(), |name| name.to_string_lossy().into())
 }
 
-fn clone_flags(registers: &Registers, space: &Space) -> u64 {
+fn clone_flags(registers: &Registers, space: &Space, child: Tracee) -> u64 {
     match registers.orig_rax as i64 {
         libc::SYS_clone => registers.rdi,
-        libc::SYS_clone3 => space.memory.word(registers.rdi).unwrap_or(0),
+        libc::SYS_clone3 if let Ok(flags) = space.memory.word(registers.rdi) => flags,
+        // The process's memory is closed to us.
+        libc::SYS_clone3 if child.status().number("Tgid") != Some(child.0) => libc::CLONE_THREAD as u64,
         libc::SYS_vfork => libc::CLONE_VM as u64,
         _ => 0,
     }

@@ -1,46 +1,52 @@
-//! Instruments modules as they are loaded, and serves the shadows' requests.
+//! Sets a program up at `exec`, and instruments modules as they are loaded.
 
+use super::forced::Actions;
+use super::occasions::Occasion;
 use super::{Thread, Tracer};
+use crate::guarding::Guarded;
 use crate::inject::Injector;
 use crate::link::Link;
-use crate::memory::mappings;
+use crate::log::log;
+use crate::memory::{PAGE, mappings};
 use crate::shadows::{OwnCode, SamplerView};
 use crate::space::{Loaded, Space};
-use crate::tracee::{Registers, Resume, Tracee};
-use crate::{Error, launch};
+use crate::tracee::{Setback, Tracee, gone};
+use crate::{Error, launch, process};
 use std::cell::RefCell;
 use std::io;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
-use tallyprof_profile::{Counting, Note};
+use tallyprof_binary::Binary;
+use tallyprof_profile::Note;
 use tallyprof_rewrite::Shadow;
-use tallyprof_rewrite::x86_64::{Request, RequestFrame};
+use tallyprof_rewrite::x86_64::Guards;
 
-/// Address space for each thread's counters: enough for some 200 MB of code.
+/// How far a thread's counters can grow: enough for some 200 MB of code.
 const COUNTER_ROOM: u64 = 64 << 20;
-/// The same under `ulimit -v`, where address space is what the program is short of.
+/// The same under `ulimit -v`, as mapping a slab takes, for a moment, the address space of the whole one before it.
 const SCARCE_COUNTER_ROOM: u64 = 2 << 20;
 
 impl Tracer<'_, '_> {
     /// The thread is stopped in a successful `exec`.
     pub(super) fn begin_program(&mut self, tracee: Tracee) -> io::Result<()> {
-        let (pid, is_first) = (tracee.0, self.next_image == 0);
-        let exe = PathBuf::from(format!("/proc/{pid}/exe"));
+        let (pid, is_first, status) = (tracee.0, self.next_image == 0, tracee.status());
+        let exe = process::path_of(pid, "exe");
         let path = std::fs::read_link(&exe).unwrap_or_default();
-        let executable = self.session.catalog.open(&exe, &path).ok();
-        if launch::loses_privileges(&exe) {
+        log!("{pid} runs {}", path.display());
+        let executable = self.session.catalog.open(&exe, &path).inspect_err(|error| log!("{pid}: {error}")).ok();
+        if launch::loses_privileges(&exe) && status.number("NoNewPrivs") != Some(1) {
             self.session.notes.push(Note::LostPrivileges { program: path.display().to_string() });
-        }
-        if !is_first && executable.as_ref().is_some_and(|binary| binary.uses_sanitizer()) {
-            self.session.notes.push(Note::SanitizerNeedsPtrace { program: path.display().to_string() });
-            self.follow_untraced(tracee);
-            return tracee.resume(Resume::Detach, 0);
         }
         let image = self.add_image(pid, Rc::new(RefCell::new(Space::new(pid, self.first_counter))), None);
         self.add_thread(tracee, Thread { image, ..Thread::default() });
+        self.parts(tracee)?.1.actions = Actions::after_exec(&status);
+
+        let is_sealed = status.seccomp_filters() > self.session.seccomp_filters;
         // Rewriting first gives the kernel time to prepare for perf events.
-        let loaded = self.load_first_modules(tracee, executable.map_or(0, |binary| binary.data().len() as u64));
+        let loaded = match self.obstacle_at_exec(tracee, executable.as_deref(), is_sealed) {
+            Some(occasion) => Ok(self.step_back(tracee, occasion)),
+            None => self.load_first_modules(tracee, executable.map_or(0, |binary| binary.data().len() as u64)),
+        };
         if is_first && let Err(error) = self.session.start_sampling(true) {
             self.failure = Some(error);
         }
@@ -48,158 +54,193 @@ impl Tracer<'_, '_> {
         self.session.sample(|sampling| {
             sampling.image_started(image, pid, None);
             sampling.thread_started(image, pid);
-            if let Some(link) = &space.borrow().link {
-                sampling.shadow_mapped(image, Arc::new(OwnCode(link.code_page())));
+            let space = space.borrow();
+            for code in space.link.iter().map(Link::code_page).chain(space.stubs.iter().map(|it| it.stubs.clone())) {
+                sampling.shadow_mapped(image, Arc::new(OwnCode(code)));
             }
-            space
-                .borrow()
-                .mapped()
-                .for_each(|mapped| sampling.shadow_mapped(image, Arc::new(SamplerView::new(mapped.clone()))));
+            space.mapped().for_each(|mapped| sampling.shadow_mapped(image, Arc::new(SamplerView::new(mapped.clone()))));
         });
         loaded
     }
 
-    /// Our own child must still be waited for.
-    fn follow_untraced(&mut self, tracee: Tracee) {
-        if tracee.0 == self.session.root && !self.session.is_attached() {
-            self.threads.insert(
-                tracee,
-                Thread { image: tallyprof_sample::ImageId(u32::MAX), exiting: true, ..Thread::default() },
-            );
+    fn obstacle_at_exec(&self, tracee: Tracee, executable: Option<&Binary>, is_sealed: bool) -> Option<Occasion> {
+        const CODE_SEGMENT_64: u64 = 0x33;
+        let changes_code = self.session.options.changes_code(&self.session.extensions);
+        if tracee.registers().is_ok_and(|registers| registers.cs != CODE_SEGMENT_64) {
+            Some(Occasion::Is32Bit)
+        } else if let Some(reason) = executable.and_then(Binary::shuns_tracing) {
+            Some(Occasion::ShunsTracing(reason))
+        } else if (is_sealed || !changes_code) && executable.is_some_and(Binary::imports_ptrace) {
+            Some(Occasion::MayUsePtrace)
+        } else {
+            (is_sealed && changes_code).then_some(Occasion::FiltersSystemCalls)
         }
     }
 
     fn load_first_modules(&mut self, tracee: Tracee, executable_size: u64) -> io::Result<()> {
-        const CODE_SEGMENT_64: u64 = 0x33;
-        let session = &self.session;
-        let rewrites = session.options.counting > Counting::None
-            || session.extensions.iter().any(|it| it.needs_tracing().is_some());
         let space = self.space_of(tracee)?;
-        if rewrites && tracee.registers()?.cs == CODE_SEGMENT_64 {
-            let limited = std::fs::read_to_string(format!("/proc/{}/limits", tracee.0)).is_ok_and(|limits| {
-                limits.lines().any(|line| line.starts_with("Max address space") && line.contains(char::is_numeric))
-            });
-            let room = if limited { SCARCE_COUNTER_ROOM + executable_size / 4 } else { COUNTER_ROOM };
-            let slab_size = u64::from(self.first_counter) + room.next_multiple_of(crate::memory::PAGE);
-            let mut injector = Injector::new(tracee, 0, &mut self.backlog);
-            injector.run_to_system_call()?;
-            let link = Link::establish(&mut injector, &space.borrow().memory, slab_size);
-            drop(injector);
-            let linked = link.and_then(|link| {
-                space.borrow_mut().link = Some(link);
-                self.give_slab(tracee)
-            });
-            if let Err(error) = linked {
-                space.borrow_mut().link = None;
-                let process = self.parts(tracee)?.1.name.clone();
-                self.session.notes.push(Note::NoSharedMemory { process, cause: error.to_string() });
+        if self.session.options.changes_code(&self.session.extensions) {
+            match self.link(tracee, executable_size).map_err(|error| tracee.setback(error)) {
+                Ok(()) => {}
+                Err(Setback::Died) => return Err(gone()),
+                Err(Setback::Failed(error)) => {
+                    let process = self.parts(tracee)?.1.name.clone();
+                    let note = Note::NoSharedMemory { process, cause: error.to_string() };
+                    let mut space = space.borrow_mut();
+                    (space.link, space.stopped_by) = (None, Some(note.clone()));
+                    self.session.notes.push(note);
+                }
             }
         }
         self.update_modules(tracee, false)?;
-        if !self.parts(tracee)?.1.withdrawn
-            && let Err(error) = space.borrow_mut().hook_loader()
-        {
-            let process = self.images[&self.threads[&tracee].image].name.clone();
-            self.session.notes.push(Note::LibrariesUncounted { process, cause: error.to_string() });
+        let hooked = space.borrow_mut().hook_loader();
+        hooked.or_else(|error| self.lose_libraries(tracee, error))
+    }
+
+    fn link(&mut self, tracee: Tracee, executable_size: u64) -> io::Result<()> {
+        let (space, is_limited) = (self.space_of(tracee)?, process::limit(tracee.0, libc::RLIMIT_AS as _)?.is_some());
+        let room = if is_limited { SCARCE_COUNTER_ROOM + executable_size / 4 } else { COUNTER_ROOM };
+        let slab_size = u64::from(self.first_counter) + room.next_multiple_of(PAGE);
+        let link = self.inject(tracee, |injector: &mut Injector| {
+            injector.run_to_system_call()?;
+            Link::establish(injector, &space.borrow().memory, slab_size)
+        })?;
+        space.borrow_mut().link = Some(link);
+        if is_limited {
+            space.borrow_mut().watch_address_limit()?;
         }
+        self.fit_slabs(tracee)?;
+        self.give_slab(tracee)
+    }
+
+    /// The process may load any library unseen.
+    fn lose_libraries(&mut self, tracee: Tracee, error: io::Error) -> io::Result<()> {
+        let Setback::Failed(error) = tracee.setback(error) else { return Err(gone()) };
+        let image = self.parts(tracee)?.1;
+        image.unseen_libraries =
+            Some(Note::LibrariesUncounted { process: image.name.clone(), cause: error.to_string() });
         Ok(())
     }
 
     /// `announce` tells the sampler too, which knows the image by then.
     pub(super) fn update_modules(&mut self, tracee: Tracee, announce: bool) -> io::Result<()> {
-        let mappings = mappings(tracee.0)?;
+        let mappings = match mappings(tracee.0) {
+            Ok(mappings) => mappings,
+            Err(error) => return self.lose_libraries(tracee, error),
+        };
+        self.forget_modules(tracee, |module| !module.is_among(&mappings))?;
         let (thread, image) = self.parts(tracee)?;
         let (id, space) = (thread.image, image.space.clone());
-        if space.borrow().has_unloaded(&mappings) {
-            image.tally.settle_arcs(&space.borrow(), &image.slabs);
-        }
-        let unloaded = space.borrow_mut().remove_unloaded(&mappings);
         image.tally.read_bindings(&space.borrow());
-        for mapped in unloaded.into_iter().filter_map(|module| module.mapped) {
-            self.session.sample(|sampling| sampling.shadow_unmapped(id, mapped.range()));
-        }
         let found = space.borrow().find_new(tracee.0, &mappings, &self.session.catalog);
         for mut module in found {
-            self.instrument(tracee, &mut module)?;
+            let instrumented = self.instrument(tracee, &mut module, announce);
             if let (true, Some(mapped)) = (announce, &module.mapped) {
                 self.session.sample(|sampling| sampling.shadow_mapped(id, Arc::new(SamplerView::new(mapped.clone()))));
             }
             space.borrow_mut().modules.push(module);
+            instrumented?;
         }
+        self.fit_slabs(tracee)?;
         self.session.sample(|sampling| sampling.libraries_changed(id));
         self.tell_extensions(tracee, |extension, stopped| extension.modules_changed(stopped));
         Ok(())
     }
 
-    fn instrument(&mut self, tracee: Tracee, module: &mut Loaded) -> io::Result<()> {
-        let (thread, image) = self.parts(tracee)?;
-        let (id, space, withdrawn) = (thread.image, image.space.clone(), image.withdrawn);
-        let instruction = space.borrow().link.as_ref().map(Link::system_call_instruction).filter(|_| !withdrawn);
+    /// For modules that have been unmapped, or are about to be.
+    pub(super) fn forget_modules(&mut self, tracee: Tracee, is_gone: impl Fn(&Loaded) -> bool) -> io::Result<()> {
+        let (id, shared) = self.parts(tracee).map(|(thread, image)| (thread.image, image.space.clone()))?;
+        if !shared.borrow().modules.iter().any(&is_gone) {
+            return Ok(());
+        }
+        self.secure_binaries();
+        let (reading, space) = (self.read_slabs(id), &mut *shared.borrow_mut());
+        let tally = &mut self.parts(tracee)?.1.tally;
+        tally.settle_arcs(space, &reading);
+        for module in space.modules.extract_if(.., |module| is_gone(module)) {
+            log!("{} unloads {}", tracee.0, module.binary.path().display());
+            space.retired.retain(|retired| !retired.mapped.home().contains(&module.code.start));
+            space.link.iter_mut().try_for_each(|link| link.unwatch(&space.memory, &module.extent))?;
+            module.mapped.iter().for_each(|mapped| self.session.sample(|it| it.shadow_unmapped(id, mapped.range())));
+        }
+        Ok(())
+    }
+
+    fn instrument(&mut self, tracee: Tracee, module: &mut Loaded, announce: bool) -> io::Result<()> {
+        let (space, binary) = (self.space_of(tracee)?, module.binary.clone());
+        let stopped_by = space.borrow().stopped_by.clone();
+        let has_retired = space.borrow().gaps.iter().any(|(other, _)| Arc::ptr_eq(other, &binary));
+        if let Some(cause) = stopped_by {
+            space.borrow_mut().gaps.push((binary.clone(), cause));
+            return self.guard_uncounted(tracee, module, announce);
+        }
         let session = &mut *self.session;
-        let is_new = session.shadows.find(&module.binary).is_none();
-        let choice = match session.shadows.choose(&module.binary, &session.options, &mut session.extensions) {
-            Ok(choice) => choice,
+        let is_new = session.shadows.find(&binary).is_none();
+        let choice = match session.shadows.choose(&binary, &session.options, &mut session.extensions) {
+            Ok(choice) => choice.clone(),
             Err(message) => {
                 self.failure = Some(Error::Refused(message));
                 return Ok(());
             }
         };
+        log!("{} loads {}; obstacle: {:?}", tracee.0, binary.path().display(), choice.obstacle);
         if let Some(ahead) = self.read_ahead.as_ref().filter(|_| is_new) {
-            ahead.loaded(module.binary.clone(), choice.shadow.is_some());
+            ahead.loaded(binary.clone(), choice.shadow.is_some());
         }
-        if choice.obstacle.as_deref() == Some(Shadow::USES_GS) && instruction.is_some() {
-            let library = module.binary.path().display().to_string();
-            session.notes.push(Note::ProcessUncounted { library, reason: Shadow::USES_GS.into() });
-            self.withdraw(id, tracee);
-        } else if let (Some(shadow), Some(instruction)) = (choice.shadow.clone(), instruction) {
-            let mut injector = Injector::new(tracee, instruction, &mut self.backlog);
-            match space.borrow_mut().instrument(&mut injector, shadow, module.bias) {
-                Ok(mapped) => (module.mapped, choice.used) = (Some(mapped), true),
-                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return Err(error),
-                Err(error) => choice.obstacle = Some(error.to_string()),
-            }
+        if space.borrow().link.is_none() {
+            return Ok(());
         }
-        Ok(())
-    }
-
-    /// Whether the thread, stopped by SIGSTOP, sent that to itself to ask for something.
-    pub(super) fn is_request(tracee: Tracee, registers: &Registers) -> bool {
-        registers.rdx == RequestFrame::WAITING && tracee.signal_info().is_ok_and(|info| info.code == libc::SI_TKILL)
-    }
-
-    /// Always answers, so that the thread goes on.
-    pub(super) fn serve(&mut self, tracee: Tracee, registers: &Registers) -> io::Result<()> {
-        tracee.set_registers(&Registers { rdx: 0, ..*registers })?;
-        // Where the process's memory is closed to us there is nothing to do for it.
-        _ = self.fulfil(tracee, registers);
-        Ok(())
-    }
-
-    fn fulfil(&mut self, tracee: Tracee, registers: &Registers) -> io::Result<()> {
-        let (_, image) = self.parts(tracee)?;
-        let space = image.space.clone();
-        let frame = RequestFrame::parse(registers.rsp, space.borrow().memory.words(registers.rsp)?);
-        match frame.request {
-            _ if image.withdrawn => {}
-            Request::LIBRARIES => self.update_modules(tracee, true)?,
-            Request::EXEC => {
-                image.tally.read_bindings(&space.borrow());
-                self.tell_extensions(tracee, |extension, stopped| extension.read_memory(stopped, false));
-            }
-            Request::TRANSLATE => {
-                let (space, slot) = (space.borrow(), frame.rsp.wrapping_add_signed(frame.argument.into()));
-                let target = space.memory.word(slot)?;
-                if let Some((mapped, place)) =
-                    space.mapped_at(target).and_then(|mapped| Some((mapped, mapped.copy_of(target)?)))
-                {
-                    space.memory.set_word(slot, place.resume)?;
-                    image.tally.depart(mapped, place.flow, -1);
+        if choice.obstacle.as_deref() == Some(Shadow::USES_GS) || choice.guards.sets_gs {
+            self.step_back(tracee, Occasion::LoadsGsUser(binary.clone()));
+        }
+        if choice.looks_for_tracer {
+            space.borrow_mut().watch_for_look_at_tracer()?;
+        }
+        if let Some(shadow) = choice.shadow.clone().filter(|_| !has_retired) {
+            let mapped = self.inject(tracee, |injector| space.borrow_mut().instrument(injector, shadow, module.bias));
+            let known = self.session.shadows.find_mut(&binary).ok_or_else(gone)?;
+            match mapped.map_err(|error| tracee.setback(error)) {
+                Ok(mapped) => (module.mapped, known.used) = (Some(mapped), true),
+                Err(Setback::Died) => return Err(gone()),
+                Err(Setback::Failed(error)) => {
+                    let (name, reason) = (binary.path().file_name().unwrap_or_default().display(), error.to_string());
+                    known.obstacle = Some(reason.clone());
+                    let cause = Note::ModulePartlyCounted { module: name.to_string(), reason };
+                    space.borrow_mut().gaps.push((binary, cause));
                 }
             }
-            Request::START if self.session.waiting_to_start => self.reset(Some((tracee, frame.return_address))),
-            Request::START => {}
-            _ => self.tell_extensions(tracee, |extension, stopped| extension.serve(stopped, &frame, registers)),
+        }
+        if choice.shadow.is_some() && module.mapped.is_none() {
+            return self.guard_uncounted(tracee, module, announce);
+        }
+        module.guarded = self.guard_module(tracee, &choice.guards, module, announce)?;
+        Ok(())
+    }
+
+    /// For a module that has no copy in this process, though it may have one in others.
+    fn guard_uncounted(&mut self, tracee: Tracee, module: &mut Loaded, announce: bool) -> io::Result<()> {
+        if self.space_of(tracee)?.borrow().link.is_some() && module.binary.path().is_absolute() {
+            let guards = Arc::new(Guards::plan(&module.binary, |_| false));
+            module.guarded = self.guard_module(tracee, &guards, module, announce)?;
         }
         Ok(())
+    }
+
+    pub(super) fn guard_module(
+        &mut self,
+        tracee: Tracee,
+        guards: &Arc<Guards>,
+        module: &Loaded,
+        announce: bool,
+    ) -> io::Result<Option<Guarded>> {
+        if guards.is_empty() {
+            return Ok(None);
+        }
+        let (id, space) = self.parts(tracee).map(|(thread, image)| (thread.image, image.space.clone()))?;
+        let guarded = self.inject(tracee, |injector| space.borrow_mut().guard(injector, guards, module))?;
+        if announce {
+            self.session.sample(|sampling| sampling.shadow_mapped(id, Arc::new(OwnCode(guarded.stubs.clone()))));
+        }
+        Ok(Some(guarded))
     }
 }

@@ -1,33 +1,43 @@
 //! Follows every thread and process of the program, on one thread.
 
 mod arrivals;
-mod interrupted;
+mod deaths;
+mod disturbed;
+mod forced;
+mod gathering;
+mod guard;
 mod lifecycle;
 mod loading;
+mod occasions;
 mod pause;
+mod requests;
 mod signals;
+mod slabs;
+mod step_back;
 mod storm;
 
 use crate::Error;
 use crate::ahead::ReadAhead;
 use crate::arena::Slab;
 use crate::extension::{Extension, Stopped};
-use crate::inject::Backlog;
+use crate::inject::{Backlog, Injector};
 use crate::launch::Child;
+use crate::link::Link;
+use crate::log::log;
 use crate::results::Measured;
-use crate::reviver::Reviver;
 use crate::session::{Duty, Session};
-use crate::space::Space;
-use crate::tally::{self, Tally};
-use crate::tracee::{self, Resume, Status, Tracee};
+use crate::space::SharedSpace;
+use crate::tally::{self, Reading, Tally};
+use crate::tracee::{self, Resume, Setback, Status, Tracee, gone};
 use memmap2::MmapRaw;
+use occasions::Occasion;
 use rustc_hash::FxHashMap;
-use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::io;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use tallyprof_profile::Profile;
+use tallyprof_binary::Binary;
+use tallyprof_profile::{Note, Profile};
 use tallyprof_rewrite::slab;
 use tallyprof_sample::{ImageId, Sampling};
 
@@ -40,8 +50,8 @@ const EVENTS_PER_TURN: usize = 64;
 struct Image {
     pid: i32,
     name: String,
-    /// Shared between the two sides of a `vfork`.
-    space: Rc<RefCell<Space>>,
+    space: SharedSpace,
+    is_vfork_child: bool,
     /// Every slab that its threads have used. One that is free keeps its counts, and the next thread adds to them.
     slabs: Vec<Slab>,
     free_slabs: Vec<Slab>,
@@ -51,10 +61,17 @@ struct Image {
     tally: Tally,
     /// What was counted before the last reset.
     baseline: Option<Tally>,
-    /// Its code was given back, so its counts are not whole.
-    withdrawn: bool,
-    /// For an image whose threads can make requests, unless the recorder is out of descriptors.
-    reviver: Option<Reviver>,
+    /// A process that we no longer follow may still write to them.
+    keeps_slabs: bool,
+    /// Besides those of its space.
+    own_gaps: Vec<(Arc<Binary>, Note)>,
+    /// Why the recorder detached from it before it ended.
+    released_for: Option<Note>,
+    /// Why it may have loaded libraries that we know nothing of.
+    unseen_libraries: Option<Note>,
+    actions: forced::Actions,
+    /// The thread whose signal is about to dump its core.
+    dies_by: Option<Tracee>,
 }
 
 #[derive(Default)]
@@ -64,14 +81,22 @@ struct Thread {
     exiting: bool,
     /// It waits for its child to call `exec`, and cannot be stopped.
     in_vfork: bool,
+    /// It will, once it is resumed.
+    begins_vfork: bool,
     /// The sampler asked for its next stop.
     wants_sample: bool,
     handlers: signals::Handlers,
     storm: storm::Storm,
-    /// A system call that we cut short, and are running the rest of.
-    completing: Option<interrupted::Completion>,
-    /// A pending signal that only the running of that rest raised.
-    own_signal: Option<libc::c_int>,
+    calls: disturbed::Calls,
+}
+
+/// Work that needs other threads at rest. Until it is done, no thread that has stopped goes on.
+enum Order {
+    StepBack(ImageId, Occasion),
+    /// With a thread that can make system calls for it.
+    GrowSlabs(ImageId, Tracee),
+    /// The program is about to kill the recorder.
+    Snapshot,
 }
 
 struct Tracer<'a, 'b> {
@@ -79,10 +104,21 @@ struct Tracer<'a, 'b> {
     threads: FxHashMap<Tracee, Thread>,
     images: FxHashMap<ImageId, Image>,
     next_image: u32,
-    ended: Vec<Measured>,
+    ended: Vec<Arc<Measured>>,
     /// New threads that stopped before their parent reported them.
     early: Vec<Tracee>,
     backlog: Backlog,
+    orders: VecDeque<Order>,
+    /// Threads go to the backlog instead of running on.
+    is_holding: bool,
+    /// The images to detach from once the orders are carried out, each with the note that says why.
+    releases: Vec<(ImageId, Option<Note>)>,
+    /// Threads of released images that were waiting in `vfork`, and could not be detached.
+    stragglers: FxHashMap<Tracee, SharedSpace>,
+    alarms: FxHashMap<Tracee, disturbed::Alarm>,
+    gathering: Option<gathering::Gathering>,
+    /// It is still our child, and must be waited for.
+    root_is_released: bool,
     /// Where the modules' counters start in a slab, after the extensions' memory.
     first_counter: u32,
     root_is_stopped: bool,
@@ -109,14 +145,14 @@ pub fn run_child(session: &mut Session, mut child: Child) -> Result<Profile, Err
             _ => _ = child.tracee.resume(Resume::Continue, 0),
         }
     }
-    // A thread that is killed meanwhile reports that to the loop.
-    _ = tracer.begin_program(child.tracee);
+    let begun = tracer.begin_program(child.tracee).and_then(|()| child.tracee.outlive_us());
+    tracer.check(child.tracee, "setting the program up", begun);
     if let Some(error) = tracer.failure.take() {
         child.abandon();
         return Err(error);
     }
     tracer.session.start_clock();
-    _ = tracer.resume(child.tracee, 0);
+    tracer.dispatch(child.tracee, Status::Held(0));
     tracer.run()
 }
 
@@ -141,6 +177,13 @@ impl<'a, 'b> Tracer<'a, 'b> {
             ended: Vec::new(),
             early: Vec::new(),
             backlog: Backlog::new(),
+            orders: VecDeque::new(),
+            is_holding: false,
+            releases: Vec::new(),
+            stragglers: FxHashMap::default(),
+            alarms: FxHashMap::default(),
+            gathering: None,
+            root_is_released: false,
             first_counter,
             root_is_stopped: false,
             respites: Vec::new(),
@@ -153,9 +196,11 @@ impl<'a, 'b> Tracer<'a, 'b> {
         let (mut patience_ends, mut has_explained) = (None, false);
         while self.failure.is_none() {
             let idle = self.handle_events();
-            if self.threads.is_empty() && self.early.is_empty() {
+            let awaits_root = self.root_is_released && self.session.exit_status.is_none();
+            if self.threads.is_empty() && self.early.is_empty() && self.stragglers.is_empty() && !awaits_root {
                 break;
             }
+            self.end_gathering();
             let now = Instant::now();
             if self.session.exit_status.is_some()
                 && !has_explained
@@ -164,16 +209,20 @@ impl<'a, 'b> Tracer<'a, 'b> {
                 (patience_ends, has_explained) = (None, true);
                 self.explain_waiting();
             }
-            if let Some(signal) = self.session.stop_request.take_if(|_| idle && self.root_is_stopped) {
-                self.session.inbox.stop_with(signal);
-            }
+            let next_look_at_root = self.follow_job_control(idle, now);
             let tick = self.session.sampling.as_ref().and_then(Sampling::next_tick);
             if tick.is_some_and(|tick| tick <= now) {
                 self.tick();
             }
-            let deadlines = [tick, self.look_ahead(now), patience_ends, self.end_respites(now), (!idle).then_some(now)];
-            match self.session.wait(deadlines.into_iter().flatten().min()) {
+            let timers = [tick, self.look_ahead(now), self.end_respites(now), self.ring_alarms(now)];
+            let deadlines = timers.into_iter().chain([patience_ends, next_look_at_root, (!idle).then_some(now)]);
+            match self.session.wait(deadlines.flatten().min()) {
                 Some(Duty::Snapshot) => self.snapshot(),
+                Some(Duty::Checkpoint) if self.gathering.is_some() => {}
+                Some(Duty::Checkpoint) => {
+                    let begun = self.begin_gathering();
+                    self.note_failure("reading the counters for a checkpoint", begun);
+                }
                 Some(Duty::Reset) => self.reset(None),
                 Some(Duty::Leave) => break,
                 None => {}
@@ -187,61 +236,186 @@ impl<'a, 'b> Tracer<'a, 'b> {
         }
     }
 
+    /// Stops with the program, for the shell's sake. Returns when to look again at one that does not report its stops.
+    fn follow_job_control(&mut self, is_idle: bool, now: Instant) -> Option<Instant> {
+        const POLL_INTERVAL: Duration = Duration::from_millis(20);
+        let signal = self.session.stop_request?;
+        let root = Tracee(self.session.root);
+        if is_idle && (self.root_is_stopped || (self.root_is_released && root.status().state() == Some('T'))) {
+            self.session.stop_request = None;
+            self.session.inbox.stop_with(signal);
+        }
+        self.root_is_released.then(|| now + POLL_INTERVAL)
+    }
+
     /// Returns whether it ran out of them.
     fn handle_events(&mut self) -> bool {
         for _ in 0..EVENTS_PER_TURN {
+            self.carry_out_orders();
             let Some((tracee, status)) = self.backlog.pop_front().or_else(|| tracee::poll().ok()?) else { return true };
-            // A step fails when the thread is killed, or its memory is closed to us. It must not stay stopped.
-            if self.handle(tracee, status).is_err() {
-                _ = self.resume(tracee, if let Status::Signal(signal) = status { signal } else { 0 });
-            }
+            self.dispatch(tracee, status);
         }
         false
+    }
+
+    fn carry_out_orders(&mut self) {
+        if self.orders.is_empty() {
+            return;
+        }
+        (self.is_holding, self.gathering) = (true, None);
+        while let Some(order) = self.orders.pop_front() {
+            match order {
+                Order::StepBack(id, occasion) => self.carry_out_step_back(id, &occasion),
+                Order::GrowSlabs(id, asker) => {
+                    let grown = self.grow_slabs(id, asker);
+                    self.check(asker, "making room for more counters", grown);
+                }
+                Order::Snapshot => self.snapshot(),
+            }
+        }
+        for (id, cause) in std::mem::take(&mut self.releases) {
+            self.release(id, cause);
+        }
+        self.is_holding = false;
+    }
+
+    /// Handles a stop. Whatever goes wrong, the thread does not stay stopped.
+    fn dispatch(&mut self, tracee: Tracee, status: Status) {
+        let gathered = self.gather_from(tracee);
+        self.check(tracee, "reading the counters for a checkpoint", gathered);
+        let handled = self.handle(tracee, status);
+        if self.check(tracee, "following a thread", handled).is_none() {
+            let signal = if let Status::Signal(signal) | Status::Held(signal) = status { signal } else { 0 };
+            // A stop that has failed once is not handled again.
+            let resumed = if signal == 0 { self.resume(tracee, 0) } else { tracee.resume(Resume::Continue, signal) };
+            self.check(tracee, "resuming a thread", resumed);
+        }
+    }
+
+    /// A thread's death is an ordinary outcome. After any other error its process's counts can no longer be trusted.
+    fn check<T>(&mut self, tracee: Tracee, step: &str, outcome: io::Result<T>) -> Option<T> {
+        match outcome.map_err(|error| tracee.setback(error)) {
+            Ok(value) => return Some(value),
+            Err(Setback::Died) => log!("{} died while the recorder was {step}", tracee.0),
+            Err(Setback::Failed(error)) if self.space_of(tracee).is_ok_and(|space| space.borrow().is_counting()) => {
+                self.step_back(tracee, Occasion::Failed(format!("{step}: {error}")))
+            }
+            Err(Setback::Failed(error)) => self.note_failure(step, Err(error)),
+        }
+        None
+    }
+
+    fn note_failure(&mut self, step: &str, outcome: io::Result<()>) {
+        if let Err(error) = outcome {
+            self.session.note_failure(step, error.to_string());
+        }
     }
 
     fn handle(&mut self, tracee: Tracee, status: Status) -> io::Result<()> {
         let Some(thread) = self.threads.get_mut(&tracee) else { return self.on_stranger(tracee, status) };
         let is_root = tracee.0 == self.session.root;
+        if !matches!(status, Status::Interrupted | Status::SystemCall | Status::Held(_)) {
+            log!("{} stops: {status:?}", tracee.0);
+        }
         thread.in_vfork = false;
         thread.storm.end_respite(tracee);
-        let was_interrupted = std::mem::take(&mut thread.wants_sample);
+        let wants_sample = std::mem::take(&mut thread.wants_sample);
         match status {
             Status::Ended(status) => return self.on_ended(tracee, status),
-            Status::Signal(signal) => return self.on_signal(tracee, signal),
+            Status::Held(0) => {}
+            Status::Signal(signal) | Status::Held(signal) => return self.on_signal(tracee, signal),
             Status::GroupStop(_) => {
                 self.root_is_stopped |= is_root;
+                self.leave_disturbed(tracee, &mut tracee.registers()?)?;
                 return tracee.resume(Resume::Listen, 0);
             }
             Status::Interrupted => {
                 self.root_is_stopped &= !is_root;
-                self.on_interrupted(tracee, was_interrupted)?;
+                let mut registers = tracee.registers()?;
+                if wants_sample {
+                    self.take_sample(tracee, &registers);
+                }
+                self.repair_system_call(tracee, &mut registers, None)?;
             }
-            Status::SystemCall => self.on_system_call(tracee)?,
+            Status::SystemCall => self.on_system_call(tracee, wants_sample)?,
             Status::Event(libc::PTRACE_EVENT_EXEC) => self.on_exec(tracee)?,
             Status::Event(libc::PTRACE_EVENT_EXIT) => self.on_exit(tracee),
-            Status::Event(libc::PTRACE_EVENT_VFORK_DONE) => {}
+            Status::Event(libc::PTRACE_EVENT_VFORK_DONE) => self.on_vfork_done(tracee)?,
             Status::Event(event) => self.on_clone(tracee, event)?,
         }
         self.resume(tracee, 0)
+    }
+
+    fn holds_threads(&self) -> bool {
+        self.is_holding || !self.orders.is_empty()
     }
 
     fn resume(&mut self, tracee: Tracee, signal: i32) -> io::Result<()> {
         if self.backlog.iter().any(|&(waiting, _)| waiting == tracee) {
             return Ok(());
         }
-        let watch = self
-            .threads
-            .get(&tracee)
-            .is_some_and(|thread| thread.handlers.are_running() || thread.completing.is_some());
-        tracee.resume(if watch { Resume::UntilSystemCall } else { Resume::Continue }, signal)
+        let holds_threads = self.holds_threads();
+        let Some(thread) = self.threads.get_mut(&tracee).filter(|thread| !thread.exiting) else {
+            return tracee.resume(Resume::Continue, signal);
+        };
+        // A thread that is killed leaves its stop for the last one, which we must not end before we have heard of it.
+        if tracee.event() == Some(libc::PTRACE_EVENT_EXIT) {
+            return Ok(());
+        }
+        if holds_threads {
+            self.backlog.push_back((tracee, Status::Held(signal)));
+            return Ok(());
+        }
+        thread.in_vfork = std::mem::take(&mut thread.begins_vfork);
+        let is_watched =
+            thread.handlers.are_running() || thread.calls.are_watched() || self.alarms.contains_key(&tracee);
+        tracee.resume(if is_watched { Resume::UntilSystemCall } else { Resume::Continue }, signal)
+    }
+
+    fn signal_held_for(&self, tracee: Tracee) -> i32 {
+        match self.backlog.iter().find(|&&(held, _)| held == tracee) {
+            Some(&(_, Status::Held(signal))) => signal,
+            _ => 0,
+        }
+    }
+
+    /// Whether the thread is held, and not in the middle of a system call of its own.
+    fn can_inject(&self, tracee: Tracee) -> bool {
+        self.backlog.iter().any(|&(held, status)| held == tracee && matches!(status, Status::Held(_)))
+            && tracee.event().is_none()
+            && tracee.system_call_stop().is_ok_and(|stop| !stop.is_entry)
+    }
+
+    /// Has a stopped thread make system calls. A signal that it is held with stays its own.
+    fn inject<T>(&mut self, tracee: Tracee, work: impl FnOnce(&mut Injector) -> io::Result<T>) -> io::Result<T> {
+        let held = (self.signal_held_for(tracee) != 0).then(|| tracee.signal_info()).transpose()?;
+        let instruction = self.space_of(tracee)?.borrow().link.as_ref().map_or(0, Link::system_call_instruction);
+        let mut injector = Injector::new(tracee, instruction, self.session.seccomp_filters, &mut self.backlog);
+        let outcome = work(&mut injector);
+        held.iter().try_for_each(|info| injector.stop_at_signal(info))?;
+        outcome
     }
 
     fn tick(&mut self) {
         for tracee in self.session.sampling.as_mut().map(Sampling::tick).unwrap_or_default().into_iter().map(Tracee) {
-            if let Some(thread) = self.threads.get_mut(&tracee).filter(|thread| !thread.exiting) {
-                thread.wants_sample = tracee.interrupt().is_ok();
+            let Some(thread) = self.threads.get_mut(&tracee).filter(|thread| !thread.exiting) else { continue };
+            // A call that we know of is left in peace, and sampled as it returns.
+            if thread.calls.is_in_call {
+                thread.calls.keep_watching();
             }
+            thread.wants_sample = thread.calls.is_in_call || tracee.interrupt().is_ok();
         }
+    }
+
+    /// The sum of the image's slabs. If they cannot be read, its modules get gaps.
+    fn read_slabs(&mut self, id: ImageId) -> Reading {
+        let Some(image) = self.images.get_mut(&id) else { return Reading::default() };
+        let space = image.space.borrow();
+        Reading::of(&space, &image.slabs).unwrap_or_else(|error| {
+            let cause = Note::RecorderFailed { step: "reading the counters".into(), cause: error.to_string() };
+            image.own_gaps.extend(space.shadows.iter().map(|mapped| (mapped.shadow.binary().clone(), cause.clone())));
+            Reading::default()
+        })
     }
 
     /// Returns when to do so again.
@@ -252,7 +426,10 @@ impl<'a, 'b> Tracer<'a, 'b> {
         if ahead.wants_look(now) {
             let slabs = self.images.values().flat_map(|image| image.slabs.iter().map(move |&slab| (image, slab)));
             for (image, slab) in slabs.take(MOST_SLABS) {
-                tally::used_counters(&image.space.borrow(), slab, |shadow, counters| ahead.running(shadow, counters));
+                let read =
+                    tally::used_counters(&image.space.borrow(), slab, |shadow, used| ahead.running(shadow, used));
+                // Naming does the same later.
+                read.unwrap_or_else(|error| log!("cannot look at the counters: {error}"));
             }
         }
         Some(ahead.next_look)
@@ -269,12 +446,12 @@ impl<'a, 'b> Tracer<'a, 'b> {
 
     /// The thread and its image. A thread that is not known has been killed.
     fn parts(&mut self, tracee: Tracee) -> io::Result<(&mut Thread, &mut Image)> {
-        let thread = self.threads.get_mut(&tracee).ok_or(io::ErrorKind::NotFound)?;
-        let image = self.images.get_mut(&thread.image).ok_or(io::ErrorKind::NotFound)?;
+        let thread = self.threads.get_mut(&tracee).ok_or_else(gone)?;
+        let image = self.images.get_mut(&thread.image).ok_or_else(gone)?;
         Ok((thread, image))
     }
 
-    fn space_of(&mut self, tracee: Tracee) -> io::Result<Rc<RefCell<Space>>> {
+    fn space_of(&mut self, tracee: Tracee) -> io::Result<SharedSpace> {
         Ok(self.parts(tracee)?.1.space.clone())
     }
 
@@ -288,10 +465,12 @@ impl<'a, 'b> Tracer<'a, 'b> {
 
 impl Image {
     /// `tally` is this image's, with whatever the caller has added to it.
-    fn measure(&self, id: ImageId, mut tally: Tally) -> Measured {
-        tally.read_counters(&self.space.borrow(), &self.slabs);
+    fn measure(&self, id: ImageId, mut tally: Tally, reading: Reading) -> Measured {
+        let space = self.space.borrow();
+        tally.take(&space, reading);
         self.baseline.iter().for_each(|baseline| tally.subtract(baseline));
-        let tally = if self.withdrawn { Tally::default() } else { tally };
-        Measured { image: id, pid: self.pid, name: self.name.clone(), tally }
+        let (gaps, released_for) = ([&space.gaps[..], &self.own_gaps].concat(), self.released_for.clone());
+        let unseen_libraries = self.unseen_libraries.clone();
+        Measured { image: id, pid: self.pid, name: self.name.clone(), tally, gaps, released_for, unseen_libraries }
     }
 }

@@ -1,12 +1,13 @@
 //! Shows signal handlers the original addresses, and leads the thread back into the shadow when they return.
 
 use super::Tracer;
-use crate::space::Space;
+use super::deaths::{DUMPING, is_dumping};
+use crate::space::{SharedSpace, Space};
 use crate::tally::Tally;
-use crate::tracee::{FAULTS, Registers, Resume, Status, Tracee, signal_bit};
+use crate::tracee::{FAULTS, Registers, Resume, SignalInfo, Status, Tracee, signal_bit};
 use libc::c_int;
 use std::io;
-use std::time::Instant;
+use tallyprof_rewrite::x86_64::resident::RESIDENT;
 use tallyprof_rewrite::{FlowPoint, Mapped, Place, Standing};
 
 /// Offsets in the `ucontext_t` of a signal frame.
@@ -41,39 +42,27 @@ impl Handlers {
         !self.frames.is_empty()
     }
 
-    pub fn is_entering(&self) -> bool {
-        self.entering.is_some()
-    }
-
-    /// For a thread whose code is the original again.
-    pub fn forget_frames(&mut self) {
-        self.frames.clear();
+    /// For a thread whose code is the original again in these modules.
+    pub fn forget_frames_in(&mut self, retiring: &[Mapped]) {
+        let is_there = |it: &Mapped, address| it.range().contains(&address) || it.home().contains(&address);
+        self.frames.retain(|frame| !retiring.iter().any(|mapped| is_there(mapped, frame.resume)));
     }
 }
 
 impl Tracer<'_, '_> {
     pub(super) fn on_signal(&mut self, tracee: Tracee, signal: c_int) -> io::Result<()> {
-        let (mut registers, mut info) = (tracee.registers()?, tracee.signal_info()?);
-        if signal == libc::SIGSTOP && Self::is_request(tracee, &registers) {
-            self.serve(tracee, &registers)?;
+        let (mut registers, info) = (tracee.registers()?, tracee.signal_info()?);
+        if self.take_own_signal(tracee, &registers, &info)? {
             return self.resume(tracee, 0);
         }
-        let thread = self.parts(tracee)?.0;
-        if thread.own_signal.take_if(|own| *own == signal).is_some() {
-            return self.resume(tracee, 0);
-        }
-        let entering = thread.handlers.entering.take();
-        if signal == libc::SIGTRAP && self.is_our_trap(tracee, &registers, info.code, entering) {
-            return self.resume(tracee, 0);
-        }
-        if signal == libc::SIGILL && self.lead_to_copy(tracee, &registers, info.code)? {
-            return self.resume(tracee, 0);
+        if self.holds_threads() {
+            return self.resume(tracee, signal);
         }
         if self.grant_respite(tracee, &registers, &info)? {
             return Ok(());
         }
         if info.code == libc::SI_USER {
-            self.session.last_delivery = Some((signal, info.sender(), Instant::now()));
+            self.session.senders.delivered(signal, info.sender(), &self.session.inbox);
         }
         self.repair_system_call(tracee, &mut registers, Some(signal))?;
 
@@ -86,62 +75,124 @@ impl Tracer<'_, '_> {
         drop(space);
         let in_system_call = registers.orig_rax as i64 >= 0;
         let known = thread.handlers.caught & signal_bit(signal) != 0 && !in_system_call;
-        if !concerns_us || !(known || tracee.has_handler(signal)) {
+        let has_handler = || known || tracee.has_handler(signal);
+        if !concerns_us || !has_handler() {
+            if is_dumping(signal) && !tracee.has_handler(signal) {
+                self.before_default_action(tracee, registers.rip, &info)?;
+            } else {
+                image.actions.deliver(signal);
+            }
             return self.resume(tracee, signal);
         }
-        thread.handlers.caught |= signal_bit(signal);
+        thread.handlers.caught |= signal_bit(signal) & !DUMPING;
         if is_inside && !info.is_fault() {
             if !self.step_out(tracee)? {
                 tracee.send(signal);
                 return Ok(());
             }
-            tracee.set_signal_info(&info)?;
-        } else if let Some(place) = place.filter(|_| info.is_fault() && info.subject == registers.rip) {
-            info.subject = place.original;
-            tracee.set_signal_info(&info)?;
+            if self.holds_threads() {
+                return self.resume(tracee, signal);
+            }
+        } else if let Some(place) = place {
+            tracee.move_fault(registers.rip, place.original)?;
         }
-        self.parts(tracee)?.0.handlers.entering = Some(signal);
+        let (thread, image) = self.parts(tracee)?;
+        thread.handlers.entering = Some(signal);
+        image.actions.deliver(signal);
         tracee.resume(Resume::Step, signal)
     }
 
-    fn is_our_trap(&mut self, tracee: Tracee, registers: &Registers, code: c_int, entering: Option<c_int>) -> bool {
-        let Ok((thread, image)) = self.parts(tracee) else { return false };
-        let space = image.space.borrow();
-        match (code, entering) {
-            (libc::SIGTRAP, Some(_)) => {
-                // With its memory closed to us, the handler sees the shadow's address, and returns there.
-                _ = enter_handler(&mut thread.handlers, &space, registers.rsp + 8, &mut image.tally);
-                true
+    /// Deals with a signal that only our code or our stepping raised. Returns false for one of the program's.
+    fn take_own_signal(&mut self, tracee: Tracee, registers: &Registers, info: &SignalInfo) -> io::Result<bool> {
+        if self.take_request(tracee, registers, info)? {
+            return Ok(true);
+        }
+        let (thread, image) = self.parts(tracee)?;
+        if thread.calls.own_signal.take_if(|own| *own == info.signal).is_some() {
+            return Ok(true);
+        }
+        let is_forced = match (info.signal, info.code, thread.handlers.entering.take()) {
+            (libc::SIGTRAP, libc::SIGTRAP, Some(_)) => {
+                let entered =
+                    enter_handler(&mut thread.handlers, &image.space.borrow(), registers.rsp + 8, &mut image.tally);
+                self.check(tracee, "showing a handler the original address", entered);
+                return Ok(true);
             }
             // The handler had been removed, and the thread took one step instead.
-            (libc::TRAP_BRKPT | libc::TRAP_TRACE, Some(signal)) => {
+            (libc::SIGTRAP, libc::TRAP_BRKPT | libc::TRAP_TRACE, Some(signal)) => {
                 thread.handlers.caught &= !signal_bit(signal);
                 true
             }
+            (libc::SIGILL, ..) if self.lead_to_copy(tracee, registers, info.code)? => true,
+            (libc::SIGSEGV | libc::SIGILL, ..) if info.is_fault() => {
+                self.recover_from_stale_patch(tracee, registers)?
+            }
             _ => false,
+        };
+        if is_forced {
+            self.mend_forced_signal(tracee, info.signal)?;
         }
+        Ok(is_forced)
     }
 
-    /// Steps the thread to the end of its probe, holding other signals back. Returns false if something else stopped it
-    /// first, which is then in the backlog.
+    /// Steps the thread to the end of its probe, holding other signals back, and leaves it stopped at the signal that it
+    /// was at. Returns false if something else stopped it first, which is then in the backlog.
     pub(super) fn step_out(&mut self, tracee: Tracee) -> io::Result<bool> {
-        let (mask, space) = (tracee.signal_mask()?, self.space_of(tracee)?);
+        let space = self.space_of(tracee)?;
+        if !is_inside_probe(&space.borrow(), tracee.registers()?.rip) {
+            return Ok(true);
+        }
+        let (mask, info) = (tracee.signal_mask()?, tracee.signal_info()?);
+        let held =
+            self.backlog.iter().position(|&(held, _)| held == tracee).and_then(|index| self.backlog.remove(index));
         // The kernel resets the handler of a fault, or of the step's own trap, that it finds blocked.
         tracee.set_signal_mask((mask | !FAULTS) & !signal_bit(libc::SIGTRAP))?;
-        let mut has_stepped = true;
+        let is_out = self.step_while_inside(tracee, &space)?;
+        tracee.set_signal_mask(mask)?;
+        if !is_out {
+            held.into_iter().for_each(|(_, status)| resend(tracee, status));
+            return Ok(false);
+        }
+        tracee.set_signal_info(&info)?;
+        if self.parts(tracee)?.1.actions.ignores(libc::SIGTRAP) {
+            self.restore_action(tracee, libc::SIGTRAP)?;
+            self.inject(tracee, |injector| injector.stop_at_signal(&info))?;
+        }
+        match held {
+            Some((_, Status::GroupStop(_))) => {
+                self.backlog.push_back((tracee, Status::Held(0)));
+                tracee.interrupt()?;
+            }
+            other => self.backlog.extend(other),
+        }
+        Ok(true)
+    }
+
+    fn step_while_inside(&mut self, tracee: Tracee, space: &SharedSpace) -> io::Result<bool> {
+        let unblocking_call = space.borrow().link.as_ref().map_or(0, |link| link.base + RESIDENT.unblocking_call);
+        let (mut has_stepped, mut is_in_unblocking_call, mut was_sent_trap) = (true, false, false);
         let is_out = loop {
-            if has_stepped && !is_inside_probe(&space.borrow(), tracee.registers()?.rip) {
+            let rip = tracee.registers()?.rip;
+            if has_stepped && !is_inside_probe(&space.borrow(), rip) {
                 break true;
             }
-            tracee.resume(Resume::Step, 0)?;
+            // That call blocks SIGTRAP, so no step may end in it.
+            let steps = rip != unblocking_call && !is_in_unblocking_call;
+            tracee.resume(if steps { Resume::Step } else { Resume::UntilSystemCall }, 0)?;
             let status = tracee.wait()?;
-            let is_step = |code| matches!(code, libc::TRAP_BRKPT | libc::TRAP_TRACE);
-            has_stepped = status == Status::Signal(libc::SIGTRAP) && is_step(tracee.signal_info()?.code);
-            match (status, tracee.registers()) {
-                _ if has_stepped => {}
-                (Status::Interrupted, _) => {}
-                (Status::Signal(libc::SIGSTOP), Ok(registers)) if Self::is_request(tracee, &registers) => {
-                    self.serve(tracee, &registers)?
+            has_stepped = false;
+            match status {
+                Status::Interrupted => {}
+                Status::SystemCall => is_in_unblocking_call = tracee.system_call_stop()?.is_entry,
+                Status::Signal(signal) => {
+                    let (registers, info) = (tracee.registers()?, tracee.signal_info()?);
+                    if signal == libc::SIGTRAP {
+                        has_stepped = matches!(info.code, libc::TRAP_BRKPT | libc::TRAP_TRACE);
+                        was_sent_trap |= !has_stepped;
+                    } else if !self.take_request(tracee, &registers, &info)? {
+                        self.backlog.push_back((tracee, status));
+                        break false;
+                    }
                 }
                 _ => {
                     self.backlog.push_back((tracee, status));
@@ -149,24 +200,45 @@ impl Tracer<'_, '_> {
                 }
             }
         };
-        tracee.set_signal_mask(mask)?;
+        if was_sent_trap {
+            tracee.send(libc::SIGTRAP);
+        }
         Ok(is_out)
     }
 
-    pub(super) fn on_system_call(&mut self, tracee: Tracee) -> io::Result<()> {
-        let mut registers = tracee.registers()?;
-        let is_entry = registers.rax as i64 == -i64::from(libc::ENOSYS);
-        self.follow_completion(tracee, &mut registers, is_entry)?;
+    pub(super) fn on_system_call(&mut self, tracee: Tracee, wants_sample: bool) -> io::Result<()> {
+        let (mut registers, stop) = (tracee.registers()?, tracee.system_call_stop()?);
+        match stop.is_entry {
+            true => self.parts(tracee)?.0.wants_sample = wants_sample,
+            false if wants_sample => self.take_sample(tracee, &registers),
+            false => {}
+        }
+        self.follow_call(tracee, &mut registers, stop.is_entry)?;
+        let holds_threads = self.holds_threads();
         let (thread, image) = self.parts(tracee)?;
         let (handlers, space) = (&mut thread.handlers, image.space.borrow());
-        if is_entry && registers.orig_rax as i64 == libc::SYS_rt_sigreturn {
-            return leave_handler(handlers, &space, registers.rsp, &mut image.tally);
+        if stop.is_entry && stop.is_native && registers.orig_rax as i64 == libc::SYS_rt_sigreturn {
+            leave_handler(handlers, &space, registers.rsp, &mut image.tally)?;
+            drop(space);
+            // A thread that is held must have registers that say where it is.
+            if holds_threads {
+                tracee.resume(Resume::UntilSystemCall, 0)?;
+                self.backlog.push_back((tracee, tracee.wait()?));
+            }
+            return Ok(());
         }
         handlers.stops_left = handlers.stops_left.saturating_sub(1);
         if handlers.stops_left == 0 {
             handlers.frames.clear();
         }
         Ok(())
+    }
+}
+
+/// For a signal that a thread was held with, and could not be given at that stop.
+fn resend(tracee: Tracee, status: Status) {
+    if let Status::Held(signal @ 1..) = status {
+        tracee.send(signal);
     }
 }
 
@@ -219,10 +291,13 @@ fn leave_handler(handlers: &mut Handlers, space: &Space, context: u64, tally: &m
 pub fn depart(space: &Space, mut rip: u64, mut rsp: u64, tally: &mut Tally, rewrite: bool) {
     /// Further than any routine's own frame reaches.
     const ROUTINE_WORDS: u64 = 512;
+    if space.in_stub(rip) {
+        return;
+    }
     if space.in_routine(rip) {
-        let mut words = (0..ROUTINE_WORDS).map_while(|index| space.memory.word(rsp + 8 * index).ok().zip(Some(index)));
-        let is_copy = |&(word, _): &(u64, u64)| space.mapped().any(|mapped| mapped.place_in_copy(word).is_some());
-        let Some((caller, _)) = words.find(is_copy) else { return };
+        let mut words = (0..ROUTINE_WORDS).map_while(|index| space.memory.word(rsp + 8 * index).ok());
+        let is_caller = |&word: &u64| space.in_stub(word) || space.mapped().any(|it| it.place_in_copy(word).is_some());
+        let Some(caller) = words.find(is_caller) else { return };
         rip = caller;
     }
     let Some((mapped, mut place)) = space.place(rip) else { return };

@@ -4,7 +4,7 @@ use super::decode::Source;
 use super::laps::Lap;
 use super::mirrors::Mirrors;
 use super::patches::{CallForm, HomeCall};
-use super::{Asm, Assembled, Label, MarkKind, Request, Scratch, Target, slab_slot};
+use super::{Asm, Assembled, Check, Label, MarkKind, Scratch, Target, slab_slot};
 use crate::graph::{
     Block, Edge, Graph, Node, OUTSIDE, Way, counter_would_clobber, live_before, node_after, node_before,
 };
@@ -17,8 +17,6 @@ use iced_x86::MemoryOperand;
 use iced_x86::Register::{self, RAX};
 use std::cell::OnceCell;
 use std::sync::Arc;
-
-const EXEC_CALLS: [u64; 2] = [59, 322];
 
 #[derive(Default)]
 pub struct Emitted {
@@ -345,12 +343,9 @@ impl<'a> Emitter<'a> {
 
     fn system_call(&mut self, block: &Block, instruction: &Instruction, bytes: &[u8]) {
         let mut earlier = self.graph.body.instructions[block.instructions()].iter().rev();
-        if earlier
-            .find_map(|load| self.source.system_call_number(load))
-            .is_some_and(|number| EXEC_CALLS.contains(&number))
-        {
+        if Check::concerns(earlier.find_map(|load| self.source.system_call_number(load))) {
             self.asm.mark(MarkKind::Inside);
-            self.asm.request(Request::EXEC, 0);
+            self.asm.guard_system_call();
             self.asm.mark(MarkKind::Program);
         }
         self.asm.raw(bytes);

@@ -1,29 +1,38 @@
 //! The routines that every shadow carries.
 
-use super::{Asm, Fixup, Routine, Scratch, Target, slab_slot};
-use crate::{op, slab};
+use super::resident::{GUARD_CLEARANCE, RESIDENT, layout};
+use super::{Asm, Routine, Scratch, Target, slab_slot};
+use crate::{instruction, op, slab};
 use iced_x86::ConditionCode::{e, ne};
 use iced_x86::MemoryOperand;
-use iced_x86::Register::{self, EAX, ECX, EDI, EDX, ESI, R11, RAX, RCX, RDI, RDX, RSI, RSP};
+use iced_x86::Register::{self, EAX, ECX, EDX, RAX, RCX, RDX, RSI, RSP};
 
 pub const COUNT_ARC: Routine = Routine::named("count arc");
-const REQUEST: Routine = Routine::named("request");
+/// A shadow starts with these three words, which [`connect_to_resident`] fills in.
+const REQUEST_ADDRESS: Routine = Routine::named("address of the request routine");
+const GUARD_ADDRESS: Routine = Routine::named("address of the guard");
+const STATE_ADDRESS: Routine = Routine::named("address of the recorder's state");
 pub const ARC_HASH: i32 = 0x9e37_79b1_u32 as i32;
 /// Of a target's address, giving the offset of its pair among a site's counters.
 pub const WAY_MASK: i32 = 16 * (slab::SITE_WAYS as i32 - 1);
 
 /// Why a thread stops for the recorder.
 ///
-/// It sends itself SIGSTOP, which unlike a breakpoint cannot be blocked and does not disturb the program's SIGTRAP. With
-/// the recorder dead it goes on instead.
+/// It sends itself [`Request::SIGNAL`], at which the kernel stops a traced thread. With the recorder dead it goes on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Request(pub i32);
 
 impl Request {
+    /// SIGWINCH. A breakpoint would reset the program's SIGTRAP, and SIGSTOP discard its SIGCONT; both would also end or
+    /// stop a thread that nobody traces, where this one does nothing.
+    pub const SIGNAL: i32 = 28;
+    /// In `si_errno`, to tell ours from the program's.
+    pub const MARK: i32 = 0x7461_6c6c;
+
     /// The dynamic linker is changing its list of libraries.
     pub const LIBRARIES: Self = Self(1);
-    /// `exec` is next, so this is the last chance to read the process's memory.
-    pub const EXEC: Self = Self(2);
+    /// The system call that is next may be one that counting cannot live beside.
+    pub const GUARD: Self = Self(2);
     /// The word at the argument's offset from the stack pointer is a jump's target, and must become its copy.
     pub const TRANSLATE: Self = Self(3);
     /// The function that measuring starts at has been called. Numbers from 100 up are free for other probes.
@@ -38,6 +47,9 @@ pub struct RequestFrame {
     pub rdx: u64,
     pub rsi: u64,
     pub rdi: u64,
+    pub r8: u64,
+    pub r9: u64,
+    pub r10: u64,
     pub r11: u64,
     /// As it was before [`Asm::request`].
     pub rsp: u64,
@@ -48,12 +60,12 @@ pub struct RequestFrame {
 }
 
 impl RequestFrame {
-    /// In rdx while the thread waits. The recorder answers by clearing it.
-    pub const WAITING: u64 = 0x7461_6c6c_7970_726f;
-    pub const WORDS: usize = 10;
+    /// In r9 while the thread waits, but for the low byte, which counts its tries. The recorder answers by clearing r9.
+    pub const WAITING: u64 = 0x7461_6c6c_7970_7200;
+    pub const WORDS: usize = 13;
 
     pub fn parse(stack_pointer: u64, words: [u64; Self::WORDS]) -> Self {
-        let [_flags, r11, rdi, rsi, rdx, rcx, rax, return_address, request, argument] = words;
+        let [_flags, r10, r9, r8, r11, rdi, rsi, rdx, rcx, rax, return_address, request, argument] = words;
         let rsp = stack_pointer.wrapping_add(8 * Self::WORDS as u64 + Scratch::CLEARANCE as u64);
         Self {
             rax,
@@ -61,6 +73,9 @@ impl RequestFrame {
             rdx,
             rsi,
             rdi,
+            r8,
+            r9,
+            r10,
             r11,
             rsp,
             return_address,
@@ -82,8 +97,15 @@ impl Asm {
     pub(super) fn request_in_routine(&mut self, request: Request, argument: i32) {
         op!(self, Pushq_imm32, argument);
         op!(self, Pushq_imm32, request.0);
-        self.call_routine(REQUEST);
+        self.add_relative(instruction!(Call_rm64, Self::relative()), Target::Routine(REQUEST_ADDRESS));
         self.move_stack(16);
+    }
+
+    /// For just before a `syscall`. Changes rcx and r11, as that will.
+    pub(super) fn guard_system_call(&mut self) {
+        self.move_stack(-GUARD_CLEARANCE);
+        self.add_relative(instruction!(Call_rm64, Self::relative()), Target::Routine(GUARD_ADDRESS));
+        self.move_stack(GUARD_CLEARANCE);
     }
 
     /// Saves registers for the length of a routine's body.
@@ -95,45 +117,26 @@ impl Asm {
 
     /// Jumps if the recorder has died, so that nothing waits for it. Changes rax, rcx and the flags.
     pub fn jump_if_recorder_dead(&mut self, to: super::Label) {
-        op!(self, Mov_r64_rm64, RAX, slab_slot(Register::None, slab::RECORDER_STATE));
-        op!(self, Mov_r64_imm64, RCX, slab::RECORDER_DEAD);
+        self.add_relative(instruction!(Mov_r64_rm64, RAX, Self::relative()), Target::Routine(STATE_ADDRESS));
+        op!(self, Mov_r64_imm64, RCX, layout::RECORDER_DEAD);
         op!(self, Test_rm64_r64, MemoryOperand::with_base(RAX), RCX);
         self.jump_if(ne, to);
     }
 }
 
+/// They must come first in the shadow.
 pub fn routines(asm: &mut Asm) {
-    request(asm);
+    for word in [REQUEST_ADDRESS, GUARD_ADDRESS, STATE_ADDRESS] {
+        asm.begin_routine(word);
+        asm.raw(&[0; 8]);
+    }
     count_arc(asm);
 }
 
-fn request(asm: &mut Asm) {
-    const GETTID: u32 = 186;
-    const TKILL: u32 = 200;
-    const SIGSTOP: u32 = 19;
-    asm.begin_routine(REQUEST);
-    asm.preserving(&[RAX, RCX, RDX, RSI, RDI, R11], |asm| {
-        asm.flags_to_ax();
-        asm.preserving(&[RAX], |asm| {
-            op!(asm, Mov_r64_imm64, RDX, RequestFrame::WAITING);
-            // A SIGCONT from elsewhere discards a pending SIGSTOP, so it may have to be sent again.
-            let (again, done) = (asm.here(), asm.label());
-            asm.jump_if_recorder_dead(done);
-            op!(asm, Mov_r32_imm32, EAX, GETTID);
-            op!(asm, Syscall);
-            op!(asm, Mov_r32_rm32, EDI, EAX);
-            op!(asm, Mov_r32_imm32, ESI, SIGSTOP);
-            op!(asm, Mov_r32_imm32, EAX, TKILL);
-            op!(asm, Syscall);
-            op!(asm, Test_rm32_r32, EAX, EAX);
-            asm.jump_if(ne, done);
-            op!(asm, Test_rm64_r64, RDX, RDX);
-            asm.jump_if(ne, again);
-            asm.bind(done);
-        });
-        asm.flags_from_ax();
-    });
-    op!(asm, Retnq);
+/// Tells the code of a shadow where its process's resident pages start.
+pub fn connect_to_resident(code: &mut [u8], resident: u64) {
+    let addresses = [RESIDENT.request, RESIDENT.guard, layout::RECORDER_STATE].map(|at| (resident + at).to_le_bytes());
+    code[..size_of_val(&addresses)].copy_from_slice(addresses.as_flattened());
 }
 
 /// Takes the target, then the site, on the stack.
@@ -181,19 +184,4 @@ fn count_arc(asm: &mut Asm) {
         asm.bind(done);
     });
     op!(asm, Retnq);
-}
-
-/// Code, for any address, to stand in for the empty function that the dynamic linker calls for debuggers.
-pub fn library_hook() -> Vec<u8> {
-    let mut asm = Asm::new(false);
-    asm.request(Request::LIBRARIES, 0);
-    op!(asm, Retnq);
-    request(&mut asm);
-    let mut code = asm.finish();
-    for (at, fixup) in code.fixups {
-        if let (Fixup::Relative { target: Target::Routine(_), .. }, [(_, routine)]) = (fixup, &code.routines[..]) {
-            code.bytes[at as usize..][..4].copy_from_slice(&(routine - (at + 4)).to_le_bytes());
-        }
-    }
-    code.bytes
 }

@@ -15,6 +15,10 @@ use std::sync::Arc;
 use tallyprof_binary::Binary;
 
 impl Unwinder {
+    pub(crate) fn binaries_in(&self, space: &AddressSpace) -> impl Iterator<Item = &Arc<Binary>> {
+        space.mappings().iter().filter_map(|mapping| Some(&self.modules[mapping.module?.0 as usize].binary))
+    }
+
     /// Reads anew which code the process of thread `tid` has mapped. Nothing changes if it is gone.
     pub fn read_mappings(&mut self, space: &mut AddressSpace, tid: i32) {
         let all = maps::mappings(tid).unwrap_or_default();

@@ -2,6 +2,7 @@
 
 mod destination;
 mod heap;
+mod lifeline;
 mod locality;
 mod probes;
 mod timed_calls;
@@ -11,14 +12,16 @@ use crate::{output, progress};
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use destination::Destination;
+use lifeline::Lifeline;
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
-use tallyprof_profile::{Clock, Counting, Profile, Sampler};
+use tallyprof_profile::{Clock, Counting, Note, Profile, Sampler};
 use tallyprof_record::extension::Extension;
-use tallyprof_record::{Error, Observer, Patterns, Subject};
+use tallyprof_record::{Error, Observer, Patterns, SaveCheckpoint, Subject};
 
 const EXIT_CANNOT_RUN: u8 = 126;
 const EXIT_NOT_FOUND: u8 = 127;
@@ -150,10 +153,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
 impl Options {
     /// Call it while the process has one thread. Gives the program's exit status.
     pub fn record(&self, subject: Subject) -> Result<ExitCode> {
+        tallyprof_record::exit_instead_of_crashing(crate::EXIT_RECORD);
         let is_attached = matches!(subject, Subject::Process(_));
         let (options, extensions) = (self.for_recorder(subject)?, self.extensions()?);
         let destination = Destination::new(&self.output, self.append);
-        let mut reporter = Reporter { destination, quiet: self.quiet, progress: None };
+        let mut reporter = Reporter { destination, quiet: self.quiet, progress: None, lifeline: None };
         let mut profile = match tallyprof_record::record(options, extensions, &mut reporter) {
             Ok(profile) => profile,
             Err(error @ Error::NotFound { .. }) => return Ok(output::fail(&error.into(), EXIT_NOT_FOUND)),
@@ -164,7 +168,7 @@ impl Options {
             crate::coverage::embed_unreached_code(&mut profile);
         }
         let saved = reporter.destination.save(&profile);
-        drop(reporter.progress);
+        drop(reporter.progress.take());
         saved?;
         if !self.quiet {
             let summary =
@@ -236,6 +240,13 @@ struct Reporter {
     destination: Destination,
     quiet: bool,
     progress: Option<progress::Progress>,
+    lifeline: Option<Arc<Lifeline>>,
+}
+
+impl Drop for Reporter {
+    fn drop(&mut self) {
+        self.lifeline.iter().for_each(|lifeline| lifeline.close());
+    }
 }
 
 impl Observer for Reporter {
@@ -245,6 +256,18 @@ impl Observer for Reporter {
 
     fn notice(&mut self, message: &str) {
         _ = writeln!(std::io::stderr(), "tallyprof: {}", tallyprof_report::text::printable(message));
+    }
+
+    fn alarm(&mut self, note: &Note) {
+        // Otherwise the summary has it.
+        if self.quiet {
+            self.notice(&tallyprof_report::notes::sentence(note));
+        }
+    }
+
+    fn checkpoint_saver(&mut self) -> SaveCheckpoint {
+        let lifeline = self.lifeline.insert(Arc::new(Lifeline::new(self.destination.path()))).clone();
+        Arc::new(move |profile| lifeline.keep(profile).map_err(|error| format!("{error:#}")))
     }
 
     fn snapshot(&mut self, profile: Profile) {

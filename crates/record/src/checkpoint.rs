@@ -1,0 +1,87 @@
+//! Names and saves the profile so far, now and then, on a thread of its own: it is all that a killed recorder leaves.
+
+use crate::extension::Extension;
+use crate::log::log;
+use crate::results::{Findings, Named};
+use std::sync::Arc;
+use std::thread::{Builder, JoinHandle};
+use std::time::{Duration, Instant};
+use tallyprof_profile::Profile;
+
+pub type SaveCheckpoint = Arc<dyn Fn(&Profile) -> Result<(), String> + Send + Sync>;
+
+/// A run that is killed early should leave something too.
+const FIRST: Duration = Duration::from_millis(400);
+const GROWTH: u32 = 4;
+/// With the time that it takes to name and save one, at most ten seconds are lost.
+const RAREST: Duration = Duration::from_secs(7);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+enum Stage {
+    Idle,
+    Naming(JoinHandle<Named>),
+    Saving(JoinHandle<Result<(), String>>),
+}
+
+/// Nobody waits for its threads: a run that ends needs no checkpoint.
+pub struct Checkpoints {
+    save: SaveCheckpoint,
+    stage: Stage,
+    interval: Duration,
+    due: Instant,
+}
+
+impl Checkpoints {
+    pub fn start(save: SaveCheckpoint) -> Self {
+        Self { save, stage: Stage::Idle, interval: FIRST, due: Instant::now() + FIRST }
+    }
+
+    pub fn next_deadline(&self) -> Instant {
+        if matches!(self.stage, Stage::Idle) { self.due } else { Instant::now() + POLL_INTERVAL }
+    }
+
+    /// Whether it is time to gather the next one.
+    pub fn take_turn(&mut self, now: Instant) -> bool {
+        let is_due = self.due <= now && matches!(self.stage, Stage::Idle);
+        if is_due {
+            self.interval = RAREST.min(self.interval * GROWTH);
+            self.due = now + self.interval;
+        }
+        is_due
+    }
+
+    pub fn begin(&mut self, findings: Findings) -> Result<(), String> {
+        self.stage = Stage::Naming(spawn(move || on_one_thread(|| findings.name()))?);
+        Ok(())
+    }
+
+    /// The extensions belong to the tracer's thread, so they add their part between the two stages.
+    pub fn advance(&mut self, extensions: &mut [Box<dyn Extension>]) -> Result<(), String> {
+        const PANICKED: &str = "its thread panicked";
+        match std::mem::replace(&mut self.stage, Stage::Idle) {
+            Stage::Naming(naming) if naming.is_finished() => {
+                let (mut named, save) = (naming.join().map_err(|_| PANICKED)?, self.save.clone());
+                named.add_extensions(extensions);
+                self.stage = Stage::Saving(spawn(move || save(&on_one_thread(|| named.finish())))?);
+            }
+            Stage::Saving(saving) if saving.is_finished() => {
+                saving.join().map_err(|_| PANICKED)??;
+                log!("saved a checkpoint");
+            }
+            unfinished => self.stage = unfinished,
+        }
+        Ok(())
+    }
+}
+
+fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>, String> {
+    Builder::new().name("checkpoint".into()).spawn(work).map_err(|error| error.to_string())
+}
+
+/// Leaves the other processors to the program, and the shared pool to the tracer.
+fn on_one_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    match rayon::ThreadPoolBuilder::new().num_threads(1).build() {
+        Ok(pool) => pool.install(work),
+        Err(_) => work(),
+    }
+}

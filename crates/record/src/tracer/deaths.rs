@@ -1,0 +1,85 @@
+//! A signal that is about to end the program: its core dump, and whether our code may be to blame.
+
+use super::Tracer;
+use super::occasions::Occasion;
+use crate::process;
+use crate::tracee::{FAULTS, SignalInfo, Tracee, signal_bit};
+use std::io;
+use tallyprof_binary::FileAddress;
+use tallyprof_profile::Note;
+use tallyprof_rewrite::Standing;
+
+/// The signals whose default action is a core dump.
+pub const DUMPING: u64 = FAULTS
+    | signal_bit(libc::SIGQUIT)
+    | signal_bit(libc::SIGABRT)
+    | signal_bit(libc::SIGXCPU)
+    | signal_bit(libc::SIGXFSZ);
+
+pub fn is_dumping(signal: i32) -> bool {
+    signal_bit(signal) & DUMPING != 0
+}
+
+impl Tracer<'_, '_> {
+    /// The signal has no handler, and the thread is at `rip`.
+    pub(super) fn before_default_action(&mut self, tracee: Tracee, rip: u64, info: &SignalInfo) -> io::Result<()> {
+        if self.space_of(tracee)?.borrow().link.is_none() {
+            return Ok(());
+        }
+        let status = tracee.status();
+        // The first process of a PID namespace is safe from what it is merely sent.
+        let is_safe = status.number("Tgid").is_some_and(|pid| Tracee(pid).status().ids().last() == Some(&1));
+        if !info.is_fault() && (is_safe || status.signals("SigIgn") & signal_bit(info.signal) != 0) {
+            return Ok(());
+        }
+        if info.is_fault() {
+            self.explain_fault(tracee, rip, info.signal)?;
+        }
+        let is_piped =
+            || std::fs::read("/proc/sys/kernel/core_pattern").is_ok_and(|to| matches!(to[..], [b'|' | b'@', ..]));
+        let dumps = process::limit(tracee.0, libc::RLIMIT_CORE as _)? != Some(0) || is_piped();
+        // The other side of a `vfork` lives on in this memory.
+        let space = self.space_of(tracee)?;
+        if dumps && self.images_in(&space).len() == 1 {
+            self.parts(tracee)?.1.dies_by = Some(tracee);
+            self.step_back(tracee, Occasion::DumpsCore);
+        }
+        Ok(())
+    }
+
+    fn explain_fault(&mut self, tracee: Tracee, rip: u64, signal: i32) -> io::Result<()> {
+        let (_, image) = self.parts(tracee)?;
+        let (process, space) = (image.name.clone(), image.space.borrow());
+        let place = space.place(rip).map(|(_, place)| place);
+        let address = place.map_or(rip, |place| place.original);
+        let copied =
+            space.mapped_at(address).map(|mapped| (mapped.shadow.binary(), FileAddress(mapped.in_file(address))));
+        let copied = copied
+            .filter(|(_, address)| space.mapped_at(rip).is_some_and(|it| it.shadow.function_at(address.0).is_some()));
+        if copied.is_none() && !space.in_routine(rip) {
+            return Ok(());
+        }
+        let function = copied.and_then(|(binary, address)| binary.symbols().at(address)?.symbol());
+        let module = copied.and_then(|(binary, _)| binary.path().file_name()?.to_str());
+        let option = function.or(module).map_or("--count none".into(), |name| format!("--skip {}", quoted(name)));
+        let is_in_ours = place.is_none_or(|place| place.standing != Standing::Program);
+        let function = function.map(|symbol| tallyprof_binary::demangle(symbol).into());
+        drop(space);
+
+        let words: Vec<String> = self.session.command().iter().map(|word| quoted(word)).collect();
+        let command = format!("tallyprof record {option} -- {}", words.join(" "));
+        let signal = nix::sys::signal::Signal::try_from(signal).map_or("a fault", |signal| signal.as_str()).into();
+        let note = Note::DiedInCopy { process, signal, function, is_in_ours, command };
+        if is_in_ours {
+            self.session.observer.alarm(&note);
+        }
+        self.session.notes.push(note);
+        Ok(())
+    }
+}
+
+/// As a shell needs it.
+fn quoted(word: &str) -> String {
+    let is_plain = !word.is_empty() && word.chars().all(|it| it.is_ascii_alphanumeric() || "_-+=/.,:@%".contains(it));
+    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
