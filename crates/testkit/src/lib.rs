@@ -32,6 +32,11 @@ pub fn tallyprof_path() -> PathBuf {
     nearby.find(|path| path.is_file()).expect("tallyprof is built: run `cargo build -p tallyprof`")
 }
 
+pub fn is_root() -> bool {
+    // SAFETY: it takes no argument, and cannot fail.
+    unsafe { libc::geteuid() == 0 }
+}
+
 /// The top of the source tree.
 pub fn project_root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("this crate is crates/testkit")

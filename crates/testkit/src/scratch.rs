@@ -1,16 +1,21 @@
 //! A temporary folder in which a test compiles and runs programs.
 
-use crate::{Outcome, run, tallyprof_path};
+use crate::{Outcome, is_root, run, tallyprof_path};
 use std::ffi::OsStr;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::TempDir;
+
+const NOBODY: u32 = 65534;
 
 /// Removed when dropped, unless the test failed and `TALLYPROF_KEEP` is set.
 pub struct Scratch {
     folder: TempDir,
     /// With links resolved, as profiles name it.
     path: PathBuf,
+    /// Where commands run as `nobody`, this holds a `tallyprof` that they can reach.
+    commands: Option<TempDir>,
 }
 
 impl Default for Scratch {
@@ -23,7 +28,33 @@ impl Scratch {
     pub fn new() -> Self {
         let folder = TempDir::with_prefix("tallyprof-").expect("create a temporary folder");
         let path = folder.path().canonicalize().expect("resolve the temporary folder");
-        Self { folder, path }
+        Self { folder, path, commands: None }
+    }
+
+    /// Its commands run as an ordinary user: this one, or for root `nobody`.
+    pub fn for_ordinary_user() -> Self {
+        let mut scratch = Self::new();
+        if is_root() {
+            let commands = TempDir::with_prefix("tallyprof-").expect("create a temporary folder");
+            let (original, link) = (tallyprof_path(), commands.path().join("tallyprof"));
+            let linked = std::fs::hard_link(&original, &link).or_else(|_| std::fs::copy(&original, &link).map(drop));
+            linked.expect("copy tallyprof");
+            for folder in [scratch.path(), commands.path()] {
+                std::os::unix::fs::chown(folder, Some(NOBODY), Some(NOBODY)).expect("give the folder away");
+            }
+            scratch.commands = Some(commands);
+        }
+        scratch
+    }
+
+    /// One for this user and, if that is root, one for an ordinary user.
+    pub fn for_each_user() -> Vec<Self> {
+        std::iter::once(Self::new()).chain(is_root().then(Self::for_ordinary_user)).collect()
+    }
+
+    /// The `tallyprof` command that this folder's user can run.
+    pub fn tallyprof_path(&self) -> PathBuf {
+        self.commands.as_ref().map_or_else(tallyprof_path, |folder| folder.path().join("tallyprof"))
     }
 
     pub fn path(&self) -> &Path {
@@ -58,6 +89,9 @@ impl Scratch {
         for name in ["CLICOLOR_FORCE", "COLUMNS", "LD_LIBRARY_PATH", "RUST_BACKTRACE"] {
             command.env_remove(name);
         }
+        if self.commands.is_some() {
+            command.uid(NOBODY).gid(NOBODY).env("HOME", &self.path).env("PATH", "/usr/local/bin:/usr/bin:/bin");
+        }
         command
     }
 
@@ -68,12 +102,12 @@ impl Scratch {
 
     #[track_caller]
     pub fn tallyprof(&self, args: &[&str]) -> Outcome {
-        self.run(tallyprof_path(), args)
+        self.run(self.tallyprof_path(), args)
     }
 
     /// `tallyprof record OPTIONS -- PROGRAM ARGS`, not yet started.
     pub fn record_command(&self, options: &[&str], program: impl AsRef<OsStr>, args: &[&str]) -> Command {
-        let mut command = self.command(tallyprof_path());
+        let mut command = self.command(self.tallyprof_path());
         command.arg("record").args(options).arg("--").arg(program).args(args);
         command
     }

@@ -3,7 +3,7 @@
 use super::Tracer;
 use super::occasions::Occasion;
 use crate::process;
-use crate::tracee::{FAULTS, SignalInfo, Tracee, signal_bit};
+use crate::tracee::{FAULTS, Registers, SignalInfo, Tracee, signal_bit};
 use std::io;
 use tallyprof_binary::FileAddress;
 use tallyprof_profile::Note;
@@ -21,8 +21,8 @@ pub fn is_dumping(signal: i32) -> bool {
 }
 
 impl Tracer<'_, '_> {
-    /// The signal has no handler, and the thread is at `rip`.
-    pub(super) fn before_default_action(&mut self, tracee: Tracee, rip: u64, info: &SignalInfo) -> io::Result<()> {
+    /// The signal has no handler.
+    pub(super) fn before_default_action(&mut self, tracee: Tracee, registers: &Registers, info: &SignalInfo) -> io::Result<()> {
         if self.space_of(tracee)?.borrow().link.is_none() {
             return Ok(());
         }
@@ -33,7 +33,7 @@ impl Tracer<'_, '_> {
             return Ok(());
         }
         if info.is_fault() {
-            self.explain_fault(tracee, rip, info.signal)?;
+            self.explain_fault(tracee, registers, info)?;
         }
         let is_piped =
             || std::fs::read("/proc/sys/kernel/core_pattern").is_ok_and(|to| matches!(to[..], [b'|' | b'@', ..]));
@@ -47,28 +47,32 @@ impl Tracer<'_, '_> {
         Ok(())
     }
 
-    fn explain_fault(&mut self, tracee: Tracee, rip: u64, signal: i32) -> io::Result<()> {
+    fn explain_fault(&mut self, tracee: Tracee, registers: &Registers, info: &SignalInfo) -> io::Result<()> {
+        const NEAR: u64 = 4096;
         let (_, image) = self.parts(tracee)?;
-        let (process, space) = (image.name.clone(), image.space.borrow());
+        let (process, space, rip) = (image.name.clone(), image.space.borrow(), registers.rip);
         let place = space.place(rip).map(|(_, place)| place);
-        let address = place.map_or(rip, |place| place.original);
-        let copied =
-            space.mapped_at(address).map(|mapped| (mapped.shadow.binary(), FileAddress(mapped.in_file(address))));
-        let copied = copied
-            .filter(|(_, address)| space.mapped_at(rip).is_some_and(|it| it.shadow.function_at(address.0).is_some()));
+        let copied = space.mapped_at(rip).and_then(|mapped| {
+            let entry = mapped.shadow.function_at(mapped.in_file(place.map_or(rip, |place| place.original)))?;
+            Some((mapped.shadow.binary(), FileAddress(entry)))
+        });
         if copied.is_none() && !space.in_routine(rip) {
             return Ok(());
         }
-        let function = copied.and_then(|(binary, address)| binary.symbols().at(address)?.symbol());
+        // A trap is reported after its instruction; a full stack, or a call to nowhere, would have ended it anyway.
+        let is_own_doing = [libc::SIGTRAP, libc::SIGSYS].contains(&info.signal)
+            || info.subject.abs_diff(registers.rsp) < NEAR
+            || info.code == libc::SI_KERNEL;
+        let is_in_ours = !is_own_doing && place.is_none_or(|place| place.standing != Standing::Program);
+        let symbol = copied.and_then(|(binary, entry)| binary.symbols().at(entry)?.symbol());
         let module = copied.and_then(|(binary, _)| binary.path().file_name()?.to_str());
-        let option = function.or(module).map_or("--count none".into(), |name| format!("--skip {}", quoted(name)));
-        let is_in_ours = place.is_none_or(|place| place.standing != Standing::Program);
-        let function = function.map(|symbol| tallyprof_binary::demangle(symbol).into());
+        let option = symbol.or(module).map_or("--count none".into(), |name| format!("--skip {}", quoted(name)));
+        let function = symbol.map(|symbol| tallyprof_binary::demangle(symbol).into());
         drop(space);
 
         let words: Vec<String> = self.session.command().iter().map(|word| quoted(word)).collect();
         let command = format!("tallyprof record {option} -- {}", words.join(" "));
-        let signal = nix::sys::signal::Signal::try_from(signal).map_or("a fault", |signal| signal.as_str()).into();
+        let signal = nix::sys::signal::Signal::try_from(info.signal).map_or("a fault", |signal| signal.as_str()).into();
         let note = Note::DiedInCopy { process, signal, function, is_in_ours, command };
         if is_in_ours {
             self.session.observer.alarm(&note);

@@ -78,7 +78,7 @@ impl Tracer<'_, '_> {
         let has_handler = || known || tracee.has_handler(signal);
         if !concerns_us || !has_handler() {
             if is_dumping(signal) && !tracee.has_handler(signal) {
-                self.before_default_action(tracee, registers.rip, &info)?;
+                self.before_default_action(tracee, &registers, &info)?;
             } else {
                 image.actions.deliver(signal);
             }

@@ -116,7 +116,7 @@ fn fuzz_shared_memory() {
         _ = std::fs::remove_file(dir.join("tally.prof"));
         let outcome = dir.record(&[option], &program, &[&seed]);
         assert!(outcome.stdout.contains("scribbling") && !outcome.stderr.contains("panicked"), "{outcome}");
-        // The program may have broken itself, but the recorder must be there to say so.
+        assert_eq!(outcome.status, 0, "nothing in the shared memory may steer the program: {outcome}");
         let profile = Profile::load(&dir.join("tally.prof")).unwrap_or_else(|error| panic!("{error}: {outcome}"));
         assert_eq!(profile.runs[0].exit_status, Some(outcome.status), "{outcome}");
     });

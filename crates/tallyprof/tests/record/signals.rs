@@ -2,6 +2,7 @@
 
 use crate::{Fixture, Server, samples_in, state_of};
 use std::time::Duration;
+use tallyprof_profile::Note;
 use tallyprof_testkit::eventually;
 
 fn assert_ends_with_a_profile(signal: i32, send: fn(&Server, i32)) {
@@ -103,4 +104,24 @@ fn a_daemon_that_ends_by_itself_is_counted_to_its_end() {
     let fixture = Fixture::new();
     fixture.record(&[], &["f=10", "daemon", "late", "f=5", "exit=9"]).success();
     assert_eq!(fixture.calls("f"), 15);
+}
+
+#[test]
+fn only_a_signal_to_the_recorder_alone_resets_it_and_that_is_noted() {
+    let fixture = Fixture::new();
+    let is_reset = |note: &Note| matches!(note, Note::Reset { .. });
+    let mut command = fixture.folder.record_command(&[], "sh", &["-c", "trap '' USR2; exec ./server serve"]);
+    let mut server = Server::start(&mut command);
+    server.ask("f=10");
+    server.command.signal_group(libc::SIGUSR2);
+    server.ask("late");
+    server.finish().success();
+    assert_eq!(fixture.calls("f"), 10);
+    assert!(!fixture.profile("tally.prof").notes.iter().any(is_reset));
+
+    let mut server = Server::start(&mut command);
+    server.command.signal(libc::SIGUSR2);
+    server.ask("late");
+    server.finish().success();
+    assert!(fixture.profile("tally.prof").notes.iter().any(is_reset));
 }
