@@ -2,9 +2,9 @@
 
 use crate::process::ProcStatus;
 use nix::errno::Errno;
-use std::ops::Range;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 pub use tallyprof_sample::maps::{Mapping, mappings};

@@ -22,7 +22,12 @@ pub fn is_dumping(signal: i32) -> bool {
 
 impl Tracer<'_, '_> {
     /// The signal has no handler.
-    pub(super) fn before_default_action(&mut self, tracee: Tracee, registers: &Registers, info: &SignalInfo) -> io::Result<()> {
+    pub(super) fn before_default_action(
+        &mut self,
+        tracee: Tracee,
+        registers: &Registers,
+        info: &SignalInfo,
+    ) -> io::Result<()> {
         if self.space_of(tracee)?.borrow().link.is_none() {
             return Ok(());
         }

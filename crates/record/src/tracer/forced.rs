@@ -15,31 +15,42 @@ const IGNORE: Action = [libc::SIG_IGN as u64, 0, 0, 0];
 
 /// What a process has asked for, for each of [`Check::FORCED_SIGNALS`]. The kernel shows that to nobody else.
 #[derive(Clone, Copy, Default)]
-pub struct Actions([Action; Check::FORCED_SIGNALS.len()]);
+pub struct Actions {
+    latest: [Action; Check::FORCED_SIGNALS.len()],
+    /// The last with which it ignored SIGTRAP. That can still be in force, as we hear of a change before it is made.
+    ignoring_trap: Option<Action>,
+}
 
 impl Actions {
     pub fn after_exec(status: &ProcStatus) -> Self {
-        let is_ignored = |signal| status.signals("SigIgn") & signal_bit(signal) != 0;
-        Self(Check::FORCED_SIGNALS.map(|signal| if is_ignored(signal) { IGNORE } else { DEFAULT }))
+        let mut actions = Self::default();
+        let ignored = Check::FORCED_SIGNALS.into_iter().filter(|&it| status.signals("SigIgn") & signal_bit(it) != 0);
+        ignored.for_each(|signal| actions.set(signal, IGNORE));
+        actions
     }
 
     fn slot(&mut self, signal: c_int) -> Option<&mut Action> {
-        Check::FORCED_SIGNALS.iter().position(|&forced| forced == signal).map(|index| &mut self.0[index])
+        Check::FORCED_SIGNALS.iter().position(|&forced| forced == signal).map(|index| &mut self.latest[index])
     }
 
     pub fn set(&mut self, signal: c_int, action: Action) {
         if let Some(slot) = self.slot(signal) {
             *slot = action;
         }
+        if signal == libc::SIGTRAP && action[0] == IGNORE[0] {
+            self.ignoring_trap = Some(action);
+        }
     }
 
-    pub fn ignores(&mut self, signal: c_int) -> bool {
-        self.slot(signal).is_some_and(|action| action[0] == IGNORE[0])
+    /// The action that stepping this thread would reset, if any.
+    pub fn lost_by_stepping(&self, tracee: Tracee) -> Option<Action> {
+        self.ignoring_trap.filter(|_| tracee.status().signals("SigIgn") & signal_bit(libc::SIGTRAP) != 0)
     }
 
     /// The signal is about to be delivered.
     pub fn deliver(&mut self, signal: c_int) {
-        if let Some(action) = self.slot(signal).filter(|action| action[1] & libc::SA_RESETHAND as u32 as u64 != 0) {
+        let is_for_once = |action: &&mut Action| action[0] != IGNORE[0] && action[1] as c_int & libc::SA_RESETHAND != 0;
+        if let Some(action) = self.slot(signal).filter(is_for_once) {
             action[0] = DEFAULT[0];
         }
     }
@@ -48,7 +59,12 @@ impl Actions {
 impl Tracer<'_, '_> {
     /// For a thread that is stopped at a signal which our code raised, and which it will not get.
     pub(super) fn mend_forced_signal(&mut self, tracee: Tracee, signal: c_int) -> io::Result<()> {
-        let had_handler = self.restore_action(tracee, signal)?;
+        let action = self.parts(tracee)?.1.actions.slot(signal).copied().filter(|action| action[0] != DEFAULT[0]);
+        let is_default =
+            |status: ProcStatus| (status.signals("SigCgt") | status.signals("SigIgn")) & signal_bit(signal) == 0;
+        let lost = action.filter(|_| is_default(tracee.status()));
+        lost.into_iter().try_for_each(|action| self.restore_action(tracee, signal, action))?;
+        let had_handler = lost.is_some_and(|action| action[0] != IGNORE[0]);
         // Only the loss of a handler proves that the signal was blocked. But whoever blocks the others blocks them all.
         let mask = tracee.signal_mask()?;
         if had_handler || (mask | signal_bit(signal)) & FAULTS == FAULTS {
@@ -57,18 +73,9 @@ impl Tracer<'_, '_> {
         Ok(())
     }
 
-    /// Returns whether it was a handler that had been lost.
-    pub(super) fn restore_action(&mut self, tracee: Tracee, signal: c_int) -> io::Result<bool> {
-        let image = self.parts(tracee)?.1;
-        let Some(action) = image.actions.slot(signal).copied().filter(|action| action[0] != DEFAULT[0]) else {
-            return Ok(false);
-        };
-        let (space, status) = (image.space.clone(), tracee.status());
-        if (status.signals("SigCgt") | status.signals("SigIgn")) & signal_bit(signal) != 0 {
-            return Ok(false);
-        }
-        let argument = space.borrow().lend_argument(action.map(u64::to_le_bytes).as_flattened())?;
-        self.inject(tracee, |injector| injector.call(libc::SYS_rt_sigaction, &[signal as u64, argument, 0, 8]))?;
-        Ok(action[0] != IGNORE[0])
+    pub(super) fn restore_action(&mut self, tracee: Tracee, signal: c_int, action: Action) -> io::Result<()> {
+        let argument = self.space_of(tracee)?.borrow().lend_argument(action.map(u64::to_le_bytes).as_flattened())?;
+        self.inject(tracee, |injector| injector.call(libc::SYS_rt_sigaction, &[signal as u64, argument, 0, 8]))
+            .map(drop)
     }
 }

@@ -145,6 +145,7 @@ impl Tracer<'_, '_> {
         let (mask, info) = (tracee.signal_mask()?, tracee.signal_info()?);
         let held =
             self.backlog.iter().position(|&(held, _)| held == tracee).and_then(|index| self.backlog.remove(index));
+        let lost_action = self.parts(tracee)?.1.actions.lost_by_stepping(tracee);
         // The kernel resets the handler of a fault, or of the step's own trap, that it finds blocked.
         tracee.set_signal_mask((mask | !FAULTS) & !signal_bit(libc::SIGTRAP))?;
         let is_out = self.step_while_inside(tracee, &space)?;
@@ -154,8 +155,8 @@ impl Tracer<'_, '_> {
             return Ok(false);
         }
         tracee.set_signal_info(&info)?;
-        if self.parts(tracee)?.1.actions.ignores(libc::SIGTRAP) {
-            self.restore_action(tracee, libc::SIGTRAP)?;
+        if let Some(action) = lost_action {
+            self.restore_action(tracee, libc::SIGTRAP, action)?;
             self.inject(tracee, |injector| injector.stop_at_signal(&info))?;
         }
         match held {

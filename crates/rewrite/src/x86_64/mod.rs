@@ -15,8 +15,8 @@ mod laps;
 pub mod locality;
 mod mirrors;
 pub(crate) mod patches;
-pub(crate) mod return_address;
 pub mod resident;
+pub(crate) mod return_address;
 pub(crate) mod runtime;
 pub(crate) mod skid;
 mod stream;
@@ -27,11 +27,11 @@ pub mod values;
 pub use asm::{Asm, Label, Routine, Scratch, slab_slot};
 pub(crate) use asm::{Assembled, CACHE_LINE, Fixup, Mark, MarkKind, Target};
 pub use call_clock::{CallClock, CallEvent};
+pub use checks::Check;
+pub use guards::Guards;
 pub use heap::{
     AllocatorFunction, HeapEvent, HeapLayout, HeapProbes, HeapRecord, Landmark, Remark, ReturnRule, Signature,
 };
-pub use checks::Check;
-pub use guards::Guards;
 pub use iced_x86;
 pub use runtime::{Request, RequestFrame, connect_to_resident};
 pub use stream::Stream;

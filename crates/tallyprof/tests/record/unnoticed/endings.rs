@@ -11,7 +11,16 @@ impl Way {
         let files = self.folder.path().read_dir().unwrap().map(|entry| entry.unwrap().path());
         let mut cores = files.filter(|file| file.file_name().unwrap().to_string_lossy().starts_with("core"));
         let core = cores.next().expect("a core file; kernel.core_pattern must be `core`");
-        let options = ["-nx", "-batch", "-readnever", "-ex", "thread apply all bt", "crash", core.to_str().unwrap()];
+        let options = [
+            "-nx",
+            "-batch",
+            "-iex",
+            "set debug-file-directory none",
+            "-ex",
+            "thread apply all bt",
+            "crash",
+            core.to_str().unwrap(),
+        ];
         let outcome = self.folder.run("gdb", &options).success();
         std::fs::remove_file(core).unwrap();
         let frames = outcome.stdout.lines().filter(|line| line.starts_with('#'));
@@ -61,7 +70,9 @@ fn a_killed_recorder_leaves_a_partial_profile() {
 #[test]
 fn under_tight_limits_it_records_or_says_why_not() {
     let way = &ways_with("group_signal.c", &[])[0];
-    for limit in ["--sigpending=0", "--nofile=8", "--as=30000000", "--as=90000000", "--data=20000000"] {
+    let size = way.folder.tallyprof_path().metadata().unwrap().len();
+    let [tight, less_tight] = [size + (12 << 20), size + (60 << 20)].map(|bytes| format!("--as={bytes}"));
+    for limit in ["--sigpending=0", "--nofile=8", &tight, &less_tight, "--data=20000000"] {
         let mut command = way.folder.command("prlimit");
         let outcome = run(command.arg(limit).arg(way.folder.tallyprof_path()).args(["record", "--", "./group_signal"]));
         match outcome.status {

@@ -63,7 +63,8 @@ impl Way {
     fn calls(&self, function: &str) -> Calls {
         let report = self.report();
         let row = named(&report["functions"], function);
-        let (exact, least) = (row["calls"].as_u64().map(Calls::Exact), row["calls_at_least"].as_u64().map(Calls::AtLeast));
+        let (exact, least) =
+            (row["calls"].as_u64().map(Calls::Exact), row["calls_at_least"].as_u64().map(Calls::AtLeast));
         exact.or(least).unwrap_or(Calls::Unknown)
     }
 

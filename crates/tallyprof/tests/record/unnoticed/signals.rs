@@ -14,7 +14,8 @@ fn pending_signals_and_an_ignored_trap_stay_as_they_were() {
 /// The tests give each command a process group of its own.
 #[test]
 fn a_signal_to_its_group_neither_resets_nor_kills_the_recorder() {
-    let numbers: Vec<String> = (1..=31).chain([34, 64]).filter(|it| ![9, 19].contains(it)).map(|it| it.to_string()).collect();
+    let numbers: Vec<String> =
+        (1..=31).chain([34, 64]).filter(|it| ![9, 19].contains(it)).map(|it| it.to_string()).collect();
     let job: Vec<&str> = std::iter::once("./group_signal").chain(numbers.iter().map(String::as_str)).collect();
     for way in ways_with("group_signal.c", &[]) {
         way.assert_unnoticed(&job);

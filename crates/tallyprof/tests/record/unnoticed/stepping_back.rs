@@ -78,7 +78,12 @@ fn debuggers_and_checkers_work_in_a_test_suite() {
     const SOURCE: &str = "#include <stdlib.h>\nint main(void) { void *volatile p = malloc(9); free(p); }";
     for (index, way) in ways().iter().enumerate() {
         way.folder.compile_text("gcc", "leakless.c", SOURCE, &["-g"]);
-        way.folder.compile_text("gcc", "sanitized.c", SOURCE, &["-fsanitize=address", "-static-libasan", "-no-pie", "-s"]);
+        way.folder.compile_text(
+            "gcc",
+            "sanitized.c",
+            SOURCE,
+            &["-fsanitize=address", "-static-libasan", "-no-pie", "-s"],
+        );
         // Counting gdb takes long, and memcheck is slow to start.
         let (options, suite) = match index {
             0 => (&["-q"][..], SUITE.replace("--tool=none", "")),
@@ -96,7 +101,8 @@ fn a_program_keeps_its_capabilities_or_is_refused() {
     let job = if tallyprof_testkit::is_root() {
         let copy = way.folder.join("grep");
         std::fs::copy("/usr/bin/grep", &copy).unwrap();
-        tallyprof_testkit::run(std::process::Command::new("/sbin/setcap").arg("cap_net_bind_service+ep").arg(copy)).success();
+        tallyprof_testkit::run(std::process::Command::new("/sbin/setcap").arg("cap_net_bind_service+ep").arg(copy))
+            .success();
         assert!(way.folder.run("./grep", &["CapEff", "/proc/self/status"]).stdout.ends_with("400\n"));
         "./grep CapEff /proc/self/status"
     } else {
