@@ -1,6 +1,6 @@
 //! Time and counts summed by line, file, module, thread or process.
 
-use crate::flat::{Flat, FunctionRow};
+use crate::flat::Flat;
 use crate::measure::Amount;
 use crate::system::Charges;
 use crate::times;
@@ -8,7 +8,8 @@ use crate::walk::frame_of;
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
 use tallyprof_profile::{
-    Completeness, Count, Counting, FileId, FunctionId, ModuleId, ProcessId, Profile, SourceLine, ThreadId,
+    Completeness, Count, FileId, FunctionId, LineCount, ModuleId, ProcessId, Profile, SourceLine, ThreadId,
+    is_standard_source,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -67,7 +68,7 @@ pub fn by_line(profile: &Profile, flat: &Flat) -> Vec<LineRow> {
     }
     let completeness = Completeness::of(profile);
     let mut placed = vec![0; profile.functions.len()];
-    for line in profile.rows(|counts| &counts.lines).filter(|line| line.count > 0 || line.instructions > 0) {
+    for line in shown_lines(profile).filter(|line| line.count > 0 || line.instructions > 0) {
         placed[line.function.index()] += line.instructions;
         let [count, instructions] =
             [line.count, line.instructions].map(|seen| completeness.detailed_count(line.function, seen));
@@ -85,6 +86,14 @@ pub fn by_line(profile: &Profile, flat: &Flat) -> Vec<LineRow> {
     rows
 }
 
+/// Hiding a function hides its own lines, but not those of the user's that were inlined into it.
+fn shown_lines(profile: &Profile) -> impl Iterator<Item = &LineCount> {
+    let is_users = |line: &LineCount| !is_standard_source(profile[line.source.file].path.as_path());
+    let is_systems = |line: &LineCount| profile[line.function].module.is_some_and(|module| profile[module].system);
+    let lines = profile.all_rows(|counts| &counts.lines);
+    lines.filter(move |line| profile.counts.shows(*line) || (is_users(line) && !is_systems(line)))
+}
+
 /// `None` stands for the code that has no source file.
 pub fn by_file(profile: &Profile, flat: &Flat) -> Vec<(Option<FileId>, Cost)> {
     let lines = by_line(profile, flat).into_iter().map(|row| {
@@ -94,7 +103,7 @@ pub fn by_file(profile: &Profile, flat: &Flat) -> Vec<(Option<FileId>, Cost)> {
         };
         (source.map(|source| source.file), Cost { count: Count::Unknown, ..row.cost })
     });
-    let calls = flat.functions.iter().filter(|row| own_calls(profile, row).is_known()).map(|row| {
+    let calls = flat.functions.iter().filter(|row| row.has_own_calls(profile)).map(|row| {
         (profile[row.function].source.map(|source| source.file), Cost { count: row.calls, ..Cost::default() })
     });
     summed(lines.chain(calls))
@@ -108,14 +117,6 @@ pub fn by_module(profile: &Profile, flat: &Flat) -> Vec<(Option<ModuleId>, Cost)
             Cost { time: row.self_time, count: own_calls(profile, row), instructions: row.instructions },
         )
     }))
-}
-
-/// The calls that counted code made to an uncounted function are in no sum.
-fn own_calls(profile: &Profile, row: &FunctionRow) -> Count {
-    let function = &profile[row.function];
-    let is_counted =
-        function.uncounted.is_none() && function.module.is_some_and(|id| profile[id].counting > Counting::None);
-    if is_counted || row.calls.exact().is_some() || row.instructions.is_known() { row.calls } else { Count::Unknown }
 }
 
 pub fn by_thread(profile: &Profile) -> Vec<(ThreadId, Cost)> {

@@ -3,7 +3,7 @@
 use crate::groups::{Cost, by_process, process_costs};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
-use tallyprof_profile::{FunctionId, ProcessId, Profile};
+use tallyprof_profile::{Completeness, FunctionId, ProcessId, Profile};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Spread {
@@ -53,18 +53,20 @@ pub fn imbalance(profile: &Profile) -> Vec<Imbalance> {
     for (process, function, cost) in process_costs(profile).filter(|(process, ..)| !launchers.contains(process)) {
         costs.entry((function, &profile[process].name)).or_default().entry(process).or_default().add(&cost);
     }
-    let mut rows = Vec::new();
+    let (completeness, mut rows) = (Completeness::of(profile), Vec::new());
     for ((function, program), costs) in costs {
         let processes = namesakes[program];
         let spread = |value: fn(&Cost) -> f64| Spread::of(costs.iter().map(|(&id, cost)| (id, value(cost))), processes);
+        // A process that was counted for less of its run would seem to have done less.
+        let are_counts_exact = completeness.covers_in_detail(function);
         if processes > 1 {
             rows.push(Imbalance {
                 function,
                 program: program.into(),
                 processes,
                 time: spread(|cost| cost.time.weight),
-                instructions: spread(|cost| cost.instructions.seen() as f64),
-                calls: spread(|cost| cost.count.seen() as f64),
+                instructions: spread(|cost| cost.instructions.seen() as f64).filter(|_| are_counts_exact),
+                calls: spread(|cost| cost.count.seen() as f64).filter(|_| completeness.covers(function)),
             });
         }
     }

@@ -58,10 +58,3 @@ impl Measure {
         (self.unit == Unit::Seconds).then_some(weight)
     }
 }
-
-/// Adds what is known of a part to what is known of a sum.
-pub fn add_known(sum: &mut Option<u64>, part: Option<u64>) {
-    if let Some(part) = part {
-        *sum = Some(sum.unwrap_or(0).saturating_add(part));
-    }
-}

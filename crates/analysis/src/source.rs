@@ -1,15 +1,15 @@
 //! Everything known about each source line: its count, its branches and its time.
 
-use crate::coverage::{Branch, RegionCount, Summary, Tally};
+use crate::coverage::{RegionCount, Summary, Tally};
 use crate::flat::Flat;
 use crate::generics::generic_name;
 use crate::locality::Summary as Locality;
-use crate::measure::{Amount, add_known};
+use crate::measure::Amount;
 use crate::system::{Charges, system_functions};
 use crate::walk::{self, Inclusive, frame_of};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
-use tallyprof_profile::{FileId, FunctionId, ModuleId, Profile, RawPath, SourceLine, StackId};
+use tallyprof_profile::{Completeness, Count, FileId, FunctionId, ModuleId, Profile, RawPath, SourceLine, StackId};
 
 /// A few bytes of regions can claim millions of lines.
 const MAX_LINES: usize = 1 << 22;
@@ -18,8 +18,8 @@ const OPENMP_MARKS: [&str; 2] = ["._omp_fn.", ".omp_outlined"];
 
 #[derive(Clone, Debug, Default)]
 pub struct LineFacts {
-    pub count: Option<u64>,
-    pub instructions: Option<u64>,
+    pub count: Count,
+    pub instructions: Count,
     /// With the time in the kernel that it asked for.
     pub self_time: Amount,
     /// With the libraries that it calls or inlines, whose own lines then have none.
@@ -27,21 +27,29 @@ pub struct LineFacts {
     /// With what it calls, and what is inlined into it.
     pub total_time: Amount,
     /// Of the functions that are defined here.
-    pub calls: Option<u64>,
+    pub calls: Count,
     /// In the cache that was asked about.
     pub misses: Option<f64>,
-    pub branches: Vec<Branch>,
+    pub branches: Vec<LineBranch>,
     pub regions: Vec<RegionCount>,
+}
+
+/// As [`Branch`](crate::coverage::Branch), with what is known of each way.
+#[derive(Clone, Copy, Debug)]
+pub struct LineBranch {
+    pub column: Option<u32>,
+    pub outcomes: [Option<Count>; 2],
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct FileFacts {
     pub lines: BTreeMap<u32, LineFacts>,
+    /// Empty, like `ways_taken`, where counting had a gap.
     pub lines_run: Tally,
     /// Each way of a branch is one.
     pub ways_taken: Tally,
     pub own_time: Amount,
-    pub instructions: Option<u64>,
+    pub instructions: Count,
 }
 
 pub type Files<'a> = BTreeMap<&'a RawPath, FileFacts>;
@@ -78,23 +86,30 @@ pub fn line_facts<'a>(profile: &'a Profile, flat: &Flat, within: Option<&[Functi
             facts.own_time.weight += place.time;
         }
     }
-    for row in profile.rows(|counts| &counts.lines) {
-        *line(&mut by_id, unite(row.source)).instructions.get_or_insert(0) += row.instructions;
+    let completeness = Completeness::of(profile);
+    for row in profile.all_rows(|counts| &counts.lines) {
+        let instructions = completeness.detailed_count(row.function, row.instructions);
+        line(&mut by_id, unite(row.source)).instructions.add_known(instructions);
     }
     for row in flat.functions.iter().filter(|row| is_within(row.function)) {
-        if let Some((source, calls)) = profile[row.function].source.zip(row.calls.exact()) {
-            add_known(&mut line(&mut by_id, unite(source)).calls, Some(calls));
+        if let Some(source) = profile[row.function].source.filter(|_| row.has_own_calls(profile)) {
+            line(&mut by_id, unite(source)).calls.add_known(row.calls);
         }
     }
-    let mut lines_left = MAX_LINES.max(profile.rows(|counts| &counts.lines).count());
+    let mut lines_left = MAX_LINES.max(profile.all_rows(|counts| &counts.lines).count());
     for coverage in Summary::of(profile, |_| true).into_iter().flat_map(|summary| summary.files) {
         let Some(file) = first_of_path.get(&coverage.path).map(|&at| &mut by_id[at]) else { continue };
-        (file.lines_run, file.ways_taken) = (coverage.totals.lines, coverage.totals.branches);
+        if !coverage.is_partial {
+            (file.lines_run, file.ways_taken) = (coverage.totals.lines, coverage.totals.branches);
+        }
         for (line, count) in coverage.line_counts().take(lines_left) {
-            file.lines.entry(line).or_default().count = Some(count);
+            file.lines.entry(line).or_default().count = coverage.count(count);
             lines_left -= 1;
         }
-        coverage.branches.iter().for_each(|branch| file.lines.entry(branch.line).or_default().branches.push(*branch));
+        for branch in &coverage.branches {
+            let outcomes = branch.outcomes.map(|way| way.map(|seen| coverage.count(seen)));
+            file.lines.entry(branch.line).or_default().branches.push(LineBranch { column: branch.column, outcomes });
+        }
         for region in &coverage.regions {
             file.lines.entry(region.start.line).or_default().regions.push(*region);
         }
@@ -109,7 +124,7 @@ pub fn add_misses<'a>(files: &mut Files<'a>, summary: &Locality<'a>, cache: u64,
     let (system, holders) = (system_functions(profile), walk::holders(profile));
     let own = walk::nearest(profile, |frame| !system[frame.function.index()]);
     let lines = files.values_mut().flat_map(|file| file.lines.values_mut());
-    lines.filter(|line| line.count > Some(0)).for_each(|line| line.misses = Some(0.0));
+    lines.filter(|line| line.count.seen() > 0).for_each(|line| line.misses = Some(0.0));
     for (place, misses) in summary.misses_by_place(cache) {
         let holder = frame_of(profile, holders[place.index()].unwrap_or(place)).function;
         let source = frame_of(profile, own[place.index()].unwrap_or(place)).source;
@@ -120,11 +135,18 @@ pub fn add_misses<'a>(files: &mut Files<'a>, summary: &Locality<'a>, cache: u64,
     }
 }
 
+impl LineFacts {
+    /// Where lines were not counted, the calls of what a line defines are the nearest thing.
+    pub fn count_or_calls(&self) -> Count {
+        if self.count.is_known() { self.count } else { self.calls }
+    }
+}
+
 impl FileFacts {
     fn with_totals(mut self) -> Self {
         for line in self.lines.values() {
             self.own_time += line.own_time;
-            add_known(&mut self.instructions, line.instructions);
+            self.instructions.add_known(line.instructions);
         }
         self
     }
@@ -176,7 +198,7 @@ pub fn holders_of(profile: &Profile, functions: &[FunctionId]) -> BTreeSet<Funct
     let (inlined, mut found): (BTreeSet<FunctionId>, _) = functions.iter().partition(|&&id| profile[id].inlined);
     for (path, lines) in inlined.iter().filter_map(|&function| lines_of(profile, function)) {
         let is_its = |source: SourceLine| lines.contains(&source.line) && profile[source.file].path == *path;
-        let rows = profile.rows(|counts| &counts.lines).filter(|row| row.count > 0 && is_its(row.source));
+        let rows = profile.all_rows(|counts| &counts.lines).filter(|row| row.count > 0 && is_its(row.source));
         found.extend(rows.map(|row| row.function));
     }
     let sampled = walk::stack_ids(profile).zip(walk::holders(profile));

@@ -32,6 +32,8 @@ pub enum Note {
     ModulePartlyCounted { module: String, reason: String },
     /// The busiest few, and how many more there are.
     FunctionsUncounted { reason: String, functions: Vec<String>, more: u64 },
+    /// Functions that no sample fell in. The lists have the first few, and how many more there are.
+    UnsampledUncounted { reason: String, ran: Vec<String>, may_have_run: Vec<String>, more: u64 },
     CountersContradict { function: String },
     LostArcs { calls: u64 },
 
@@ -115,6 +117,8 @@ pub enum Note {
     CoverageWithoutRecordings,
     CoverageLacksModule { module: String },
     CoverageLacksFunctions { functions: u64 },
+    CoverageLacksFiles { files: u64 },
+    CoverageBeganLate,
     UnreachedCodeUnknown { cause: String },
     UnreachedCodeNotEmbedded,
     NoMachineCode { cause: String },

@@ -18,6 +18,11 @@ pub fn in_full(count: Count) -> Option<String> {
     marked(count, grouped)
 }
 
+/// For a sentence, in which a blank would not do.
+pub fn in_words(count: Count) -> String {
+    in_full(count).unwrap_or_else(|| "unknown".into())
+}
+
 /// As in `≥2 calls`.
 pub fn with_noun(count: Count, noun: &str) -> Option<String> {
     marked(count, |count| counted(count, noun))

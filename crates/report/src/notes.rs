@@ -66,6 +66,8 @@ pub fn sentence(note: &Note) -> String {
         ModulePartlyCounted { module, reason } => format!("{module} was not counted in every process: {reason}."),
         FunctionsUncounted { reason, functions, more } =>
             format!("Sampled but not counted, as {reason}: {}.", some_of(functions, *more)),
+        UnsampledUncounted { reason, ran, may_have_run, more } =>
+            format!("Not counted, as {reason}: {}.", uncounted_functions(ran, may_have_run, *more)),
         CountersContradict { function } => format!(
             "The counts of {function} are left out, as they contradict each other; the program may have overwritten \
              them."),
@@ -215,6 +217,10 @@ pub fn sentence(note: &Note) -> String {
         CoverageLacksModule { module } => format!("Coverage leaves out {module}, which has no line information."),
         CoverageLacksFunctions { functions } =>
             format!("Coverage leaves out {} that could not be counted.", counted(*functions, "function")),
+        CoverageLacksFiles { files } => format!(
+            "This leaves out {} that counting covered for only a part of what ran; `tallyprof coverage` shows lower \
+             bounds.", counted(*files, "source file")),
+        CoverageBeganLate => "Counting began after the program did, so what is listed as missed may have run before.".into(),
         UnreachedCodeUnknown { cause } => format!("Functions that never ran are not marked: {cause}."),
         UnreachedCodeNotEmbedded => "A binary changed while it ran, so the code that never ran is not embedded.".into(),
         NoMachineCode { cause } => format!("Instructions are not shown: {cause}."),
@@ -282,6 +288,14 @@ fn of_whole_process(what: PerProcess) -> &'static str {
 
 fn percent(Percent { least, most }: Percent) -> String {
     if least < most { format!("{least}% to {most}%") } else { format!("{least}%") }
+}
+
+fn uncounted_functions(ran: &[String], may_have_run: &[String], more: u64) -> String {
+    let lists = [(ran, "which ran"), (may_have_run, "which may have run")];
+    let lists = lists.into_iter().filter(|(names, _)| !names.is_empty());
+    let mut parts: Vec<String> = lists.map(|(names, which)| format!("{}, {which}", names.join(", "))).collect();
+    parts.extend((more > 0).then(|| format!("and {more} more, which `tallyprof inspect` lists")));
+    parts.join("; ")
 }
 
 fn some_of(names: &[String], more: u64) -> String {

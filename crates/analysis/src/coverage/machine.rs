@@ -4,11 +4,10 @@ use super::{Branch, FileCoverage, FunctionCoverage, NamedCalls, Tally, Totals, p
 use crate::diff::{is_part, source_name};
 use crate::generics::generic_name;
 use crate::lookup::last_name;
-use crate::measure::add_known;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use tallyprof_profile::{FunctionId, Profile, RawPath, SourceLine};
+use tallyprof_profile::{Completeness, FileId, FunctionId, Profile, RawPath, SourceLine};
 
 /// One copy of a function in machine code.
 #[derive(Default)]
@@ -67,7 +66,7 @@ pub fn files(profile: &Profile, kept: &[bool]) -> Vec<FileCoverage> {
         reached.extend(profile[id].module.zip(profile[id].address));
         files.add_instance(instance);
     }
-    for row in profile.rows(|counts| &counts.lines) {
+    for row in profile.all_rows(|counts| &counts.lines) {
         files.add_line(row.source, row.count);
     }
     // Whether these ran is unknown.
@@ -87,25 +86,43 @@ pub fn files(profile: &Profile, kept: &[bool]) -> Vec<FileCoverage> {
             files.add_instance(instance);
         }
     }
-    files.by_path.into_iter().map(|(path, gathered)| gathered.finish(path)).collect()
+    let partial = partial_files(profile);
+    let finish = |(path, gathered): (&RawPath, Gathered)| FileCoverage {
+        is_partial: partial.contains(path),
+        ..gathered.finish(path)
+    };
+    files.by_path.into_iter().map(finish).collect()
+}
+
+/// The files that have code, whether or not it was seen to run, where counting had a gap.
+fn partial_files(profile: &Profile) -> FxHashSet<&RawPath> {
+    let completeness = Completeness::of(profile);
+    let in_doubt = |function: FunctionId| !completeness.covers_in_detail(function);
+    let lines = profile.all_rows(|counts| &counts.lines).filter(|row| in_doubt(row.function)).map(|row| row.source);
+    let functions = profile.all_rows(|counts| &counts.functions).filter(|row| in_doubt(row.function));
+    let definitions = functions.filter_map(|row| profile[row.function].source);
+    let modules = profile.coverage.unreached.iter().filter(|code| !completeness.covers_module_in_detail(code.module));
+    let unreached = modules.flat_map(|code| &code.functions).flat_map(|it| it.lines.iter().chain(&it.source)).copied();
+    let files: FxHashSet<FileId> = lines.chain(definitions).chain(unreached).map(|source| source.file).collect();
+    files.into_iter().map(|file| &profile[file].path).collect()
 }
 
 fn counted_instances(profile: &Profile) -> BTreeMap<FunctionId, Instance<'_>> {
     let mut instances = BTreeMap::new();
-    for row in profile.rows(|counts| &counts.functions).filter(|row| row.instructions.is_some()) {
+    for row in profile.all_rows(|counts| &counts.functions).filter(|row| row.instructions.is_some()) {
         let function = &profile[row.function];
         let (name, symbol, source) = (source_name(&function.name), function.symbol.as_deref(), function.source);
         let instance =
             instances.entry(row.function).or_insert(Instance { name, symbol, source, ..Instance::default() });
         // A part is entered from the rest of its function, and a function can be running when counting starts.
         if row.calls > 0 && !is_part(&function.name) {
-            add_known(&mut instance.calls, Some(row.calls));
+            *instance.calls.get_or_insert(0) += row.calls;
         } else if row.instructions == Some(0) {
-            add_known(&mut instance.calls, Some(0));
+            instance.calls.get_or_insert(0);
         }
     }
     let mut branches = BTreeMap::new();
-    for row in profile.rows(|counts| &counts.branches) {
+    for row in profile.all_rows(|counts| &counts.branches) {
         let Some(source) = row.source else { continue };
         let (_, sums) = branches.entry((row.function, row.address)).or_insert((source, [0, 0]));
         *sums = [sums[0] + row.taken, sums[1] + row.not_taken];

@@ -5,7 +5,7 @@ mod machine;
 mod regions;
 
 use std::path::Path;
-use tallyprof_profile::{Counting, Position, Profile, RawPath};
+use tallyprof_profile::{Count, Counting, Position, Profile, RawPath};
 
 /// What the figures were worked out from.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,6 +46,8 @@ pub struct Totals {
 #[derive(Clone, Debug, Default)]
 pub struct FileCoverage {
     pub path: RawPath,
+    /// Some of its code was counted for only a part of what ran. Its figures are lower bounds, and a 0 is unknown.
+    pub is_partial: bool,
     pub totals: Totals,
     pub lines: Vec<LineRun>,
     pub regions: Vec<RegionCount>,
@@ -106,9 +108,23 @@ impl Summary {
             Basis::MachineCode => machine::files(profile, &kept),
         };
         files.sort_by(|left, right| left.path.cmp(&right.path));
+        Some(Self::of_files(basis, files))
+    }
+
+    fn of_files(basis: Basis, files: Vec<FileCoverage>) -> Self {
         let mut totals = Totals::default();
         files.iter().for_each(|file| totals.join(&file.totals, |sum, part| sum + part));
-        Some(Self { basis, files, totals })
+        Self { basis, files, totals }
+    }
+
+    /// Whether the totals are lower bounds.
+    pub fn is_partial(&self) -> bool {
+        self.files.iter().any(|file| file.is_partial)
+    }
+
+    /// For the formats that cannot tell a line that did not run from one of which that is unknown.
+    pub fn without_partial_files(&self) -> Self {
+        Self::of_files(self.basis, self.files.iter().filter(|file| !file.is_partial).cloned().collect())
     }
 }
 
@@ -159,6 +175,11 @@ impl Totals {
 }
 
 impl FileCoverage {
+    /// What is known of one of its figures.
+    pub fn count(&self, seen: u64) -> Count {
+        Count::new(seen, !self.is_partial)
+    }
+
     /// Each line of code, with its count.
     pub fn line_counts(&self) -> impl Iterator<Item = (u32, u64)> {
         self.lines.iter().flat_map(|run| (run.first..=run.last).map(|line| (line, run.count)))
@@ -166,7 +187,11 @@ impl FileCoverage {
 
     /// The first and last of each stretch of lines that never ran.
     pub fn missed_lines(&self) -> impl Iterator<Item = (u32, u32)> {
-        self.lines.iter().filter(|run| run.count == 0).map(|run| (run.first, run.last))
+        self.lines.iter().filter(|run| run.count == 0 && !self.is_partial).map(|run| (run.first, run.last))
+    }
+
+    pub fn missed_functions(&self) -> impl Iterator<Item = &FunctionCoverage> {
+        self.functions.iter().filter(|function| function.entries_at_least() == 0 && !self.is_partial)
     }
 
     pub fn branches_on(&self, line: u32) -> &[Branch] {

@@ -5,7 +5,7 @@ mod builder;
 use crate::measure::{Amount, Measure};
 use rustc_hash::FxHashSet;
 use std::cmp::Ordering;
-use tallyprof_profile::{Count, FunctionId, Profile};
+use tallyprof_profile::{Count, Counting, FunctionId, Profile};
 
 #[derive(Clone, Debug, Default)]
 pub struct Flat {
@@ -85,6 +85,14 @@ impl FunctionRow {
     /// Whether it is mostly a way into the kernel, like `read`, so that its time also shows in its callers' rows.
     pub fn is_wrapper(&self) -> bool {
         self.passed_up > self.self_time.weight.max(0.0) / 2.0
+    }
+
+    /// Whether its entries were counted, and not only the calls that counted code made to it. No sum has the latter.
+    pub fn has_own_calls(&self, profile: &Profile) -> bool {
+        let function = &profile[self.function];
+        let is_in_counted_module = function.module.is_some_and(|module| profile[module].counting > Counting::None);
+        let is_counted = (is_in_counted_module && function.uncounted.is_none()) || self.instructions.is_known();
+        self.calls.exact().is_some() || (self.calls.is_known() && is_counted)
     }
 
     /// Total time for each call.

@@ -77,7 +77,8 @@ impl CountTable {
         self.lines.shrink();
     }
 
-    fn shows(&self, row: &impl Row) -> bool {
+    /// Whether a row is of no hidden function.
+    pub fn shows(&self, row: &impl Row) -> bool {
         let is_hidden = |function: FunctionId| self.hidden.get(function.index()) == Some(&true);
         !row.functions().into_iter().any(is_hidden)
     }

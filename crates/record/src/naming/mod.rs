@@ -7,6 +7,7 @@ mod lines;
 mod samples;
 mod sources;
 mod stacks;
+mod uncounted;
 
 pub use counts::ArcRun;
 pub use sources::code_at;
@@ -118,7 +119,7 @@ impl Namer {
         }
     }
 
-    /// Adds where functions are defined, the checksums of sources, and advice on missing symbols.
+    /// Adds where functions are defined, the checksums of sources, and notes on uncounted code and missing symbols.
     pub fn finish(mut self) -> Profile {
         self.close_counts();
         self.profile.counts.shrink();
@@ -129,6 +130,7 @@ impl Namer {
             self.embed_code();
         }
         self.read_sources();
+        self.profile.notes.splice(..0, uncounted::notes_on_uncounted(&self.profile));
         self.advise();
         self.profile
     }

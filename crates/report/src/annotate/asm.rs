@@ -3,7 +3,8 @@
 use super::listing::NEVER;
 use super::sources::Sources;
 use super::total_cell;
-use crate::numbers::{counted, grouped};
+use crate::counts;
+use crate::numbers::counted;
 use crate::page::{Page, full_name, line_label, warnings};
 use crate::table::{BOLD, CYAN, Cell, Column, DIM, PLAIN, RED, Table};
 use iced_x86::{Decoder, DecoderOptions, Formatter, GasFormatter, OpKind};
@@ -12,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tallyprof_analysis::flat::Flat;
 use tallyprof_analysis::measure::Amount;
 use tallyprof_analysis::walk::{self, Inclusive, frame_of};
-use tallyprof_profile::{CodeBytes, FunctionId, Profile, SourceLine, StackId, is_standard_source};
+use tallyprof_profile::{CodeBytes, Completeness, Count, FunctionId, Profile, SourceLine, StackId, is_standard_source};
 
 /// An indirect call can reach hundreds of functions.
 const TARGETS_SHOWN: usize = 4;
@@ -24,13 +25,13 @@ struct Instruction {
     size: u64,
     text: Option<String>,
     source: Option<SourceLine>,
-    count: Option<u64>,
+    count: Count,
     self_time: Amount,
     total_time: Amount,
     /// Taken and not taken.
-    branch: Option<[u64; 2]>,
+    branch: Option<[Count; 2]>,
     /// Names of the functions that it reaches, with their calls where it was counted.
-    targets: Vec<(String, Option<u64>)>,
+    targets: Vec<(String, Count)>,
 }
 
 /// What was measured in one function, by address.
@@ -58,13 +59,14 @@ impl<'a> Disassembly<'a> {
         functions: &[FunctionId],
         name_at: impl Fn(FunctionId, u64) -> Option<String>,
     ) -> Self {
-        let mut measured = measure(profile, functions);
+        let (mut measured, completeness) = (measure(profile, functions), Completeness::of(profile));
         let functions = functions.iter().map(|&function| {
             let measured = measured.remove(&function).unwrap_or_default();
             let code = &profile[function].code;
             let decoded = code.iter().flat_map(|part| decode(part, code, &|target| name_at(function, target)));
             let mut instructions: Vec<_> = if code.is_empty() { measured.stand_ins() } else { decoded.collect() };
-            instructions.iter_mut().for_each(|instruction| measured.fill(profile, instruction));
+            let is_whole = completeness.covers_in_detail(function);
+            instructions.iter_mut().for_each(|instruction| measured.fill(profile, is_whole, instruction));
             (function, instructions)
         });
         Self { profile, flat, functions: functions.collect() }
@@ -97,13 +99,13 @@ impl<'a> Disassembly<'a> {
                 table.row([
                     page.share_or_amount(measure, instruction.self_time),
                     total_cell(&mut page, measure, instruction.self_time, instruction.total_time),
-                    if instruction.count == Some(0) {
+                    if instruction.count == Count::Exact(0) {
                         Cell::new(NEVER, RED)
                     } else {
-                        instruction.count.map(grouped).into()
+                        counts::in_full(instruction.count).into()
                     },
                     Cell::new(format!("{:x}", instruction.address), DIM),
-                    Cell::new(text, if instruction.count == Some(0) { DIM } else { PLAIN }).before("  "),
+                    Cell::new(text, if instruction.count == Count::Exact(0) { DIM } else { PLAIN }).before("  "),
                 ]);
                 asides.iter().for_each(|note| table.row(aside(Cell::new(format!("    ↳ {note}"), CYAN))));
             }
@@ -122,15 +124,22 @@ impl<'a> Disassembly<'a> {
     pub fn json(&self) -> Value {
         let (profile, measure) = (self.profile, self.flat.measure);
         let instruction = |row: &Instruction| {
-            let targets: Vec<Value> =
-                row.targets.iter().map(|(name, calls)| json!({"name": name, "calls": calls})).collect();
-            json!({"address": row.address, "size": row.size, "text": row.text, "count": row.count,
+            let target = |(name, calls): &(String, Count)| {
+                let mut target = json!({"name": name});
+                counts::set_json(&mut target, "calls", *calls);
+                target
+            };
+            let mut object = json!({"address": row.address, "size": row.size, "text": row.text,
                    "file": row.source.map(|source| profile[source.file].path.text()),
                    "line": row.source.map(|source| source.line),
                    "self": measure.map(|_| row.self_time.weight),
                    "total": profile.metric().map(|_| row.total_time.weight),
-                   "taken": row.branch.map(|ways| ways[0]), "not_taken": row.branch.map(|ways| ways[1]),
-                   "targets": targets})
+                   "targets": row.targets.iter().map(target).collect::<Value>()});
+            let [taken, not_taken] = row.branch.unwrap_or_default();
+            for (field, count) in [("count", row.count), ("taken", taken), ("not_taken", not_taken)] {
+                counts::set_json(&mut object, field, count);
+            }
+            object
         };
         let functions = self.functions.iter().map(|(function, instructions)| {
             json!({"name": profile[*function].name, "instructions": instructions.iter().map(instruction).collect::<Value>()})
@@ -144,14 +153,14 @@ impl Instruction {
     /// Its own row, and the notes below it.
     fn describe(&self) -> (String, Vec<String>) {
         let mut text = self.text.clone().unwrap_or_else(|| format!("({})", counted(self.size, "byte")));
-        let ways = self.branch.filter(|ways| *ways != [0, 0]);
-        let mut notes =
-            Vec::from_iter(ways.map(|[taken, not]| format!("taken {}, not taken {}", grouped(taken), grouped(not))));
+        let ways =
+            self.branch.filter(|ways| ways.iter().any(|way| way.seen() > 0)).map(|ways| ways.map(counts::in_words));
+        let mut notes = Vec::from_iter(ways.map(|[taken, not]| format!("taken {taken}, not taken {not}")));
         match &self.targets[..] {
             [(name, _)] => text += &format!(" <{name}>"),
             targets => {
                 let shown = targets.iter().take(TARGETS_SHOWN);
-                notes.extend(shown.map(|(name, calls)| format!("{} to {name}", grouped(calls.unwrap_or(0)))));
+                notes.extend(shown.map(|(name, calls)| format!("{} to {name}", counts::in_words(*calls))));
                 let left_out = targets.len().saturating_sub(TARGETS_SHOWN);
                 notes.extend((left_out > 0).then(|| counted(left_out as u64, "rarer target")));
             }
@@ -181,7 +190,7 @@ fn decode(part: &CodeBytes, whole: &[CodeBytes], name_at: &dyn Fn(u64) -> Option
             size: decoded.len() as u64,
             text: Some(text),
             source: part.lines[..lines_before].last().and_then(|&(_, line)| line),
-            targets: name.map(|name| (name, None)).into_iter().collect(),
+            targets: name.map(|name| (name, Count::Unknown)).into_iter().collect(),
             ..Instruction::default()
         }
     });
@@ -236,17 +245,19 @@ impl Measured {
         sizes.into_iter().map(|(address, size)| Instruction { address, size, ..Instruction::default() }).collect()
     }
 
-    fn fill(&self, profile: &Profile, instruction: &mut Instruction) {
+    /// `is_whole` says whether the counts cover all that ran.
+    fn fill(&self, profile: &Profile, is_whole: bool, instruction: &mut Instruction) {
+        let count = |seen| Count::new(seen, is_whole);
         let (start, end) = (instruction.address, instruction.address.saturating_add(instruction.size));
-        instruction.count = self.block_at(start);
-        instruction.branch = self.branches.range(start..end).next().map(|(_, ways)| *ways);
+        instruction.count = self.block_at(start).map(count).unwrap_or_default();
+        instruction.branch = self.branches.range(start..end).next().map(|(_, ways)| ways.map(count));
         self.self_times.range(start..end).for_each(|(_, time)| instruction.self_time += *time);
         self.total_times.range(start..end).for_each(|(_, time)| instruction.total_time += *time);
         let mut arcs: Vec<_> = self.arcs.range((start, FunctionId(0))..(end, FunctionId(0))).collect();
         arcs.sort_by_key(|(_, calls)| std::cmp::Reverse(**calls));
         if !arcs.is_empty() {
             instruction.targets =
-                arcs.iter().map(|((_, callee), calls)| (profile[*callee].name.clone(), Some(**calls))).collect();
+                arcs.iter().map(|((_, callee), calls)| (profile[*callee].name.clone(), count(**calls))).collect();
         }
     }
 }

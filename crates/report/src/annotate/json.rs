@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use std::borrow::Cow;
 use tallyprof_analysis::coverage::Tally;
 use tallyprof_analysis::source::LineFacts;
-use tallyprof_profile::is_standard_source;
+use tallyprof_profile::{Count, is_standard_source};
 
 #[derive(Serialize)]
 struct Document<'a> {
@@ -32,8 +32,14 @@ struct Line {
     line: u32,
     text: Option<String>,
     count: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    count_at_least: Option<u64>,
     calls: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    calls_at_least: Option<u64>,
     instructions: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    instructions_at_least: Option<u64>,
     #[serde(rename = "self")]
     self_weight: Option<f64>,
     total: Option<f64>,
@@ -46,7 +52,11 @@ struct Line {
 struct Branch {
     column: Option<u32>,
     taken: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    taken_at_least: Option<u64>,
     not_taken: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    not_taken_at_least: Option<u64>,
 }
 
 impl Annotation<'_> {
@@ -84,15 +94,20 @@ impl Annotation<'_> {
     fn line(&self, source: &Source, line: u32, facts: &LineFacts) -> Line {
         let branches = facts.branches.iter().map(|branch| Branch {
             column: branch.column,
-            taken: branch.outcomes[0],
-            not_taken: branch.outcomes[1],
+            taken: branch.outcomes[0].and_then(Count::exact),
+            taken_at_least: branch.outcomes[0].and_then(Count::lower_bound),
+            not_taken: branch.outcomes[1].and_then(Count::exact),
+            not_taken_at_least: branch.outcomes[1].and_then(Count::lower_bound),
         });
         Line {
             line,
             text: source.raw_line(line).map(String::from),
-            count: facts.count,
-            calls: facts.calls,
-            instructions: facts.instructions,
+            count: facts.count.exact(),
+            count_at_least: facts.count.lower_bound(),
+            calls: facts.calls.exact(),
+            calls_at_least: facts.calls.lower_bound(),
+            instructions: facts.instructions.exact(),
+            instructions_at_least: facts.instructions.lower_bound(),
             self_weight: self.measure().map(|_| facts.self_time.weight),
             total: self.profile.metric().map(|_| facts.total_time.weight),
             misses: facts.misses.map(|misses| misses.round() as u64),

@@ -2,15 +2,15 @@
 
 use super::sources::Sources;
 use super::{misses_cell, total_cell};
+use crate::counts;
 use crate::numbers::{counted, grouped};
 use crate::page::Page;
 use crate::table::{BOLD, CYAN, Cell, Column, DIM, PLAIN, RED, Table};
 use crate::text::cut_start;
 use std::ops::RangeInclusive;
-use tallyprof_analysis::coverage::Branch;
 use tallyprof_analysis::measure::Measure;
-use tallyprof_analysis::source::{FileFacts, LineFacts};
-use tallyprof_profile::{Profile, RawPath};
+use tallyprof_analysis::source::{FileFacts, LineBranch, LineFacts};
+use tallyprof_profile::{Count, Profile, RawPath};
 
 /// Inlining can give one line hundreds of branches.
 const BRANCHES_SHOWN: usize = 4;
@@ -68,12 +68,12 @@ impl<'a> Listing<'a> {
     }
 
     fn line(&mut self, page: &mut Page, table: &mut Table, line: u32, text: &str, facts: &LineFacts) {
-        self.has_counts |= facts.count.is_some();
+        self.has_counts |= facts.count.exact().is_some();
         self.has_totals |= facts.total_time.weight > facts.self_time.weight;
-        let count = match (facts.count, facts.calls) {
-            (Some(0), _) => Cell::new(NEVER, RED),
-            (Some(count), _) => grouped(count).into(),
-            (None, calls) => Cell::new(calls.map(|calls| counted(calls, "call")).unwrap_or_default(), DIM),
+        let count = match facts.count {
+            Count::Exact(0) => Cell::new(NEVER, RED),
+            Count::Unknown => Cell::new(counts::with_noun(facts.calls, "call").unwrap_or_default(), DIM),
+            count => counts::in_full(count).into(),
         };
         table.row([
             page.share_or_amount(self.measure, facts.self_time),
@@ -81,7 +81,7 @@ impl<'a> Listing<'a> {
             count,
             misses_cell(page, facts),
             Cell::new(line.to_string(), DIM),
-            Cell::new(text.trim_end(), if facts.count == Some(0) { DIM } else { PLAIN }),
+            Cell::new(text.trim_end(), if facts.count == Count::Exact(0) { DIM } else { PLAIN }),
         ]);
         let indent = &text[..text.len() - text.trim_start().len()];
         for note in notes(facts) {
@@ -94,15 +94,17 @@ impl<'a> Listing<'a> {
 }
 
 fn notes(facts: &LineFacts) -> Vec<String> {
-    let runs = |branch: &Branch| branch.outcomes.iter().flatten().fold(0, |sum: u64, &count| sum.saturating_add(count));
-    let mut branches: Vec<&Branch> = facts.branches.iter().filter(|branch| runs(branch) > 0).collect();
+    let runs = |branch: &LineBranch| {
+        branch.outcomes.iter().flatten().fold(0, |sum: u64, &count| sum.saturating_add(count.seen()))
+    };
+    let mut branches: Vec<&LineBranch> = facts.branches.iter().filter(|branch| runs(branch) > 0).collect();
     let left_out = branches.len().saturating_sub(BRANCHES_SHOWN);
     if left_out > 0 {
         branches.sort_by_key(|branch| std::cmp::Reverse(runs(branch)));
     }
     let mut notes: Vec<String> = branches.into_iter().take(BRANCHES_SHOWN).map(branch_note).collect();
     notes.extend((left_out > 0).then(|| counted(left_out as u64, "rarer branch")));
-    let regions = facts.regions.iter().filter(|region| Some(region.count) != facts.count);
+    let regions = facts.regions.iter().filter(|region| Count::Exact(region.count) != facts.count);
     notes.extend(regions.map(|region| match region.count {
         0 => format!("from column {}: {NEVER}", region.start.column),
         count => format!("from column {}: {}", region.start.column, grouped(count)),
@@ -111,8 +113,8 @@ fn notes(facts: &LineFacts) -> Vec<String> {
 }
 
 /// Only a compiler's own counters know true from false; machine code knows whether it jumped.
-fn branch_note(branch: &Branch) -> String {
-    let [first, second] = branch.outcomes.map(|count| count.map_or("impossible".into(), grouped));
+fn branch_note(branch: &LineBranch) -> String {
+    let [first, second] = branch.outcomes.map(|way| way.map_or("impossible".into(), counts::in_words));
     match branch.column {
         Some(column) => format!("column {column}: true {first}, false {second}"),
         None => format!("taken {first}, not taken {second}"),

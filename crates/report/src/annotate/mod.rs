@@ -113,10 +113,10 @@ impl<'a> Annotation<'a> {
             .iter()
             .flat_map(|(&path, file)| file.lines.iter().map(move |(&line, facts)| (path, line, facts)));
         let counts = |facts: &LineFacts| {
-            ((facts.instructions, facts.misses.map(|misses| misses as u64)), facts.count.or(facts.calls))
+            ((facts.instructions, facts.misses.map(|misses| misses as u64)), facts.count_or_calls())
         };
         let ran = |&(path, _, facts): &TopLine| {
-            (counts(facts).1 > Some(0) || facts.misses > Some(0.0)) && !is_standard_source(path.as_path())
+            (counts(facts).1.seen() > 0 || facts.misses > Some(0.0)) && !is_standard_source(path.as_path())
         };
         let mut lines: Vec<TopLine> = all.filter(|line| line.2.own_time.weight > 0.0 || ran(line)).collect();
         lines.sort_by(|a, b| b.2.own_time.weight.total_cmp(&a.2.own_time.weight).then(counts(b.2).cmp(&counts(a.2))));
@@ -142,14 +142,14 @@ impl<'a> Annotation<'a> {
             let last = self.files.get(path).and_then(|file| file.lines.range(range.clone()).next_back());
             last.inspect(|(last, _)| add_excerpt(&mut excerpts, path, *range.start()..=**last));
         }
-        let instructions = self.files.values().filter_map(|file| file.instructions).sum::<u64>() as f64;
+        let instructions = self.files.values().map(|file| file.instructions.seen()).sum::<u64>() as f64;
         let time: f64 =
             self.files.values().flat_map(|file| file.lines.values()).map(|line| line.self_time.weight).sum();
         for (&path, file) in &self.files {
             let is_own = !is_standard_source(path.as_path());
             for (&line, facts) in &file.lines {
                 let notable = facts.self_time.weight > time * NOTABLE_SHARE
-                    || facts.instructions.unwrap_or(0) as f64 > instructions * NOTABLE_SHARE;
+                    || facts.instructions.seen() as f64 > instructions * NOTABLE_SHARE;
                 if is_own || notable {
                     add_excerpt(&mut excerpts, path, line..=line);
                 }
@@ -171,8 +171,8 @@ impl<'a> Annotation<'a> {
             let source = self.sources.read(self.profile, path);
             table.row([
                 page.share_or_amount(self.measure(), facts.own_time),
-                facts.count.or(facts.calls).map(grouped).into(),
-                page.large_count(facts.instructions.map_or(Count::Unknown, Count::Exact)),
+                crate::counts::in_full(facts.count_or_calls()).into(),
+                page.large_count(facts.instructions),
                 misses_cell(page, facts),
                 format!("{}:{line}", path.base_name()).into(),
                 Cell::new(source.line(line).unwrap_or_default().trim(), DIM),

@@ -3,6 +3,7 @@
 use serde::{Serialize, Serializer};
 use std::borrow::Cow;
 use tallyprof_analysis::coverage::{self, Basis, FileCoverage, Summary};
+use tallyprof_profile::Count;
 
 #[derive(Serialize)]
 pub struct Json<'a> {
@@ -22,9 +23,13 @@ struct Totals {
 
 #[derive(Serialize)]
 struct Tally {
-    covered: u64,
+    covered: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    covered_at_least: Option<u64>,
     total: u64,
     percent: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    percent_at_least: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -44,7 +49,9 @@ struct File<'a> {
 #[derive(Serialize)]
 struct Line {
     line: u32,
-    count: u64,
+    count: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    count_at_least: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -61,6 +68,8 @@ struct Branch {
     line: u32,
     column: Option<u32>,
     counts: [Option<u64>; 2],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    counts_at_least: Option<[Option<u64>; 2]>,
 }
 
 #[derive(Serialize)]
@@ -68,8 +77,12 @@ struct Function<'a> {
     name: &'a str,
     line: u32,
     calls: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    calls_at_least: Option<u64>,
     instances: u64,
-    instances_covered: u64,
+    instances_covered: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    instances_covered_at_least: Option<u64>,
 }
 
 impl<'a> Json<'a> {
@@ -79,7 +92,7 @@ impl<'a> Json<'a> {
             Basis::MachineCode => "machine-code",
         };
         let files = summary.files.iter().map(|each| file(summary, each)).collect();
-        Self { basis, warnings, totals: totals(summary, &summary.totals), files }
+        Self { basis, warnings, totals: totals(summary, &summary.totals, summary.is_partial()), files }
     }
 }
 
@@ -88,8 +101,17 @@ fn has_branches(summary: &Summary) -> bool {
     summary.basis == Basis::MachineCode || summary.totals.branches.total > 0
 }
 
-fn totals(summary: &Summary, totals: &coverage::Totals) -> Totals {
-    let tally = |tally: coverage::Tally| Tally { covered: tally.covered, total: tally.total, percent: tally.percent() };
+fn totals(summary: &Summary, totals: &coverage::Totals, is_partial: bool) -> Totals {
+    let tally = |tally: coverage::Tally| {
+        let covered = Count::new(tally.covered, !is_partial);
+        Tally {
+            covered: covered.exact(),
+            covered_at_least: covered.lower_bound(),
+            total: tally.total,
+            percent: covered.exact().and(tally.percent()),
+            percent_at_least: covered.lower_bound().and(tally.percent()),
+        }
+    };
     Totals {
         lines: tally(totals.lines),
         regions: (summary.basis == Basis::Regions).then(|| tally(totals.regions)),
@@ -109,18 +131,21 @@ fn file<'a>(summary: &Summary, file: &'a FileCoverage) -> File<'a> {
     let branches = file.branches.iter().map(|&coverage::Branch { line, column, outcomes }| Branch {
         line,
         column,
-        counts: outcomes,
+        counts: outcomes.map(|way| file.count(way?).exact()),
+        counts_at_least: file.is_partial.then(|| outcomes.map(|way| file.count(way?).lower_bound())),
     });
     let functions = file.functions.iter().map(|function| Function {
         name: &function.name,
         line: function.line,
-        calls: Some(function.calls).filter(|_| !function.ran_uncalled),
+        calls: file.count(function.calls).exact().filter(|_| !function.ran_uncalled),
+        calls_at_least: file.count(function.calls).lower_bound(),
         instances: function.instances.total,
-        instances_covered: function.instances.covered,
+        instances_covered: file.count(function.instances.covered).exact(),
+        instances_covered_at_least: file.count(function.instances.covered).lower_bound(),
     });
     File {
         path: file.path.text(),
-        totals: totals(summary, &file.totals),
+        totals: totals(summary, &file.totals, file.is_partial),
         missed_lines: file,
         line_counts: file,
         region_counts: (summary.basis == Basis::Regions).then(|| regions.collect()),
@@ -130,9 +155,17 @@ fn file<'a>(summary: &Summary, file: &'a FileCoverage) -> File<'a> {
 }
 
 fn missed_lines<S: Serializer>(file: &FileCoverage, out: S) -> Result<S::Ok, S::Error> {
+    if file.is_partial {
+        return out.serialize_none();
+    }
     out.collect_seq(file.missed_lines().flat_map(|(first, last)| first..=last))
 }
 
 fn line_counts<S: Serializer>(file: &FileCoverage, out: S) -> Result<S::Ok, S::Error> {
-    out.collect_seq(file.line_counts().map(|(line, count)| Line { line, count }))
+    let counts = file.line_counts().map(|(line, seen)| (line, file.count(seen)));
+    out.collect_seq(counts.map(|(line, count)| Line {
+        line,
+        count: count.exact(),
+        count_at_least: count.lower_bound(),
+    }))
 }

@@ -15,6 +15,8 @@ const MACHINE_CODE_NOTE: &str = "A recording has no regions. Its lines and funct
      and a branch is one way of a conditional jump, the compiler's own checks included.";
 const INSTANCES_NOTE: &str = "As in llvm-cov, the table counts each function and closure by its best instance; \
      a line is listed as missed only if nothing on it ran.";
+const PARTIAL_NOTE: &str =
+    "≥ marks code that was counted for only a part of what ran, so none of it is listed as missed.";
 const NO_BRANCHES_NOTE: &str = "No branches were instrumented; rustc needs nightly's -Z coverage-options=branch.";
 
 /// Paths are shown from `root`.
@@ -37,9 +39,9 @@ pub fn text(summary: &Summary, root: &Path, with_functions: bool, width: usize) 
     ]);
     // A file that only defines macros has lines, but they count for the functions that use them.
     for file in summary.files.iter().filter(|file| file.totals != Totals::default()) {
-        table.row(row(&file.totals, label(file).into()));
+        table.row(row(&file.totals, file.is_partial, label(file).into()));
     }
-    table.row(row(&summary.totals, Cell::new("total", BOLD)));
+    table.row(row(&summary.totals, summary.is_partial(), Cell::new("total", BOLD)));
     page.table(&table);
 
     let incomplete: Vec<_> = summary.files.iter().filter(|file| file.missed_lines().next().is_some()).collect();
@@ -52,7 +54,7 @@ pub fn text(summary: &Summary, root: &Path, with_functions: bool, width: usize) 
     }
     let mut uncalled = Table::new([Column::path(""), Column::name("")]);
     for file in summary.files.iter().filter(|_| with_functions) {
-        for function in file.functions.iter().filter(|function| function.entries_at_least() == 0) {
+        for function in file.missed_functions() {
             uncalled.row([format!("{}:{}", label(file), function.line).into(), function.name.clone().into()]);
         }
     }
@@ -62,7 +64,7 @@ pub fn text(summary: &Summary, root: &Path, with_functions: bool, width: usize) 
 
 fn notes(summary: &Summary) -> Vec<&'static str> {
     if summary.basis == Basis::MachineCode {
-        return vec![MACHINE_CODE_NOTE];
+        return [MACHINE_CODE_NOTE].into_iter().chain(summary.is_partial().then_some(PARTIAL_NOTE)).collect();
     }
     let missed = |tally: Tally| tally.total - tally.covered;
     let lists_fewer = |file: &FileCoverage| missed(Tally::of_lines(&file.lines)) < missed(file.totals.lines);
@@ -74,10 +76,11 @@ fn notes(summary: &Summary) -> Vec<&'static str> {
     notes.into_iter().flatten().collect()
 }
 
-fn row(totals: &Totals, name: Cell) -> Vec<Cell> {
+fn row(totals: &Totals, is_partial: bool, name: Cell) -> Vec<Cell> {
     let cells = |tally: Tally| {
         let style = match tally.percent() {
             None => return [Cell::default(), Cell::default()],
+            Some(_) if is_partial => return lower_bound_cells(tally),
             Some(90.0..) => GREEN,
             Some(75.0..) => YELLOW,
             Some(_) => RED,
@@ -90,6 +93,14 @@ fn row(totals: &Totals, name: Cell) -> Vec<Cell> {
         .flat_map(cells)
         .chain([name])
         .collect()
+}
+
+fn lower_bound_cells(tally: Tally) -> [Cell; 2] {
+    if tally.covered == 0 {
+        return [Cell::new("unknown", DIM), Cell::default()];
+    }
+    let fraction = format!("≥{}/{}", grouped(tally.covered), grouped(tally.total));
+    [Cell::new(format!("≥{}", percent(tally)), PLAIN), Cell::new(fraction, DIM)]
 }
 
 /// Only all is 100%, and only nothing is 0%.

@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::SystemTime;
-use tallyprof_analysis::coverage::{Summary, Totals};
+use tallyprof_analysis::coverage::Summary;
 use tallyprof_formats::{cobertura, lcov};
 use tallyprof_report::{coverage, notes};
 
@@ -106,14 +106,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 impl Presentation {
     /// Paths are shown from `root`.
     pub fn show(&self, summary: &Summary, warnings: &[String], root: &Path) -> Result<ExitCode> {
-        let shortfalls = self.shortfalls(&summary.totals)?;
-        if let Some(path) = &self.lcov {
-            output::write_to(Some(path), |out| lcov::write(summary, out))?;
-        }
-        if let Some(path) = &self.cobertura {
-            output::write_to(Some(path), |out| write_cobertura(summary, root, out))?;
-        }
         warnings.iter().for_each(|warning| output::warn(warning));
+        let shortfalls = self.shortfalls(summary)?;
+        self.export(summary, root)?;
         let stdout_is_taken = self.lcov.iter().chain(&self.cobertura).any(|path| path == Path::new("-"));
         match (stdout_is_taken, self.json) {
             (true, _) => {}
@@ -124,7 +119,23 @@ impl Presentation {
         Ok(codes.fold(ExitCode::SUCCESS, |_, code| code))
     }
 
-    fn shortfalls(&self, totals: &Totals) -> Result<Vec<anyhow::Error>> {
+    fn export(&self, summary: &Summary, root: &Path) -> Result<()> {
+        if self.lcov.is_none() && self.cobertura.is_none() {
+            return Ok(());
+        }
+        let (exact, note) = crate::coverage::exact_part(summary)?;
+        note.iter().for_each(output::warn_of);
+        if let Some(path) = &self.lcov {
+            output::write_to(Some(path), |out| lcov::write(&exact, out))?;
+        }
+        if let Some(path) = &self.cobertura {
+            output::write_to(Some(path), |out| write_cobertura(&exact, root, out))?;
+        }
+        Ok(())
+    }
+
+    fn shortfalls(&self, summary: &Summary) -> Result<Vec<anyhow::Error>> {
+        let totals = summary.totals;
         let floors = [
             ("lines", totals.lines, self.fail_under),
             ("regions", totals.regions, self.fail_under_regions),
@@ -137,6 +148,10 @@ impl Presentation {
             let reached =
                 tally.percent().ok_or_else(|| anyhow!("no {items} were measured; leave out their threshold"))?;
             if reached < floor {
+                ensure!(
+                    !summary.is_partial(),
+                    "it is unknown whether {floor}% of the {items} ran, as counting covered only a part of what did"
+                );
                 let (shown, covered, total) = (coverage::percent(tally), tally.covered, tally.total);
                 shortfalls.push(anyhow!("{covered} of {total} {items} ran ({shown}), which is under {floor}%"));
             }

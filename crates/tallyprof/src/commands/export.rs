@@ -115,11 +115,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
             write_to(path, |out| flame::write(&profile, &measure, out))?;
         }
         Format::Lcov => {
-            let summary = args.files.summarise(&mut profile, &args.view.inputs.executables)?;
+            let summary = args.files.summarise_exactly(&mut profile, &args.view.inputs.executables)?;
             write_to(path, |out| lcov::write(&summary, out))?;
         }
         Format::Cobertura => {
-            let summary = args.files.summarise(&mut profile, &args.view.inputs.executables)?;
+            let summary = args.files.summarise_exactly(&mut profile, &args.view.inputs.executables)?;
             write_to(path, |out| write_cobertura(&summary, &std::env::current_dir()?, out))?;
         }
         Format::Perfetto => {

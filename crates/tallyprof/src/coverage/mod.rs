@@ -61,20 +61,39 @@ impl FileArgs {
             bail!("the program has no line information; build it with `-g`, and record it again");
         }
         if is_recording {
-            profile.notes.extend(gaps_in_recording(profile, keep));
+            profile.notes.extend(notes_on_recording(profile, keep));
         } else if profile.rows(|counts| &counts.lines).next().is_some() {
             profile.notes.push(Note::CoverageWithoutRecordings);
         }
         Ok(summary)
     }
+
+    /// For an export or a page, which has no way to show a lower bound.
+    pub fn summarise_exactly(&self, profile: &mut Profile, executables: &[PathBuf]) -> Result<Summary> {
+        let summary = self.summarise(profile, executables)?;
+        let (exact, note) = exact_part(&summary)?;
+        profile.notes.extend(note);
+        Ok(exact)
+    }
+}
+
+/// The files whose figures are exact, and a note on the others.
+pub fn exact_part(summary: &Summary) -> Result<(Summary, Option<Note>)> {
+    let exact = summary.without_partial_files();
+    ensure!(
+        !exact.files.is_empty(),
+        "counting covered only a part of what ran, so it is unknown which lines did not; `tallyprof coverage` shows lower bounds"
+    );
+    let files = (summary.files.len() - exact.files.len()) as u64;
+    Ok((exact, (files > 0).then_some(Note::CoverageLacksFiles { files })))
 }
 
 /// The code of which it is unknown whether it ran.
-fn gaps_in_recording(profile: &Profile, keep: impl Fn(&Path) -> bool) -> Vec<Note> {
-    let mut gaps = Vec::new();
+fn notes_on_recording(profile: &Profile, keep: impl Fn(&Path) -> bool) -> Vec<Note> {
+    let mut notes = Vec::from_iter(profile.runs.iter().any(|run| run.began_late).then_some(Note::CoverageBeganLate));
     for code in profile.coverage.unreached.iter().filter(|code| code.functions.is_empty()) {
         if !profile.functions.iter().any(|function| function.module == Some(code.module) && function.source.is_some()) {
-            gaps.push(Note::CoverageLacksModule { module: profile[code.module].path.base_name().into() });
+            notes.push(Note::CoverageLacksModule { module: profile[code.module].path.base_name().into() });
         }
     }
     let uncounted = profile.functions.iter().filter(|function| function.uncounted.is_some());
@@ -82,7 +101,7 @@ fn gaps_in_recording(profile: &Profile, keep: impl Fn(&Path) -> bool) -> Vec<Not
         uncounted.filter_map(|function| function.source).filter(|line| keep(profile[line.file].path.as_path()));
     match left_out.count() as u64 {
         0 => {}
-        functions => gaps.push(Note::CoverageLacksFunctions { functions }),
+        functions => notes.push(Note::CoverageLacksFunctions { functions }),
     }
-    gaps
+    notes
 }

@@ -42,7 +42,7 @@ fn unreached_functions(
     binary: &Binary,
     info: &DebugInfo,
 ) -> Vec<UnreachedFunction> {
-    let counted = profile.rows(|counts| &counts.functions).map(|row| &profile[row.function]);
+    let counted = profile.all_rows(|counts| &counts.functions).map(|row| &profile[row.function]);
     let reached: FxHashSet<u64> =
         counted.filter(|function| function.module == Some(module)).filter_map(|function| function.address).collect();
     let mut line_of = own_lines_in(profile, info);
@@ -69,7 +69,7 @@ fn unreached_functions(
 /// would have if a sample had fallen there.
 fn add_inlined_twins(profile: &mut Profile, module: ModuleId, info: &DebugInfo, unreached: &[UnreachedFunction]) {
     let mut declarations = FxHashSet::default();
-    for block in profile.rows(|counts| &counts.blocks).filter(|block| block.count > 0) {
+    for block in profile.all_rows(|counts| &counts.blocks).filter(|block| block.count > 0) {
         if profile[block.function].module == Some(module)
             && let Some(scopes) = info.scopes_at(FileAddress(block.address))
         {

@@ -11,6 +11,7 @@ mod gate;
 mod guide;
 mod made;
 mod merge;
+mod partial;
 mod privacy;
 mod sections;
 mod tree;
