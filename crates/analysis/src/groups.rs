@@ -112,10 +112,8 @@ pub fn by_file(profile: &Profile, flat: &Flat) -> Vec<(Option<FileId>, Cost)> {
 /// `None` stands for the functions of inputs that name no module.
 pub fn by_module(profile: &Profile, flat: &Flat) -> Vec<(Option<ModuleId>, Cost)> {
     summed(flat.functions.iter().map(|row| {
-        (
-            profile[row.function].module,
-            Cost { time: row.self_time, count: own_calls(profile, row), instructions: row.instructions },
-        )
+        let count = if row.has_own_calls(profile) { row.calls } else { Count::Unknown };
+        (profile[row.function].module, Cost { time: row.self_time, count, instructions: row.instructions })
     }))
 }
 

@@ -1,8 +1,11 @@
-//! Derives the profile that views show from the one that was recorded, so that every view and export obeys every flag.
+//! A view of a profile: the tasks, the metric and the functions that the user chose. Every output is made from one.
 //!
-//! No step changes a count: it may narrow the processes, hide a function's rows, or give several functions one row.
-//! Rows of the function table keep their ids. Ids of stacks change.
+//! A view is itself a [`Profile`], so that nothing after this needs to know of flags. The recorded one stays as it is,
+//! and the view shares its counts. No choice changes a count: it can leave processes out, hide a function's rows, or
+//! give several functions one row. The tables keep their ids, but for that of stacks.
 
+use crate::generics::sum_instances;
+use crate::heap::{Metric, Unmeasured, weigh_by};
 use crate::lookup::find_function;
 use crate::standard_library::standard_functions;
 use crate::wrappers::skip_wrappers;
@@ -16,6 +19,8 @@ pub struct Selection {
     pub processes: Vec<String>,
     /// Names or thread ids; empty for all.
     pub threads: Vec<String>,
+    /// What to show in place of time.
+    pub metric: Option<Metric>,
     /// Charge inlined code to the function that holds it.
     pub fold_inlined: bool,
     /// Charge the standard library to the code that called it.
@@ -29,52 +34,71 @@ pub struct Selection {
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-#[error("no {kind} has the name or number `{query}`; `tallyprof report --by {kind}` lists them")]
-pub struct NoSuchTask {
-    kind: &'static str,
-    query: String,
+pub enum Error {
+    #[error("no {kind} has the name or number `{query}`; `tallyprof report --by {kind}` lists them")]
+    NoSuchTask { kind: &'static str, query: String },
+    #[error(transparent)]
+    Unmeasured(#[from] Unmeasured),
 }
 
 impl Selection {
-    pub fn apply(&self, mut profile: Profile) -> Result<Profile, NoSuchTask> {
+    pub fn view(&self, recorded: &Profile) -> Result<Profile, Error> {
+        let mut view = recorded.clone();
+        self.choose_tasks(&mut view)?;
+        complete_stacks(&mut view, &self.wrappers);
+        self.hide_functions(&mut view);
+        if self.sum_generics {
+            sum_instances(&mut view);
+        }
+        if let Some(metric) = self.metric {
+            weigh_by(&mut view, metric)?;
+        }
+        Ok(view)
+    }
+
+    fn choose_tasks(&self, view: &mut Profile) -> Result<(), Error> {
         if !self.processes.is_empty() {
-            let tasks: Vec<_> = profile.processes.iter().map(|process| (process.pid, &*process.name)).collect();
+            let tasks: Vec<_> = view.processes.iter().map(|process| (process.pid, &*process.name)).collect();
             let kept = matching("process", &self.processes, &tasks)?;
-            keep_processes(&mut profile, |process| kept[process.index()]);
+            keep_processes(view, |process| kept[process.index()]);
         }
         if !self.threads.is_empty() {
-            let tasks: Vec<_> = profile.threads.iter().map(|thread| (thread.tid, &*thread.name)).collect();
+            let tasks: Vec<_> = view.threads.iter().map(|thread| (thread.tid, &*thread.name)).collect();
             let kept = matching("thread", &self.threads, &tasks)?;
-            keep_threads(&mut profile, |thread| kept[thread.index()]);
+            keep_threads(view, |thread| kept[thread.index()]);
         }
-        tail_calls::restore(&mut profile);
-        skip_wrappers(&mut profile, &self.wrappers);
-        // The view reports a name that matches no function, or several.
-        let named: Vec<_> = self.named.iter().flat_map(|name| find_function(&profile, name)).flatten().collect();
+        Ok(())
+    }
+
+    fn hide_functions(&self, view: &mut Profile) {
+        // The command reports a name that matches no function, or several.
+        let named: Vec<_> = self.named.iter().flat_map(|name| find_function(view, name)).flatten().collect();
         if self.fold_inlined {
-            let inlined: Vec<bool> = profile.functions.iter().map(|function| function.inlined).collect();
-            hide_functions(&mut profile, |function| inlined[function.index()] && !named.contains(&function));
+            let inlined: Vec<bool> = view.functions.iter().map(|function| function.inlined).collect();
+            hide_functions(view, |function| inlined[function.index()] && !named.contains(&function));
         }
         if self.hide_standard_library {
-            let standard = standard_functions(&profile);
-            hide_functions(&mut profile, |function| standard[function.index()] && !named.contains(&function));
+            let standard = standard_functions(view);
+            hide_functions(view, |function| standard[function.index()] && !named.contains(&function));
         }
-        if self.sum_generics {
-            crate::generics::sum_instances(&mut profile);
-        }
-        Ok(profile)
     }
 }
 
-/// The whole profile, as the views show it by default.
-pub fn everything(mut profile: Profile) -> Profile {
-    tail_calls::restore(&mut profile);
-    skip_wrappers(&mut profile, &[]);
-    profile
+/// The view that no flag has narrowed.
+pub fn everything(recorded: &Profile) -> Profile {
+    let mut view = recorded.clone();
+    complete_stacks(&mut view, &[]);
+    view
+}
+
+/// Puts back the frames that tail calls took, and charges allocations to the callers of wrappers.
+fn complete_stacks(view: &mut Profile, wrappers: &[String]) {
+    tail_calls::restore(view);
+    skip_wrappers(view, wrappers);
 }
 
 /// Marks the tasks that each query names: by number or whole name, or else by a part of the name.
-fn matching(kind: &'static str, queries: &[String], tasks: &[(Option<u32>, &str)]) -> Result<Vec<bool>, NoSuchTask> {
+fn matching(kind: &'static str, queries: &[String], tasks: &[(Option<u32>, &str)]) -> Result<Vec<bool>, Error> {
     let mut kept = vec![false; tasks.len()];
     for query in queries {
         let number = query.parse::<u32>().ok();
@@ -82,7 +106,7 @@ fn matching(kind: &'static str, queries: &[String], tasks: &[(Option<u32>, &str)
         let by_part = number.is_none() && !tasks.iter().any(exact);
         let matches = |task: &(Option<u32>, &str)| exact(task) || (by_part && task.1.contains(query));
         if !tasks.iter().any(matches) {
-            return Err(NoSuchTask { kind, query: query.clone() });
+            return Err(Error::NoSuchTask { kind, query: query.clone() });
         }
         kept.iter_mut().zip(tasks).for_each(|(kept, task)| *kept |= matches(task));
     }

@@ -32,7 +32,7 @@ pub fn report(profile: &Profile, flat: &Flat, rows: &Rows, width: usize) -> Stri
 /// The top functions, the warnings, and the commands to try next on the profile saved at `path`.
 pub fn summary(profile: &Profile, path: &Path, width: usize) -> String {
     let has_lines = profile.rows(|counts| &counts.lines).next().is_some();
-    let profile = &select::everything(profile.clone());
+    let profile = &select::everything(profile);
     let flat = Flat::new(profile);
     let mut page = Page::with_heading(profile, flat.measure.as_ref(), flat.instructions, width);
     let has_own_cost = |row: &&FunctionRow| row.own_time().weight != 0.0 || row.calls.seen() > 0;

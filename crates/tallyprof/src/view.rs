@@ -4,7 +4,7 @@ use crate::input::Inputs;
 use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
 use tallyprof_analysis::estimated_stacks::add_estimated_stacks;
-use tallyprof_analysis::heap::{Metric, weigh_by};
+use tallyprof_analysis::heap::Metric;
 use tallyprof_analysis::measure::Measure;
 use tallyprof_analysis::select::Selection;
 use tallyprof_profile::Profile;
@@ -24,13 +24,13 @@ pub struct View {
 impl View {
     /// The sum of the profiles, prepared for any view or export.
     pub fn load(&self) -> Result<Profile> {
-        self.selection.apply(self.inputs.load()?)
+        self.selection.view(&self.inputs.load()?)
     }
 
     /// For a view of the `functions` that the user named, which `--hide-std` and `--no-inline` then leave in.
     pub fn load_showing<'a>(&self, functions: impl IntoIterator<Item = &'a String>) -> Result<Profile> {
         SelectionArgs { named: functions.into_iter().cloned().collect(), ..self.selection.clone() }
-            .apply(self.inputs.load()?)
+            .view(&self.inputs.load()?)
     }
 }
 
@@ -85,25 +85,24 @@ enum MetricChoice {
 }
 
 impl SelectionArgs {
-    pub fn apply(&self, profile: Profile) -> Result<Profile> {
+    pub fn view(&self, recorded: &Profile) -> Result<Profile> {
         let selection = Selection {
             processes: self.processes.clone(),
             threads: self.threads.clone(),
+            metric: self.metric(),
             fold_inlined: self.no_inline,
             hide_standard_library: self.hide_std,
             sum_generics: self.sum_generics,
             wrappers: self.wrappers.clone(),
             named: self.named.clone(),
         };
-        let mut profile = selection.apply(profile)?;
-        self.metric().map(|metric| weigh_by(&mut profile, metric)).transpose()?;
-        Ok(profile)
+        Ok(selection.view(recorded)?)
     }
 
     /// Reads one of two profiles that are compared.
     pub fn load(&self, path: &Path, executables: &[PathBuf]) -> Result<Profile> {
         let profile = Inputs { profiles: vec![path.into()], executables: executables.into() }.load()?;
-        self.apply(profile).with_context(|| format!("in {}", path.display()))
+        self.view(&profile).with_context(|| format!("in {}", path.display()))
     }
 
     /// Only what chooses the processes and the metric to compare. How they are shown must not change a verdict.

@@ -187,8 +187,9 @@ impl Builder<'_> {
 
 /// How far a function was counted, so that having no count means that it did not run.
 fn counting_of(profile: &Profile, function: FunctionId) -> Counting {
+    let is_hidden = profile.counts.hides(function);
     let function = &profile[function];
-    let module = function.module.filter(|_| !function.inlined && function.uncounted.is_none());
+    let module = function.module.filter(|_| !function.inlined && function.uncounted.is_none() && !is_hidden);
     module.map_or(Counting::None, |module| profile[module].counting)
 }
 

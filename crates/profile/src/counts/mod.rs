@@ -10,7 +10,7 @@ pub use skeleton::Skeleton;
 use crate::references::references;
 use crate::section::{Section, Tasks};
 use crate::validate::{require, summable};
-use crate::{Counting, FunctionId, Invalid, Note, PerProcess, Process, ProcessId, Profile};
+use crate::{Counting, FunctionId, Invalid, Note, PerProcess, Process, ProcessId, Profile, Shared};
 use serde::{Deserialize, Serialize};
 
 /// The counts of all processes. Each place in the code has one row, however many processes ran it.
@@ -18,11 +18,11 @@ use serde::{Deserialize, Serialize};
 pub struct CountTable {
     /// Whose columns each skeleton has, in order.
     processes: Vec<ProcessId>,
-    pub functions: Skeleton<FunctionCount>,
-    pub arcs: Skeleton<ArcCount>,
-    pub blocks: Skeleton<BlockCount>,
-    pub branches: Skeleton<BranchCount>,
-    pub lines: Skeleton<LineCount>,
+    pub functions: Shared<Skeleton<FunctionCount>>,
+    pub arcs: Shared<Skeleton<ArcCount>>,
+    pub blocks: Shared<Skeleton<BlockCount>>,
+    pub branches: Shared<Skeleton<BranchCount>>,
+    pub lines: Shared<Skeleton<LineCount>>,
     /// By function, where a view hides some. Their rows stay, since they also count the lines inlined into them.
     #[serde(skip)]
     hidden: Vec<bool>,
@@ -63,6 +63,7 @@ impl CountTable {
         self.processes.iter().enumerate().map(|(column, &process)| (process, self.column(column)))
     }
 
+    /// `hidden` is by function. Those that were hidden already stay so.
     pub fn hide(&mut self, hidden: &[bool]) {
         self.hidden.resize(hidden.len(), false);
         self.hidden.iter_mut().zip(hidden).for_each(|(own, new)| *own |= new);
@@ -79,8 +80,11 @@ impl CountTable {
 
     /// Whether a row is of no hidden function.
     pub fn shows(&self, row: &impl Row) -> bool {
-        let is_hidden = |function: FunctionId| self.hidden.get(function.index()) == Some(&true);
-        !row.functions().into_iter().any(is_hidden)
+        !row.functions().into_iter().any(|function| self.hides(function))
+    }
+
+    pub fn hides(&self, function: FunctionId) -> bool {
+        self.hidden.get(function.index()) == Some(&true)
     }
 
     fn column(&self, column: usize) -> Counts {
@@ -117,7 +121,7 @@ impl Profile {
     /// One kind of count, summed over the processes, without the functions that a view hides.
     pub fn rows<'a, T: Row + 'a>(
         &'a self,
-        kind: impl FnOnce(&'a CountTable) -> &'a Skeleton<T>,
+        kind: impl FnOnce(&'a CountTable) -> &'a Shared<Skeleton<T>>,
     ) -> impl Iterator<Item = &'a T> {
         self.all_rows(kind).filter(|row| self.counts.shows(*row))
     }
@@ -125,7 +129,7 @@ impl Profile {
     /// With the hidden functions too, for the counts of source lines: hiding what holds a line must not change them.
     pub fn all_rows<'a, T: Row + 'a>(
         &'a self,
-        kind: impl FnOnce(&'a CountTable) -> &'a Skeleton<T>,
+        kind: impl FnOnce(&'a CountTable) -> &'a Shared<Skeleton<T>>,
     ) -> impl Iterator<Item = &'a T> {
         kind(&self.counts).sums().iter()
     }
@@ -133,7 +137,7 @@ impl Profile {
     /// As [`Self::rows`], for each process apart.
     pub fn rows_by_process<'a, T: Row + 'a>(
         &'a self,
-        kind: impl FnOnce(&'a CountTable) -> &'a Skeleton<T>,
+        kind: impl FnOnce(&'a CountTable) -> &'a Shared<Skeleton<T>>,
     ) -> impl Iterator<Item = (ProcessId, impl Iterator<Item = T>)> {
         let skeleton = kind(&self.counts);
         let rows_in = move |column| skeleton.rows_in(column).filter(|row| self.counts.shows(row));

@@ -56,14 +56,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let paths = [&args.old, &args.new].map(|path| path.to_string_lossy());
     let read = |path: &PathBuf| Inputs { profiles: vec![path.clone()], executables: args.executables.clone() }.load();
     let profiles = [read(&args.old)?, read(&args.new)?];
-    let select = |selection: &SelectionArgs, [old, new]: [Profile; 2]| -> Result<[Side; 2]> {
-        let prepare = |profile, path| selection.apply(profile).with_context(|| format!("in {path}"));
+    let select = |selection: &SelectionArgs| -> Result<[Side; 2]> {
+        let [old, new] = &profiles;
+        let prepare = |profile, path| selection.view(profile).with_context(|| format!("in {path}"));
         Ok([prepare(old, &paths[0])?, prepare(new, &paths[1])?].map(|profile| side(profile, &args.executables)))
     };
     let plain = args.selection.without_view_flags();
     let needs_own_sides = args.fail_above.is_some() && plain != args.selection;
-    let judged = needs_own_sides.then(|| select(&plain, profiles.clone())).transpose()?;
-    let shown = select(&args.selection, profiles)?;
+    let judged = needs_own_sides.then(|| select(&plain)).transpose()?;
+    let shown = select(&args.selection)?;
     let named = [0, 1].map(|at| (&*paths[at], &shown[at].profile));
 
     let (mut failures, mut gate_json) = (Vec::new(), Value::Null);

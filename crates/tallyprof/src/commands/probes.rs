@@ -33,7 +33,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         !whole.probes.is_empty(),
         "this profile has no probes; `tallyprof record --probe 'FUNCTION print EXPR' -- PROGRAM` records one"
     );
-    let (profile, rows) = (args.view.selection.apply(whole)?, args.rows.rows(SCREENFUL));
+    let (profile, rows) = (args.view.selection.view(&whole)?, args.rows.rows(SCREENFUL));
     let mut sums = Probe::sum(&profile.probes);
     sums.retain(|probe| rows.admits(&probe.spec));
     if args.json {

@@ -60,7 +60,7 @@ fn section_pages(rng: &mut SmallRng, profile: &Profile, rows: &Rows, width: usiz
 fn show_everything(rng: &mut SmallRng, profile: Profile) {
     let [fold_inlined, hide_standard_library, sum_generics] = rng.random();
     let selection = Selection { fold_inlined, hide_standard_library, sum_generics, ..Selection::default() };
-    let profile = &selection.apply(profile).unwrap();
+    let profile = &selection.view(&profile).unwrap();
     let (flat, rows, width) = (&Flat::new(profile), &Rows::top(5), pick(rng, &[1, 30, 80, usize::MAX / 2]));
     let chosen = find_function(profile, pick(rng, &NAMES)).unwrap_or_default();
     let mut pages =

@@ -1,8 +1,10 @@
 //! Where counting covered only a part of what ran, no view shows the part as the whole, or nothing seen as 0.
 
 use crate::made;
+use tallyprof_analysis::flat::Flat;
+use tallyprof_analysis::select::{self, Selection};
 use tallyprof_profile::*;
-use tallyprof_testkit::{Scratch, Value, named};
+use tallyprof_testkit::{Rng, Scratch, Value, fuzz, named};
 
 const PROGRAM: &str = "\
 static volatile long sink;
@@ -159,4 +161,23 @@ int main() {
     for flag in ["--hide-std", "--no-inline", "--sum-generics"] {
         assert_eq!(counts(&[flag]), plain, "{flag}");
     }
+}
+
+#[test]
+fn no_flag_of_a_view_changes_an_exact_count_of_a_function() {
+    fuzz(200, |rng| {
+        let recorded = crate::arbitrary::arbitrary(rng);
+        let [fold_inlined, hide_standard_library] = rng.random();
+        let view = Selection { fold_inlined, hide_standard_library, ..Selection::default() }.view(&recorded).unwrap();
+        let plain = Flat::new(&select::everything(&recorded)).functions;
+        for row in Flat::new(&view).functions {
+            let plain = plain.iter().find(|plain| plain.function == row.function).unwrap();
+            for (shown, plain) in [(row.calls, plain.calls), (row.instructions, plain.instructions)] {
+                assert!(
+                    shown == plain || (shown.exact().is_none() && shown.seen() <= plain.seen()),
+                    "{shown:?} {plain:?}"
+                );
+            }
+        }
+    });
 }
