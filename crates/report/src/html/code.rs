@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tallyprof_analysis::flat::Flat;
 use tallyprof_analysis::select;
 use tallyprof_analysis::source::{FileFacts, line_facts};
-use tallyprof_profile::{Completeness, Count, FunctionId, Profile, is_standard_source};
+use tallyprof_profile::{Count, FunctionId, Profile, is_standard_source};
 
 const CHANGED: &str = "changed";
 const UNVERIFIED: &str = "unverified";
@@ -39,14 +39,13 @@ pub fn functions_to_disassemble(profile: &Profile, limits: Limits) -> (Vec<Funct
 /// A chunk for each function, in columns, which compress far better than rows.
 pub fn add_assembly(html: &mut Html, functions: &[FunctionId], disassembly: &Disassembly) {
     let numbers: BTreeMap<_, _> = html.files.by_path.iter().map(|(path, &number)| (path.text(), number)).collect();
-    let (mut json, completeness) = (disassembly.json(), Completeness::of(html.profile));
+    let mut json = disassembly.json();
     for (function, listing) in functions.iter().zip(json["functions"].as_array_mut().into_iter().flatten()) {
         let Some(rows) = listing["instructions"].as_array_mut() else { continue };
-        let is_whole = completeness.covers_in_detail(*function);
-        let bound = |count: &mut Value| *count = json!(count.as_u64().map(|count| Bound(Count::new(count, is_whole))));
+
         for row in rows.iter_mut() {
-            ["count", "taken", "not_taken"].into_iter().for_each(|field| bound(&mut row[field]));
-            row["targets"].as_array_mut().into_iter().flatten().for_each(|target| bound(&mut target["calls"]));
+            ["count", "taken", "not_taken"].into_iter().for_each(|field| join_bound(row, field));
+            row["targets"].as_array_mut().into_iter().flatten().for_each(|target| join_bound(target, "calls"));
             row["address"] = row["address"].as_u64().map(|address| format!("{address:x}")).into();
             row["file"] = row["file"].as_str().and_then(|path| numbers.get(path).copied()).into();
         }
@@ -56,12 +55,19 @@ pub fn add_assembly(html: &mut Html, functions: &[FunctionId], disassembly: &Dis
     }
 }
 
+/// The page has a lower bound in the count's own field.
+fn join_bound(object: &mut Value, field: &str) {
+    if let Some(least) = object.as_object_mut().and_then(|fields| fields.remove(&format!("{field}_at_least"))) {
+        object[field] = json!(Bound(Count::at_least(least.as_u64().unwrap_or(0))));
+    }
+}
+
 pub fn add_sources(html: &mut Html, sources: &Sources) -> usize {
     let profile = html.profile;
     let mut facts = line_facts(profile, &Flat::new(profile), None);
     for source in profile.functions.iter().filter_map(|function| function.source) {
         let line = facts.entry(&profile[source.file].path).or_default().lines.entry(source.line).or_default();
-        line.instructions.get_or_insert(0);
+        line.instructions.add_known(Count::Exact(0));
     }
     let unreached = profile.coverage.unreached.iter().flat_map(|code| &code.functions);
     for source in unreached.filter_map(|function| function.source) {
@@ -149,8 +155,8 @@ fn text(source: &Source, keep: impl Fn(u32) -> bool) -> Vec<Option<&str>> {
 fn excerpts<'a>(source: &'a Source, facts: &FileFacts, with_unreached: bool) -> Vec<Option<&'a str>> {
     let ran = facts.lines.iter().filter(|(_, line)| {
         with_unreached
-            || line.instructions.is_some()
-            || line.count > Some(0)
+            || line.instructions.is_known()
+            || line.count.seen() > 0
             || line.total_time.weight + line.self_time.weight > 0.0
     });
     let ran: BTreeSet<u32> = ran.map(|(&number, _)| number).collect();

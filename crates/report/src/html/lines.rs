@@ -59,7 +59,7 @@ impl Sightings {
 
 struct Packer {
     unit: Option<Unit>,
-    is_whole: bool,
+
     /// By the number of a file, and a line.
     sightings: HashMap<(usize, u32), Sightings>,
 }
@@ -80,26 +80,22 @@ impl Packer {
             line.holders.entry(holder).or_default().0 += weight;
             *line.frames.entry((holder, frame.function, frame.address)).or_default() += weight;
         }
-        let is_whole = Completeness::of(profile).is_whole_in_detail();
-        Self { unit: flat.measure.map(|measure| measure.unit), is_whole, sightings }
-    }
 
-    fn bound(&self, count: Option<u64>) -> Bound {
-        Bound(count.map_or(Count::Unknown, |count| Count::new(count, self.is_whole)))
+        Self { unit: flat.measure.map(|measure| measure.unit), sightings }
     }
 
     fn line(&self, file: usize, number: u32, facts: &LineFacts) -> Line {
         let times = [facts.self_time, facts.own_time, facts.total_time];
         let times = (times != [Amount::default(); 3]).then(|| times.map(|time| packed(self.unit, time)));
         let branches = facts.branches.iter().map(|branch| {
-            let [taken, not_taken] = branch.outcomes.map(|count| self.bound(count));
+            let [taken, not_taken] = branch.outcomes.map(|way| Bound(way.unwrap_or_default()));
             (branch.column, taken, not_taken)
         });
         let regions = facts.regions.iter().map(|region| (region.start.column, region.count));
         let sightings = self.sightings.get(&(file, number));
         let holders = sightings.map(Sightings::holders).unwrap_or_default();
         let sampled = sightings.zip(holders.first()).and_then(|(seen, &holder)| seen.most_sampled_in(holder));
-        let [count, instructions, calls] = [facts.count, facts.instructions, facts.calls].map(|it| self.bound(it));
+        let [count, instructions, calls] = [facts.count, facts.instructions, facts.calls].map(Bound);
         Line(number, count, instructions, times, calls, branches.collect(), regions.collect(), holders, sampled)
     }
 }
@@ -108,10 +104,12 @@ impl Packer {
 pub fn add(html: &mut Html, number: usize, profile: &Profile) {
     let flat = Flat::new(profile);
     let packer = Packer::new(html, profile, &flat);
-    let mut sites = BTreeMap::<usize, BTreeMap<(u32, FunctionId), u64>>::new();
+    let mut sites = BTreeMap::<usize, BTreeMap<(u32, FunctionId), Count>>::new();
+    let completeness = Completeness::of(profile);
     for arc in profile.rows(|counts| &counts.arcs).filter(|arc| arc.calls > 0) {
         if let Some((file, line)) = arc.source.map(|source| html.files.place(source)) {
-            *sites.entry(file).or_default().entry((line, arc.callee)).or_default() += arc.calls;
+            let calls = sites.entry(file).or_default().entry((line, arc.callee)).or_default();
+            calls.add_known(completeness.count(arc.caller, arc.calls));
         }
     }
     let files = line_facts(profile, &flat, None);
@@ -119,11 +117,11 @@ pub fn add(html: &mut Html, number: usize, profile: &Profile) {
     for (path, facts) in &files {
         let Some(&file) = html.files.by_path.get(path) else { continue };
         let calls = sites.remove(&file).into_iter().flatten();
-        let calls: Vec<_> = calls.map(|((line, callee), calls)| (line, callee, packer.bound(Some(calls)))).collect();
+        let calls: Vec<_> = calls.map(|((line, callee), calls)| (line, callee, Bound(calls))).collect();
         let lines: Vec<Line> = facts.lines.iter().map(|(&line, facts)| packer.line(file, line, facts)).collect();
         html.document.add(&format!("lines-{number}-{file}"), &(lines, calls));
         let own = packed(packer.unit, facts.own_time);
-        listed.push(json!({"file": file, "own": own, "instructions": facts.instructions}));
+        listed.push(json!({"file": file, "own": own, "instructions": facts.instructions.is_known().then(|| facts.instructions.seen())}));
         all.extend(facts.lines.iter().map(|(&line, facts)| (file, line, facts)));
     }
     let mut top = |key: fn(&LineFacts) -> f64| -> Vec<(usize, Line)> {
@@ -132,7 +130,8 @@ pub fn add(html: &mut Html, number: usize, profile: &Profile) {
         top.map(|&(file, line, facts)| (file, packer.line(file, line, facts))).collect()
     };
     let by_time = top(|facts| facts.own_time.weight);
-    let by_count = top(|facts| facts.instructions.or(facts.count).unwrap_or(0) as f64);
+    let by_count =
+        top(|facts| if facts.instructions.is_known() { facts.instructions } else { facts.count }.seen() as f64);
     let index = json!({"measure": measure_json(flat.measure), "files": listed, "byTime": by_time, "byCount": by_count});
     html.document.add(&format!("lines-{number}"), &index);
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tallyprof_analysis::coverage::{Basis, Summary, Tally};
 use tallyprof_analysis::heap::{Grouping, Heaps, Metric, Unmeasured, weigh_by};
 use tallyprof_analysis::locality::{self, Advice, LocalityError};
-use tallyprof_profile::{Completeness, Probe, ProbeValue, ValueSummary};
+use tallyprof_profile::{Probe, ProbeValue, ValueSummary};
 
 pub const HEAP_METRICS: [Metric; 6] =
     [Metric::Bytes, Metric::Allocations, Metric::ShortLived, Metric::Peak, Metric::AtExit, Metric::Leaked];
@@ -28,9 +28,10 @@ impl Html<'_> {
     /// The counts of single lines are those that the source view has already.
     pub fn add_coverage(&mut self, summary: &Summary, warnings: &[String]) {
         let by_regions = summary.basis == Basis::Regions;
-        let is_whole = by_regions || Completeness::of(self.profile).is_whole_in_detail();
+
         let mut files = Vec::new();
         for file in &summary.files {
+            let is_whole = !file.is_partial;
             let Some(&number) = self.files.by_path.get(&file.path) else { continue };
             self.covered_files.insert(number);
             let uncalled = file.functions.iter().filter(|function| function.entries_at_least() == 0);
@@ -39,12 +40,15 @@ impl Html<'_> {
             let tallies = [file.totals.lines, file.totals.branches, file.totals.regions, file.totals.functions];
             files.push(json!({
                 "file": number,
+                "isPartial": file.is_partial,
                 "tallies": tallies.map(|Tally { covered, total }| (covered, total)),
                 "firstMissed": file.missed_lines().next().map(|(first, _)| first),
                 "uncalled": if is_whole { uncalled } else { Vec::new() },
             }));
         }
-        let section = json!({"byRegions": by_regions, "isLowerBound": !is_whole, "warnings": warnings, "files": files});
+        let is_partial = summary.is_partial();
+        let section =
+            json!({"byRegions": by_regions, "isLowerBound": is_partial, "warnings": warnings, "files": files});
         self.add_section("coverage", &section);
     }
 

@@ -144,7 +144,7 @@ fn coverage(
         return Ok(None);
     }
     let known = profile.notes.len();
-    let summary = args.files.summarise_exactly(profile, &args.view.inputs.executables);
+    let summary = args.files.summarise(profile, &args.view.inputs.executables);
     let warnings = notes::sentences(&profile.notes.split_off(known));
     match summary {
         Ok(summary) => Ok(Some((summary, warnings))),

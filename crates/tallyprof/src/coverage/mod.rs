@@ -68,7 +68,7 @@ impl FileArgs {
         Ok(summary)
     }
 
-    /// For an export or a page, which has no way to show a lower bound.
+    /// For an export, which has no way to show a lower bound.
     pub fn summarise_exactly(&self, profile: &mut Profile, executables: &[PathBuf]) -> Result<Summary> {
         let summary = self.summarise(profile, executables)?;
         let (exact, note) = exact_part(&summary)?;
