@@ -1,6 +1,6 @@
 //! Everything known about each source line: its count, its branches and its time.
 
-use crate::coverage::{RegionCount, Summary, Tally};
+use crate::coverage::{Fraction, RegionCount, Summary};
 use crate::flat::Flat;
 use crate::generics::generic_name;
 use crate::locality::Summary as Locality;
@@ -45,9 +45,9 @@ pub struct LineBranch {
 pub struct FileFacts {
     pub lines: BTreeMap<u32, LineFacts>,
     /// Empty, like `ways_taken`, where counting had a gap.
-    pub lines_run: Tally,
+    pub lines_run: Fraction,
     /// Each way of a branch is one.
-    pub ways_taken: Tally,
+    pub ways_taken: Fraction,
     pub own_time: Amount,
     pub instructions: Count,
 }

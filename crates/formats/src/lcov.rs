@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 use std::io::{self, Write};
-use tallyprof_analysis::coverage::{FileCoverage, Summary, Tally};
+use tallyprof_analysis::coverage::{FileCoverage, Fraction, Summary};
 
 /// Each total is that of the rows above it, which is how lcov itself reads them.
 pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
@@ -23,7 +23,7 @@ pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
                 }
             }
         }
-        let (branches, lines) = (Tally::of_branches(&file.branches), Tally::of_lines(&file.lines));
+        let (branches, lines) = (Fraction::of_branches(&file.branches), Fraction::of_lines(&file.lines));
         writeln!(out, "BRF:{}\nBRH:{}", branches.total, branches.covered)?;
         file.line_counts().try_for_each(|(line, count)| writeln!(out, "DA:{line},{count}"))?;
         writeln!(out, "LF:{}\nLH:{}\nend_of_record", lines.total, lines.covered)?;

@@ -1,7 +1,7 @@
 //! The call graph's entries, and their index.
 
 use crate::graph::{Node, Time};
-use crate::page::{Page, put};
+use crate::printer::{Printer, put};
 use std::cmp::Ordering;
 
 const HEADING: &str = "index % time    self  children    called     name\n";
@@ -12,7 +12,7 @@ const BSD_HEADING: &str = concat!(
 );
 const INDEX_COLUMNS: usize = 3;
 
-impl Page<'_> {
+impl Printer<'_> {
     pub fn call_graph(&mut self) {
         const EXPLANATION: &str = include_str!("explanations/graph.txt");
         let (graph, options) = (self.graph, self.options);
@@ -53,11 +53,11 @@ impl Page<'_> {
         }
         let mut callers: Vec<usize> = node.callers.iter().rev().copied().collect();
         callers.sort_by(|&left, &right| self.compare_arcs(left, right));
-        callers.into_iter().for_each(|arc| self.arc_line(arc, graph.tally.arcs[arc].caller));
+        callers.into_iter().for_each(|arc| self.arc_line(arc, graph.sums.arcs[arc].caller));
         self.primary_line(node, &self.reference(symbol));
         let mut callees: Vec<usize> = node.callees.iter().rev().copied().collect();
         callees.sort_by(|&left, &right| self.compare_arcs(right, left));
-        callees.into_iter().for_each(|arc| self.arc_line(arc, graph.tally.arcs[arc].callee));
+        callees.into_iter().for_each(|arc| self.arc_line(arc, graph.sums.arcs[arc].callee));
     }
 
     fn cycle_entry(&mut self, cycle: usize) {
@@ -88,7 +88,7 @@ impl Page<'_> {
     }
 
     fn arc_line(&mut self, index: usize, other: usize) {
-        let (graph, arc) = (self.graph, self.graph.tally.arcs[index]);
+        let (graph, arc) = (self.graph, self.graph.sums.arcs[index]);
         if graph.is_inner(index) {
             put!(self, "{:1$} {2:7}{3:8}", "", 21 + self.children_width(), arc.count, "");
         } else {
@@ -108,7 +108,7 @@ impl Page<'_> {
 
     /// Lowest is a call to itself, then calls within a cycle, then the rest by their time.
     fn compare_arcs(&self, left: usize, right: usize) -> Ordering {
-        let (graph, arcs) = (self.graph, &self.graph.tally.arcs);
+        let (graph, arcs) = (self.graph, &self.graph.sums.arcs);
         let kind = |arc: usize| (arcs[arc].caller != arcs[arc].callee, !graph.is_inner(arc));
         let by_time = graph.arc_times[left].total().total_cmp(&graph.arc_times[right].total());
         kind(left).cmp(&kind(right)).then(by_time).then(arcs[left].count.cmp(&arcs[right].count))

@@ -1,7 +1,7 @@
 //! The flat profile.
 
-use crate::page::{Page, general, put};
-use crate::tally::Sampling;
+use crate::printer::{Printer, general, put};
+use crate::sums::Sampling;
 use std::cmp::Reverse;
 
 const PREFIXES: [(char, f64); 11] = [
@@ -18,11 +18,11 @@ const PREFIXES: [(char, f64); 11] = [
     ('a', 1e18),
 ];
 
-impl Page<'_> {
+impl Printer<'_> {
     pub fn flat_profile(&mut self, sampling: &Sampling) {
         const EXPLANATION: &str = include_str!("explanations/flat.txt");
         let (graph, bsd, unit) = (self.graph, self.options.bsd, self.unit());
-        let total = graph.tally.total_time;
+        let total = graph.sums.total_time;
         self.start_listing();
         if bsd {
             self.explain(EXPLANATION);
@@ -38,7 +38,7 @@ impl Page<'_> {
         put!(self, "  %   cumulative   self              self     total           \n");
         put!(self, " time {unit:>9.9}  {unit:>8.8}    calls {per_call:>8} {per_call:>8}  name    \n");
 
-        let runtime_and_excluded = self.options.flat.without_runtime().apply(&graph.tally.table);
+        let runtime_and_excluded = self.options.flat.without_runtime().apply(&graph.sums.table);
         let mut cumulative = 0.0;
         for symbol in self.flat_order() {
             let (time, calls) = (graph.nodes[symbol].time, graph.nodes[symbol].calls);

@@ -1,7 +1,7 @@
 //! The call graph as gprof defines it: each cycle acts as one node, and time passes up to callers.
 
 use crate::Options;
-use crate::tally::Tally;
+use crate::sums::SymbolSums;
 use std::cmp::Ordering;
 use std::ops::{Add, Mul};
 use tallyprof_analysis::components::components;
@@ -59,7 +59,7 @@ pub struct Node {
 }
 
 pub struct Graph<'a> {
-    pub tally: &'a Tally,
+    pub sums: &'a SymbolSums,
     /// The symbols, then the cycles.
     pub nodes: Vec<Node>,
     /// What each arc passes up.
@@ -70,10 +70,10 @@ pub struct Graph<'a> {
 }
 
 impl<'a> Graph<'a> {
-    pub fn new(tally: &'a Tally, options: &Options) -> Self {
+    pub fn new(sums: &'a SymbolSums, options: &Options) -> Self {
         let symbol = |(&calls, &own)| Node { calls, time: Time { own, children: 0.0 }, ..Node::default() };
-        let mut nodes: Vec<Node> = tally.calls.iter().zip(&tally.time).map(symbol).collect();
-        for (index, arc) in tally.arcs.iter().enumerate().rev() {
+        let mut nodes: Vec<Node> = sums.calls.iter().zip(&sums.time).map(symbol).collect();
+        for (index, arc) in sums.arcs.iter().enumerate().rev() {
             nodes[arc.caller].callees.push(index);
             let callee = &mut nodes[arc.callee];
             callee.callers.push(index);
@@ -82,10 +82,10 @@ impl<'a> Graph<'a> {
                 callee.calls = callee.calls.saturating_sub(arc.count);
             }
         }
-        let callees = |node: &Node| node.callees.iter().map(|&arc| tally.arcs[arc].callee).collect();
+        let callees = |node: &Node| node.callees.iter().map(|&arc| sums.arcs[arc].callee).collect();
         let mut groups = components(&nodes.iter().map(callees).collect::<Vec<_>>());
-        let arc_times = vec![Time::default(); tally.arcs.len()];
-        let mut graph = Self { tally, nodes, arc_times, ranking: Vec::new(), total_time: 0.0 };
+        let arc_times = vec![Time::default(); sums.arcs.len()];
+        let mut graph = Self { sums, nodes, arc_times, ranking: Vec::new(), total_time: 0.0 };
         graph.add_cycles(&groups);
         graph.select(&groups, options);
         let measured = graph.measured_arc_times();
@@ -99,7 +99,7 @@ impl<'a> Graph<'a> {
     }
 
     pub fn symbols(&self) -> usize {
-        self.tally.table.symbols.len()
+        self.sums.table.symbols.len()
     }
 
     /// From 1, for a node that is a cycle.
@@ -114,7 +114,7 @@ impl<'a> Graph<'a> {
 
     /// Whether an arc stays within one function or cycle, and so passes no time.
     pub fn is_inner(&self, arc: usize) -> bool {
-        let arc = self.tally.arcs[arc];
+        let arc = self.sums.arcs[arc];
         self.whole(arc.caller) == self.whole(arc.callee)
     }
 
@@ -128,8 +128,8 @@ impl<'a> Graph<'a> {
             let mut cycle = Node { members: members.clone(), ..Node::default() };
             for member in members.iter().map(|&member| &self.nodes[member]) {
                 let inner =
-                    member.callers.iter().filter(|&&arc| self.nodes[self.tally.arcs[arc].caller].cycle == Some(index));
-                let from_cycle = inner.fold(0u64, |sum, &arc| sum.saturating_add(self.tally.arcs[arc].count));
+                    member.callers.iter().filter(|&&arc| self.nodes[self.sums.arcs[arc].caller].cycle == Some(index));
+                let from_cycle = inner.fold(0u64, |sum, &arc| sum.saturating_add(self.sums.arcs[arc].count));
                 let from_other_members = from_cycle - member.inner_calls;
                 cycle.inner_calls = cycle.inner_calls.saturating_add(from_other_members);
                 cycle.calls = cycle.calls.saturating_add(member.calls.saturating_sub(from_other_members));
@@ -140,20 +140,20 @@ impl<'a> Graph<'a> {
 
     /// Callers first, a node inherits its callers' place in the graph, and then its own symspecs have their say.
     fn select(&mut self, groups: &[Vec<usize>], options: &Options) {
-        let for_entries = options.graph.without_runtime().apply(&self.tally.table);
-        let for_time = options.time.without_runtime().apply(&self.tally.table);
+        let for_entries = options.graph.without_runtime().apply(&self.sums.table);
+        let for_time = options.time.without_runtime().apply(&self.sums.table);
         for group in groups.iter().rev() {
             let whole = self.whole(group[0]);
             let (mut shown, mut weight) = (false, 0.0);
             for &arc in group.iter().flat_map(|&member| &self.nodes[member].callers) {
-                let (caller, count) = (&self.nodes[self.tally.arcs[arc].caller], self.tally.arcs[arc].count);
+                let (caller, count) = (&self.nodes[self.sums.arcs[arc].caller], self.sums.arcs[arc].count);
                 if !self.is_inner(arc) {
                     shown |= caller.shown;
                     weight += caller.weight * (count as f64 / self.nodes[whole].calls.max(1) as f64);
                 }
             }
             // Stacks also cover the calls that have no arc.
-            if !self.tally.stacks.is_empty() && options.time.included.is_empty() && options.time.excluded.is_empty() {
+            if !self.sums.stacks.is_empty() && options.time.included.is_empty() && options.time.excluded.is_empty() {
                 weight = 1.0;
             }
             (self.nodes[whole].shown, self.nodes[whole].weight) = (shown, weight);
@@ -178,22 +178,22 @@ impl<'a> Graph<'a> {
 
     /// The time that the sampled stacks show below each arc.
     fn measured_arc_times(&self) -> Option<Vec<Time>> {
-        let mut times = vec![Time::default(); self.tally.arcs.len()];
-        for (stack, samples) in &self.tally.stacks {
+        let mut times = vec![Time::default(); self.sums.arcs.len()];
+        for (stack, samples) in &self.sums.stacks {
             let leaf = self.whole(*stack.last()?);
             for pair in stack.windows(2) {
-                if let Some(time) = self.tally.arc_between(pair[0], pair[1]).map(|arc| &mut times[arc]) {
+                if let Some(time) = self.sums.arc_between(pair[0], pair[1]).map(|arc| &mut times[arc]) {
                     *if self.whole(pair[1]) == leaf { &mut time.own } else { &mut time.children } += samples;
                 }
             }
         }
-        (!self.tally.stacks.is_empty()).then_some(times)
+        (!self.sums.stacks.is_empty()).then_some(times)
     }
 
     fn pass_time_up_to(&mut self, caller: usize, measured: Option<&[Time]>) {
         let weight = self.nodes[caller].weight;
         for index in self.nodes[caller].callees.clone() {
-            let arc = self.tally.arcs[index];
+            let arc = self.sums.arcs[index];
             if weight == 0.0 || self.nodes[arc.callee].weight == 0.0 || self.is_inner(index) {
                 continue;
             }
@@ -218,7 +218,7 @@ impl<'a> Graph<'a> {
     fn compare(&self, left: usize, right: usize) -> Ordering {
         let total = |node: usize| self.nodes[node].weighted.total();
         let tie_break = |node: usize| {
-            let name = &*self.tally.table.symbols.get(node)?.name;
+            let name = &*self.sums.table.symbols.get(node)?.name;
             Some((name.starts_with('_'), std::cmp::Reverse(self.nodes[node].calls), name))
         };
         total(right).total_cmp(&total(left)).then_with(|| tie_break(left).cmp(&tie_break(right)))

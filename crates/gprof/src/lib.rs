@@ -10,21 +10,21 @@ mod from_profile;
 mod graph;
 mod lines;
 mod options;
-mod page;
+mod printer;
 mod source;
 mod static_arcs;
+mod sums;
 mod symbols;
 mod symspec;
-mod tally;
 
 pub use options::{Listing, Options};
 
 use graph::Graph;
-use page::{Page, put};
+use printer::{Printer, put};
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use symbols::Table;
-use tally::Tally;
+use sums::SymbolSums;
+use symbols::SymbolTable;
 use tallyprof_binary::Binary;
 use tallyprof_formats::gmon::{Gmon, RecordCounts};
 use tallyprof_profile::{MAX_BYTES, Profile};
@@ -62,14 +62,14 @@ pub fn list_gmon(
     options: &Options,
     warn: &mut dyn FnMut(String),
 ) -> Result<Vec<u8>, Error> {
-    let mut tally = Tally::of_gmon(table(binary, options, true)?, gmon, options);
+    let mut sums = SymbolSums::of_gmon(table(binary, options, true)?, gmon, options);
     if options.static_arcs {
-        static_arcs::add_static_arcs(&mut tally, binary)?;
+        static_arcs::add_static_arcs(&mut sums, binary)?;
     }
     if !gmon.blocks.is_empty() && !options.by_line {
         warn("The counts of basic blocks are only shown with -l.".into());
     }
-    list(&tally, files, options, warn)
+    list(&sums, files, options, warn)
 }
 
 /// The same listings for a profile. Without its executable, they lack unused functions and the lines of `-l`.
@@ -88,23 +88,23 @@ pub fn list_profile(
     if fitting.is_none() && (options.by_line || options.unused || options.no_static || options.static_arcs) {
         warn("-a, -c, -l and -z need the executable that the profile was made from, with its symbols.".into());
     }
-    let mut tally = from_profile::tally(profile, executable, options);
+    let mut sums = from_profile::sums(profile, executable, options);
     if let Some(binary) = fitting.filter(|_| options.static_arcs) {
-        static_arcs::add_static_arcs(&mut tally, binary)?;
+        static_arcs::add_static_arcs(&mut sums, binary)?;
     }
     // Calls alone still make a flat profile.
-    tally.sampling.get_or_insert_with(|| {
+    sums.sampling.get_or_insert_with(|| {
         warn("This profile has no times, so every time below is 0.".into());
-        tally::Sampling { rate: 1.0, unit: "seconds".into(), unit_letter: 's', bytes_per_bin: 1 }
+        sums::Sampling { rate: 1.0, unit: "seconds".into(), unit_letter: 's', bytes_per_bin: 1 }
     });
-    list(&tally, &[], options, warn)
+    list(&sums, &[], options, warn)
 }
 
-fn table(binary: &Binary, options: &Options, quirks: bool) -> Result<Table, Error> {
+fn table(binary: &Binary, options: &Options, quirks: bool) -> Result<SymbolTable, Error> {
     if let Some(path) = &options.symbol_file {
-        return Table::of_listing(path, quirks);
+        return SymbolTable::of_listing(path, quirks);
     }
-    let mut table = Table::of_binary(binary, options, quirks)?;
+    let mut table = SymbolTable::of_binary(binary, options, quirks)?;
     if options.by_line {
         lines::split_into_lines(&mut table, binary);
     }
@@ -112,59 +112,59 @@ fn table(binary: &Binary, options: &Options, quirks: bool) -> Result<Table, Erro
 }
 
 fn list(
-    tally: &Tally,
+    sums: &SymbolSums,
     files: &[(PathBuf, RecordCounts)],
     options: &Options,
     warn: &mut dyn FnMut(String),
 ) -> Result<Vec<u8>, Error> {
     let by_default = |listing| options.wanted.is_empty() && !options.mentioned.contains(&listing);
-    let flat = match &tally.sampling {
+    let flat = match &sums.sampling {
         None if options.wants(Listing::Flat) => return Err(Error::Lacks("histogram", "flat profile")),
         sampling => sampling.as_ref().filter(|_| options.wants(Listing::Flat) || by_default(Listing::Flat)),
     };
-    if options.wants(Listing::Graph) && !tally.has_arcs {
+    if options.wants(Listing::Graph) && !sums.has_arcs {
         return Err(Error::Lacks("calls", "call graph"));
     }
-    let call_graph = options.wants(Listing::Graph) || (by_default(Listing::Graph) && tally.has_arcs);
-    warn_of_idle_symspecs(&tally.table, options, warn);
+    let call_graph = options.wants(Listing::Graph) || (by_default(Listing::Graph) && sums.has_arcs);
+    warn_of_idle_symspecs(&sums.table, options, warn);
 
-    let graph = Graph::new(tally, options);
-    let mut page = Page { bytes: Vec::new(), options, graph: &graph, started: false };
+    let graph = Graph::new(sums, options);
+    let mut printer = Printer { bytes: Vec::new(), options, graph: &graph, started: false };
     if options.wants(Listing::FileInfo) {
-        files.iter().for_each(|(path, records)| page.file_info(path, records));
+        files.iter().for_each(|(path, records)| printer.file_info(path, records));
     }
     if call_graph && options.bsd {
-        page.call_graph();
+        printer.call_graph();
     }
     if let Some(sampling) = flat {
-        page.flat_profile(sampling);
+        printer.flat_profile(sampling);
     }
     if call_graph && !options.bsd {
-        page.call_graph();
+        printer.call_graph();
     }
     if call_graph {
-        page.index();
+        printer.index();
     }
     if options.wants(Listing::Counts) {
-        page.execution_counts();
+        printer.execution_counts();
     }
     if options.wants(Listing::Source) {
-        page.annotated_source(warn)?;
+        printer.annotated_source(warn)?;
     }
 
-    Ok(page.bytes)
+    Ok(printer.bytes)
 }
 
-fn warn_of_idle_symspecs(table: &Table, options: &Options, warn: &mut dyn FnMut(String)) {
-    let selections = [&options.flat, &options.graph, &options.counts, &options.source, &options.time];
-    for spec in selections.iter().flat_map(|selection| selection.included.iter().chain(&selection.excluded)) {
+fn warn_of_idle_symspecs(table: &SymbolTable, options: &Options, warn: &mut dyn FnMut(String)) {
+    let filters = [&options.flat, &options.graph, &options.counts, &options.source, &options.time];
+    for spec in filters.iter().flat_map(|selection| selection.included.iter().chain(&selection.excluded)) {
         if !table.symbols.iter().any(|symbol| spec.matches(symbol, table)) {
             warn(format!("`{spec}` matches nothing and is ignored. Give a file's base name, or a mangled function."));
         }
     }
 }
 
-impl Page<'_> {
+impl Printer<'_> {
     fn file_info(&mut self, path: &Path, records: &RecordCounts) {
         put!(self, "File `{}' (version {}) contains:\n", path.display(), records.version);
         let kinds =

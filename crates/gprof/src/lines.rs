@@ -1,6 +1,6 @@
 //! Symbols for `-l`: one wherever the source line or the function changes.
 
-use crate::symbols::{Symbol, Table};
+use crate::symbols::{Symbol, SymbolTable};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::rc::Rc;
@@ -10,7 +10,7 @@ use tallyprof_binary::{Binary, DebugInfo, DeclarationId, FileAddress};
 const LONGEST_ROW: usize = 1 << 16;
 
 /// In GNU gprof, inlined code goes by the inlined function's name, and the last symbol of all is lost.
-pub fn split_into_lines(table: &mut Table, binary: &Binary) {
+pub fn split_into_lines(table: &mut SymbolTable, binary: &Binary) {
     let mut lines = binary.debug_info().map(|info| line_symbols(table, binary, info)).unwrap_or_default();
     if table.quirks {
         table.symbols.pop();
@@ -20,7 +20,7 @@ pub fn split_into_lines(table: &mut Table, binary: &Binary) {
     table.settle();
 }
 
-fn line_symbols(table: &mut Table, binary: &Binary, info: &DebugInfo) -> Vec<Symbol> {
+fn line_symbols(table: &mut SymbolTable, binary: &Binary, info: &DebugInfo) -> Vec<Symbol> {
     let mut lines: Vec<Symbol> = Vec::new();
     let mut declared_names = FxHashMap::default();
     let quirks = table.quirks;

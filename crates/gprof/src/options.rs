@@ -1,7 +1,7 @@
 //! GNU gprof's command line, which follows `getopt_long`: its optional values must be attached, which clap cannot say.
 
 use crate::Error;
-use crate::symspec::{Selection, Symspec};
+use crate::symspec::{SymbolFilter, Symspec};
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -38,11 +38,11 @@ pub struct Options {
     pub(crate) wanted: BTreeSet<Listing>,
     /// Asked for or declined, and so no longer printed by default.
     pub(crate) mentioned: BTreeSet<Listing>,
-    pub(crate) flat: Selection,
-    pub(crate) graph: Selection,
-    pub(crate) counts: Selection,
-    pub(crate) source: Selection,
-    pub(crate) time: Selection,
+    pub(crate) flat: SymbolFilter,
+    pub(crate) graph: SymbolFilter,
+    pub(crate) counts: SymbolFilter,
+    pub(crate) source: SymbolFilter,
+    pub(crate) time: SymbolFilter,
     pub(crate) deleted_arcs: Vec<[Symspec; 2]>,
     pub(crate) source_folders: Vec<PathBuf>,
 

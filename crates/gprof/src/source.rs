@@ -1,7 +1,7 @@
 //! Execution counts: as a list, and beside the source.
 
 use crate::Error;
-use crate::page::{Page, put};
+use crate::printer::{Printer, put};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -16,22 +16,22 @@ struct Line {
     calls: u64,
 }
 
-impl Page<'_> {
+impl Printer<'_> {
     pub fn execution_counts(&mut self) {
-        let tally = self.graph.tally;
-        let chosen = self.options.counts.apply(&tally.table);
+        let sums = self.graph.sums;
+        let chosen = self.options.counts.apply(&sums.table);
         self.start_listing();
         let symbols: Vec<usize> = (0..self.graph.symbols()).filter(|&symbol| chosen.admits(symbol)).collect();
-        let place = |symbol: usize| self.symbol(symbol).source.map(|at| (&tally.table.files[at.file], at.line));
+        let place = |symbol: usize| self.symbol(symbol).source.map(|at| (&sums.table.files[at.file], at.line));
         let symbols = merge_sort(&symbols, &|left, right| match place(left).zip(place(right)) {
             Some((left_place, right_place)) => (left_place, left) < (right_place, right),
             None => left < right,
         });
         for index in symbols {
             let (symbol, calls) = (self.symbol(index), self.graph.nodes[index].calls);
-            let (file, line) = symbol.source.map_or(("<unknown>", 0), |at| (&tally.table.files[at.file], at.line));
+            let (file, line) = symbol.source.map_or(("<unknown>", 0), |at| (&sums.table.files[at.file], at.line));
             let entry = Some((symbol.address, calls));
-            for (address, count) in entry.into_iter().chain(tally.blocks_of(index)) {
+            for (address, count) in entry.into_iter().chain(sums.blocks_of(index)) {
                 if count > 0 || self.options.unused {
                     put!(self, "{file}:{line}: ({}:{address:#x}) {count} executions\n", symbol.name);
                 }
@@ -40,7 +40,7 @@ impl Page<'_> {
     }
 
     pub fn annotated_source(&mut self, warn: &mut dyn FnMut(String)) -> Result<(), Error> {
-        let (table, line_counts) = (&self.graph.tally.table, &self.graph.tally.line_counts);
+        let (table, line_counts) = (&self.graph.sums.table, &self.graph.sums.line_counts);
         let chosen = self.options.source.apply(table);
         let mut files: BTreeMap<usize, BTreeMap<u32, Line>> = BTreeMap::new();
         for (index, symbol) in table.symbols.iter().enumerate() {
@@ -91,7 +91,7 @@ impl Page<'_> {
     }
 
     fn annotate(&mut self, text: &[u8], lines: &BTreeMap<u32, Line>, latest_count: &mut u64) {
-        let (mut executable, mut executed, quirks) = (0u32, 0u32, self.graph.tally.table.quirks);
+        let (mut executable, mut executed, quirks) = (0u32, 0u32, self.graph.sums.table.quirks);
         for (source, number) in text.split_inclusive(|&byte| byte == b'\n').zip(1..) {
             let line = lines.get(&number);
             let counts = line.map(|line| self.counts_on(line, latest_count)).unwrap_or_default();
@@ -120,11 +120,11 @@ impl Page<'_> {
 
     /// The calls of a function that starts on the line, then the counts of its blocks.
     fn counts_on(&self, line: &Line, latest: &mut u64) -> Vec<u64> {
-        if !self.graph.tally.line_counts.is_empty() {
+        if !self.graph.sums.line_counts.is_empty() {
             return vec![line.calls];
         }
         let symbol = self.symbol(line.first);
-        let mut blocks = self.graph.tally.blocks_of(line.first).peekable();
+        let mut blocks = self.graph.sums.blocks_of(line.first).peekable();
         let mut counts = Vec::new();
         if symbol.is_entry {
             counts.push(line.calls);

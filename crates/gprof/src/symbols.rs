@@ -9,7 +9,7 @@ use std::rc::Rc;
 use tallyprof_binary::{Binary, DebugInfo, FileAddress};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Source {
+pub struct Location {
     pub file: usize,
     pub line: u32,
 }
@@ -20,7 +20,7 @@ pub struct Symbol {
     pub address: u64,
     /// Mangled.
     pub name: Rc<str>,
-    pub source: Option<Source>,
+    pub source: Option<Location>,
     pub is_static: bool,
     /// Whether a function starts here.
     pub is_entry: bool,
@@ -29,7 +29,7 @@ pub struct Symbol {
 }
 
 #[derive(Default)]
-pub struct Table {
+pub struct SymbolTable {
     /// In order of address, each reaching to the next; then those of other modules, which have no place here.
     pub symbols: Vec<Symbol>,
     placed: usize,
@@ -42,7 +42,7 @@ pub struct Table {
     file_numbers: FxHashMap<String, usize>,
 }
 
-impl Table {
+impl SymbolTable {
     /// With `quirks`, leaves out the functions that GNU gprof overlooks.
     pub fn of_binary(binary: &Binary, options: &Options, quirks: bool) -> Result<Self, Error> {
         let no_symbols = || Error::NoSymbols(binary.path().into());
@@ -109,10 +109,10 @@ impl Table {
         self.placed = self.symbols.len();
     }
 
-    pub fn source(&mut self, info: &DebugInfo, address: u64) -> Option<Source> {
+    pub fn source(&mut self, info: &DebugInfo, address: u64) -> Option<Location> {
         let position = info.position_at(FileAddress(address))?;
         let path = if self.quirks { info.path_in_binutils(address)? } else { info.path(position.file).to_path_buf() };
-        Some(Source { file: self.file(&path.to_string_lossy()), line: position.line })
+        Some(Location { file: self.file(&path.to_string_lossy()), line: position.line })
     }
 
     pub fn file(&mut self, path: &str) -> usize {

@@ -1,6 +1,6 @@
 //! Symspecs, which choose symbols by file, function or line.
 
-use crate::symbols::{Symbol, Table};
+use crate::symbols::{Symbol, SymbolTable};
 use std::ops::Range;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,7 +23,7 @@ impl Symspec {
         }
     }
 
-    pub fn matches(&self, symbol: &Symbol, table: &Table) -> bool {
+    pub fn matches(&self, symbol: &Symbol, table: &SymbolTable) -> bool {
         let in_file = |name: &String| symbol.source.is_some_and(|source| table.base_name(source.file) == name);
         self.file.as_ref().is_none_or(in_file)
             && self.line.is_none_or(|line| symbol.source.is_some_and(|source| source.line == line))
@@ -40,7 +40,7 @@ impl std::fmt::Display for Symspec {
 
 /// The symspecs of a pair of flags such as `-p` and `-P`.
 #[derive(Clone, Debug, Default)]
-pub struct Selection {
+pub struct SymbolFilter {
     pub included: Vec<Symspec>,
     pub excluded: Vec<Symspec>,
 }
@@ -53,8 +53,8 @@ pub struct Chosen {
     narrowed: bool,
 }
 
-impl Selection {
-    pub fn apply(&self, table: &Table) -> Chosen {
+impl SymbolFilter {
+    pub fn apply(&self, table: &SymbolTable) -> Chosen {
         let included = marks(&self.included, table);
         Chosen { narrowed: included.contains(&true), included, excluded: marks(&self.excluded, table) }
     }
@@ -70,7 +70,7 @@ impl Selection {
 
 /// Which symbols some symspec stands for. In GNU gprof, the first line of a function stands for all of it, and a run
 /// of matches is cut short where that of another symspec starts. Of two that start together, the later symspec's stays.
-pub fn marks(specs: &[Symspec], table: &Table) -> Vec<bool> {
+pub fn marks(specs: &[Symspec], table: &SymbolTable) -> Vec<bool> {
     let mut runs: Vec<Range<usize>> = Vec::new();
     for spec in specs.iter().rev() {
         let mut previous = None;

@@ -1,6 +1,6 @@
 //! Coverage from a recording: the counted machine code, and the functions that it never reached.
 
-use super::{Branch, FileCoverage, FunctionCoverage, NamedCalls, Tally, Totals, push_run};
+use super::{Branch, FileCoverage, Fraction, FunctionCoverage, NamedCalls, Totals, push_run};
 use crate::diff::{is_part, source_name};
 use crate::generics::generic_name;
 use crate::lookup::last_name;
@@ -173,10 +173,10 @@ impl Gathered<'_> {
             file.functions.push(FunctionCoverage::of(line, &instances));
         }
         file.totals = Totals {
-            lines: Tally::of_lines(&file.lines),
-            regions: Tally::default(),
-            branches: Tally::of_branches(&file.branches),
-            functions: Tally::of(file.functions.iter().map(FunctionCoverage::entries_at_least)),
+            lines: Fraction::of_lines(&file.lines),
+            regions: Fraction::default(),
+            branches: Fraction::of_branches(&file.branches),
+            functions: Fraction::of(file.functions.iter().map(FunctionCoverage::entries_at_least)),
         };
         file
     }

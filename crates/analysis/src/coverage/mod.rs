@@ -24,7 +24,7 @@ pub struct Summary {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Tally {
+pub struct Fraction {
     pub covered: u64,
     pub total: u64,
 }
@@ -33,13 +33,13 @@ pub struct Tally {
 /// and a generic function adds those of its best instance.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Totals {
-    pub lines: Tally,
+    pub lines: Fraction,
     /// Empty for [`Basis::MachineCode`].
-    pub regions: Tally,
+    pub regions: Fraction,
     /// Each way of a condition is one.
-    pub branches: Tally,
+    pub branches: Fraction,
     /// A generic function is one, and is covered if any instance ran.
-    pub functions: Tally,
+    pub functions: Fraction,
 }
 
 /// The lists sum over all instances, and are in source order.
@@ -90,7 +90,7 @@ pub struct FunctionCoverage {
     pub calls: u64,
     /// Whether it ran inlined, or only in a part that the compiler split off, with no call of its own.
     pub ran_uncalled: bool,
-    pub instances: Tally,
+    pub instances: Fraction,
 }
 
 /// An instance's name, symbol and calls. The calls are `None` where it ran without any.
@@ -137,17 +137,17 @@ impl Basis {
     }
 }
 
-impl Tally {
+impl Fraction {
     pub fn of(counts: impl IntoIterator<Item = u64>) -> Self {
-        let mut tally = Self::default();
-        counts.into_iter().for_each(|count| tally.add(count, 1));
-        tally
+        let mut fraction = Self::default();
+        counts.into_iter().for_each(|count| fraction.add(count, 1));
+        fraction
     }
 
     pub fn of_lines(runs: &[LineRun]) -> Self {
-        let mut tally = Self::default();
-        runs.iter().for_each(|run| tally.add(run.count, u64::from(run.last - run.first) + 1));
-        tally
+        let mut fraction = Self::default();
+        runs.iter().for_each(|run| fraction.add(run.count, u64::from(run.last - run.first) + 1));
+        fraction
     }
 
     pub fn of_branches(branches: &[Branch]) -> Self {
@@ -169,7 +169,7 @@ impl Totals {
     fn join(&mut self, other: &Self, by: fn(u64, u64) -> u64) {
         let own = [&mut self.lines, &mut self.regions, &mut self.branches, &mut self.functions];
         for (own, other) in own.into_iter().zip([other.lines, other.regions, other.branches, other.functions]) {
-            *own = Tally { covered: by(own.covered, other.covered), total: by(own.total, other.total) };
+            *own = Fraction { covered: by(own.covered, other.covered), total: by(own.total, other.total) };
         }
     }
 }
@@ -213,7 +213,7 @@ impl FunctionCoverage {
             line,
             calls,
             ran_uncalled: calls == 0 && each().any(|calls| calls.is_none()),
-            instances: Tally::of(each().map(|calls| calls.unwrap_or(1))),
+            instances: Fraction::of(each().map(|calls| calls.unwrap_or(1))),
         }
     }
 

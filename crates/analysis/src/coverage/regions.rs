@@ -1,7 +1,7 @@
 //! Coverage from the compiler's regions.
 
 use super::lines::{line_runs, nest};
-use super::{Branch, FileCoverage, FunctionCoverage, RegionCount, Tally, Totals};
+use super::{Branch, FileCoverage, Fraction, FunctionCoverage, RegionCount, Totals};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use tallyprof_profile::{Condition, MappedFunction, Position, Profile, RawPath, Region, RegionKind};
@@ -61,10 +61,10 @@ fn totals_of(function: &MappedFunction, own_part: u32) -> Totals {
     let code = function.regions.iter().filter(|region| region.kind == RegionKind::Code);
     let outcomes = placed_conditions(function, own_part).flat_map(|(_, condition)| condition.outcomes);
     Totals {
-        lines: Tally::of_lines(&line_runs(&own)),
-        regions: Tally::of(code.map(|region| region.count)),
-        branches: Tally::of(outcomes.flatten()),
-        functions: Tally::of([function.calls()]),
+        lines: Fraction::of_lines(&line_runs(&own)),
+        regions: Fraction::of(code.map(|region| region.count)),
+        branches: Fraction::of(outcomes.flatten()),
+        functions: Fraction::of([function.calls()]),
     }
 }
 

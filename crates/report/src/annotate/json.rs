@@ -6,7 +6,7 @@ use crate::page::warnings;
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::borrow::Cow;
-use tallyprof_analysis::coverage::Tally;
+use tallyprof_analysis::coverage::Fraction;
 use tallyprof_analysis::source::LineFacts;
 use tallyprof_profile::{Count, is_standard_source};
 
@@ -71,9 +71,9 @@ impl Annotation<'_> {
         for (path, facts) in &self.files {
             let source = self.sources.read(self.profile, path);
             document.warnings.extend(source.warning().filter(|_| !is_standard_source(path.as_path())));
-            let tally = |tally| {
-                self.known_tally(path, tally)
-                    .map(|Tally { covered, total }| json!({"covered": covered, "total": total}))
+            let fraction = |fraction| {
+                self.known_fraction(path, fraction)
+                    .map(|Fraction { covered, total }| json!({"covered": covered, "total": total}))
             };
             document.files.push(File {
                 path: path.text(),
@@ -83,8 +83,8 @@ impl Annotation<'_> {
                     State::Edited => "edited",
                     State::Missing | State::Unverified => "missing",
                 },
-                lines_run: tally(facts.lines_run),
-                branch_ways_taken: tally(facts.ways_taken),
+                lines_run: fraction(facts.lines_run),
+                branch_ways_taken: fraction(facts.ways_taken),
                 lines: facts.lines.iter().map(|(&line, facts)| self.line(&source, line, facts)).collect(),
             });
         }

@@ -11,7 +11,7 @@ use crate::table::{Cell, Column, DIM, PLAIN, Table};
 use listing::Listing;
 use sources::Sources;
 use std::ops::RangeInclusive;
-use tallyprof_analysis::coverage::Tally;
+use tallyprof_analysis::coverage::Fraction;
 use tallyprof_analysis::flat::Flat;
 use tallyprof_analysis::locality::Summary as Locality;
 use tallyprof_analysis::measure::{Amount, Measure};
@@ -194,18 +194,18 @@ impl<'a> Annotation<'a> {
         ]);
         let (shown, left_out) = rows.cut(files.into_iter());
         for (path, file) in shown {
-            let tally = |tally: Tally| {
-                let text = self.known_tally(path, tally).and_then(Tally::percent).map(|percent| {
+            let fraction = |fraction: Fraction| {
+                let text = self.known_fraction(path, fraction).and_then(Fraction::percent).map(|percent| {
                     // Rounded down, so that 100% means all.
-                    format!("{} of {} {:>3}%", grouped(tally.covered), grouped(tally.total), percent.floor())
+                    format!("{} of {} {:>3}%", grouped(fraction.covered), grouped(fraction.total), percent.floor())
                 });
                 Cell::from(text)
             };
             let name = Cell::new(path.text(), PLAIN);
             table.row([
                 page.share_or_amount(self.measure(), file.own_time),
-                tally(file.lines_run),
-                tally(file.ways_taken),
+                fraction(file.lines_run),
+                fraction(file.ways_taken),
                 name,
             ]);
         }
@@ -213,8 +213,9 @@ impl<'a> Annotation<'a> {
         page.more(left_out, "file");
     }
 
-    fn known_tally(&self, path: &RawPath, tally: Tally) -> Option<Tally> {
-        Some(tally).filter(|tally| self.focus.knows_unreached && tally.total > 0 && !is_standard_source(path.as_path()))
+    fn known_fraction(&self, path: &RawPath, fraction: Fraction) -> Option<Fraction> {
+        Some(fraction)
+            .filter(|fraction| self.focus.knows_unreached && fraction.total > 0 && !is_standard_source(path.as_path()))
     }
 }
 

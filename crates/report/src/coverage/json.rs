@@ -15,14 +15,14 @@ pub struct Json<'a> {
 
 #[derive(Serialize)]
 struct Totals {
-    lines: Tally,
-    regions: Option<Tally>,
-    branches: Option<Tally>,
-    functions: Tally,
+    lines: Fraction,
+    regions: Option<Fraction>,
+    branches: Option<Fraction>,
+    functions: Fraction,
 }
 
 #[derive(Serialize)]
-struct Tally {
+struct Fraction {
     covered: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     covered_at_least: Option<u64>,
@@ -102,21 +102,21 @@ fn has_branches(summary: &Summary) -> bool {
 }
 
 fn totals(summary: &Summary, totals: &coverage::Totals, is_partial: bool) -> Totals {
-    let tally = |tally: coverage::Tally| {
-        let covered = Count::new(tally.covered, !is_partial);
-        Tally {
+    let fraction = |fraction: coverage::Fraction| {
+        let covered = Count::new(fraction.covered, !is_partial);
+        Fraction {
             covered: covered.exact(),
             covered_at_least: covered.lower_bound(),
-            total: tally.total,
-            percent: covered.exact().and(tally.percent()),
-            percent_at_least: covered.lower_bound().and(tally.percent()),
+            total: fraction.total,
+            percent: covered.exact().and(fraction.percent()),
+            percent_at_least: covered.lower_bound().and(fraction.percent()),
         }
     };
     Totals {
-        lines: tally(totals.lines),
-        regions: (summary.basis == Basis::Regions).then(|| tally(totals.regions)),
-        branches: has_branches(summary).then(|| tally(totals.branches)),
-        functions: tally(totals.functions),
+        lines: fraction(totals.lines),
+        regions: (summary.basis == Basis::Regions).then(|| fraction(totals.regions)),
+        branches: has_branches(summary).then(|| fraction(totals.branches)),
+        functions: fraction(totals.functions),
     }
 }
 

@@ -9,7 +9,7 @@ use crate::numbers::grouped;
 use crate::page::Page;
 use crate::table::{BOLD, Cell, Column, DIM, GREEN, PLAIN, RED, Table, YELLOW};
 use std::path::Path;
-use tallyprof_analysis::coverage::{Basis, FileCoverage, Summary, Tally, Totals};
+use tallyprof_analysis::coverage::{Basis, FileCoverage, Fraction, Summary, Totals};
 
 const MACHINE_CODE_NOTE: &str = "A recording has no regions. Its lines and functions are those that have machine code, \
      and a branch is one way of a conditional jump, the compiler's own checks included.";
@@ -66,8 +66,8 @@ fn notes(summary: &Summary) -> Vec<&'static str> {
     if summary.basis == Basis::MachineCode {
         return [MACHINE_CODE_NOTE].into_iter().chain(summary.is_partial().then_some(PARTIAL_NOTE)).collect();
     }
-    let missed = |tally: Tally| tally.total - tally.covered;
-    let lists_fewer = |file: &FileCoverage| missed(Tally::of_lines(&file.lines)) < missed(file.totals.lines);
+    let missed = |fraction: Fraction| fraction.total - fraction.covered;
+    let lists_fewer = |file: &FileCoverage| missed(Fraction::of_lines(&file.lines)) < missed(file.totals.lines);
     let is_rust = |file: &FileCoverage| file.path.0.ends_with(b".rs");
     let notes = [
         summary.files.iter().any(lists_fewer).then_some(INSTANCES_NOTE),
@@ -77,16 +77,16 @@ fn notes(summary: &Summary) -> Vec<&'static str> {
 }
 
 fn row(totals: &Totals, is_partial: bool, name: Cell) -> Vec<Cell> {
-    let cells = |tally: Tally| {
-        let style = match tally.percent() {
+    let cells = |fraction: Fraction| {
+        let style = match fraction.percent() {
             None => return [Cell::default(), Cell::default()],
-            Some(_) if is_partial => return lower_bound_cells(tally),
+            Some(_) if is_partial => return lower_bound_cells(fraction),
             Some(90.0..) => GREEN,
             Some(75.0..) => YELLOW,
             Some(_) => RED,
         };
-        let fraction = format!("{}/{}", grouped(tally.covered), grouped(tally.total));
-        [Cell::new(percent(tally), style), Cell::new(fraction, DIM)]
+        let figures = format!("{}/{}", grouped(fraction.covered), grouped(fraction.total));
+        [Cell::new(percent(fraction), style), Cell::new(figures, DIM)]
     };
     [totals.lines, totals.regions, totals.branches, totals.functions]
         .into_iter()
@@ -95,19 +95,19 @@ fn row(totals: &Totals, is_partial: bool, name: Cell) -> Vec<Cell> {
         .collect()
 }
 
-fn lower_bound_cells(tally: Tally) -> [Cell; 2] {
-    if tally.covered == 0 {
+fn lower_bound_cells(fraction: Fraction) -> [Cell; 2] {
+    if fraction.covered == 0 {
         return [Cell::new("unknown", DIM), Cell::default()];
     }
-    let fraction = format!("≥{}/{}", grouped(tally.covered), grouped(tally.total));
-    [Cell::new(format!("≥{}", percent(tally)), PLAIN), Cell::new(fraction, DIM)]
+    let figures = format!("≥{}/{}", grouped(fraction.covered), grouped(fraction.total));
+    [Cell::new(format!("≥{}", percent(fraction)), PLAIN), Cell::new(figures, DIM)]
 }
 
 /// Only all is 100%, and only nothing is 0%.
-pub fn percent(tally: Tally) -> String {
-    match tally.percent() {
+pub fn percent(fraction: Fraction) -> String {
+    match fraction.percent() {
         None => String::new(),
-        Some(percent) if tally.covered == 0 || tally.covered == tally.total => format!("{percent:.1}%"),
+        Some(percent) if fraction.covered == 0 || fraction.covered == fraction.total => format!("{percent:.1}%"),
         Some(percent) => format!("{:.1}%", percent.clamp(0.1, 99.9)),
     }
 }
@@ -125,7 +125,7 @@ mod tests {
 
     #[test]
     fn rounding_never_hides_a_miss_or_a_hit() {
-        let shown = [0, 1, 6667, 9999, 10_000].map(|covered| percent(Tally { covered, total: 10_000 }));
+        let shown = [0, 1, 6667, 9999, 10_000].map(|covered| percent(Fraction { covered, total: 10_000 }));
         assert_eq!(shown, ["0.0%", "0.1%", "66.7%", "99.9%", "100.0%"]);
     }
 }

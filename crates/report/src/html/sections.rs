@@ -3,7 +3,7 @@
 use super::{EVERYTHING, Html};
 use crate::page::Rows;
 use serde_json::{Value, json};
-use tallyprof_analysis::coverage::{Basis, Summary, Tally};
+use tallyprof_analysis::coverage::{Basis, Fraction, Summary};
 use tallyprof_analysis::heap::{Grouping, Heaps, Metric, Unmeasured, weigh_by};
 use tallyprof_analysis::locality::{self, Advice, LocalityError};
 use tallyprof_profile::{Probe, ProbeValue, ValueSummary};
@@ -37,11 +37,11 @@ impl Html<'_> {
             let uncalled = file.functions.iter().filter(|function| function.entries_at_least() == 0);
             let uncalled = uncalled.map(|it| self.functions.add_uncalled(&it.name, (number, it.line), is_whole));
             let uncalled: Vec<usize> = uncalled.collect();
-            let tallies = [file.totals.lines, file.totals.branches, file.totals.regions, file.totals.functions];
+            let fractions = [file.totals.lines, file.totals.branches, file.totals.regions, file.totals.functions];
             files.push(json!({
                 "file": number,
                 "isPartial": file.is_partial,
-                "tallies": tallies.map(|Tally { covered, total }| (covered, total)),
+                "tallies": fractions.map(|Fraction { covered, total }| (covered, total)),
                 "firstMissed": file.missed_lines().next().map(|(first, _)| first),
                 "uncalled": if is_whole { uncalled } else { Vec::new() },
             }));

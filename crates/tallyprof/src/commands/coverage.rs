@@ -143,16 +143,16 @@ impl Presentation {
             ("functions", totals.functions, self.fail_under_functions),
         ];
         let mut shortfalls = Vec::new();
-        for (items, tally, floor) in floors {
+        for (items, fraction, floor) in floors {
             let Some(floor) = floor else { continue };
             let reached =
-                tally.percent().ok_or_else(|| anyhow!("no {items} were measured; leave out their threshold"))?;
+                fraction.percent().ok_or_else(|| anyhow!("no {items} were measured; leave out their threshold"))?;
             if reached < floor {
                 ensure!(
                     !summary.is_partial(),
                     "it is unknown whether {floor}% of the {items} ran, as counting covered only a part of what did"
                 );
-                let (shown, covered, total) = (coverage::percent(tally), tally.covered, tally.total);
+                let (shown, covered, total) = (coverage::percent(fraction), fraction.covered, fraction.total);
                 shortfalls.push(anyhow!("{covered} of {total} {items} ran ({shown}), which is under {floor}%"));
             }
         }

@@ -7,24 +7,24 @@ use crate::symbols::Symbol;
 use std::fmt::{self, Display};
 use tallyprof_binary::{demangle, demangle_as_binutils};
 
-/// Appends formatted text to a [`Page`].
+/// Appends formatted text to a [`Printer`].
 macro_rules! put {
-    ($page:expr, $($format:tt)*) => {{
+    ($printer:expr, $($format:tt)*) => {{
         let text = format!($($format)*);
-        $page.bytes.extend_from_slice(text.as_bytes());
+        $printer.bytes.extend_from_slice(text.as_bytes());
     }};
 }
 pub(crate) use put;
 
 /// Source text goes through unchanged, so this is not a `String`.
-pub struct Page<'a> {
+pub struct Printer<'a> {
     pub bytes: Vec<u8>,
     pub options: &'a Options,
     pub graph: &'a Graph<'a>,
     pub started: bool,
 }
 
-impl<'a> Page<'a> {
+impl<'a> Printer<'a> {
     /// Listings are separated by form feeds.
     pub fn start_listing(&mut self) {
         if std::mem::replace(&mut self.started, true) {
@@ -39,7 +39,7 @@ impl<'a> Page<'a> {
     }
 
     pub fn symbol(&self, index: usize) -> &'a Symbol {
-        &self.graph.tally.table.symbols[index]
+        &self.graph.sums.table.symbols[index]
     }
 
     /// The function's name, with its place where the options ask for that.
@@ -68,7 +68,7 @@ impl<'a> Page<'a> {
     }
 
     pub fn file_name(&self, file: usize) -> &'a str {
-        let table = &self.graph.tally.table;
+        let table = &self.graph.sums.table;
         if self.options.full_paths { &table.files[file] } else { table.base_name(file) }
     }
 
@@ -85,17 +85,17 @@ impl<'a> Page<'a> {
     }
 
     pub fn unit(&self) -> &'a str {
-        self.graph.tally.sampling.as_ref().map_or("", |sampling| &sampling.unit)
+        self.graph.sums.sampling.as_ref().map_or("", |sampling| &sampling.unit)
     }
 
     /// Samples as seconds, or whatever the unit is.
     pub fn seconds(&self, samples: f64) -> Seconds {
-        Seconds(self.graph.tally.sampling.as_ref().map(|sampling| samples / sampling.rate))
+        Seconds(self.graph.sums.sampling.as_ref().map(|sampling| samples / sampling.rate))
     }
 
     /// Leaves the line open, to be ended with what the time is out of.
     pub fn granularity(&mut self, samples: f64, when_none: &str) {
-        let bytes = self.graph.tally.sampling.as_ref().map_or(0, |sampling| sampling.bytes_per_bin);
+        let bytes = self.graph.sums.sampling.as_ref().map_or(0, |sampling| sampling.bytes_per_bin);
         put!(self, "\ngranularity: each sample hit covers {bytes} byte(s)");
         match samples > 0.0 {
             true => put!(self, " for {:.2}% of {:.2} {}\n\n", 100.0 / samples, self.seconds(samples), self.unit()),

@@ -1,7 +1,7 @@
 //! What a profile says about each symbol, before any time is passed up.
 
 use crate::Options;
-use crate::symbols::Table;
+use crate::symbols::SymbolTable;
 use crate::symspec::{Symspec, marks};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -24,8 +24,8 @@ pub struct Sampling {
 }
 
 /// Symbols are indexes into `table`, and times are numbers of samples.
-pub struct Tally {
-    pub table: Table,
+pub struct SymbolSums {
+    pub table: SymbolTable,
     /// `None` where the input has no times.
     pub sampling: Option<Sampling>,
     pub time: Vec<f64>,
@@ -47,8 +47,8 @@ pub struct Tally {
     deleted_arcs: Vec<[Vec<bool>; 2]>,
 }
 
-impl Tally {
-    pub fn new(table: Table, options: &Options) -> Self {
+impl SymbolSums {
+    pub fn new(table: SymbolTable, options: &Options) -> Self {
         let ends = |specs: &[Symspec; 2]| specs.clone().map(|spec| marks(&[spec], &table));
         let deleted_arcs = options.deleted_arcs.iter().map(ends).collect();
         let symbols = table.symbols.len();
@@ -68,29 +68,29 @@ impl Tally {
         }
     }
 
-    pub fn of_gmon(table: Table, gmon: &Gmon, options: &Options) -> Self {
-        let mut tally = Self::new(table, options);
-        tally.sampling = gmon.histograms.first().map(|histogram| Sampling {
+    pub fn of_gmon(table: SymbolTable, gmon: &Gmon, options: &Options) -> Self {
+        let mut sums = Self::new(table, options);
+        sums.sampling = gmon.histograms.first().map(|histogram| Sampling {
             rate: histogram.rate.into(),
             unit: histogram.unit.clone(),
             unit_letter: histogram.unit_letter.into(),
             bytes_per_bin: (histogram.scale() as u64).saturating_mul(2),
         });
-        tally.share_out_bins(gmon, options);
-        tally.has_arcs = !gmon.arcs.is_empty();
+        sums.share_out_bins(gmon, options);
+        sums.has_arcs = !gmon.arcs.is_empty();
         for arc in &gmon.arcs {
-            let callee = tally.table.find(arc.to).and_then(|symbol| tally.table.entry_of(symbol));
-            if let Some((caller, callee)) = tally.table.find(arc.from).zip(callee)
-                && !tally.is_deleted(caller, callee)
+            let callee = sums.table.find(arc.to).and_then(|symbol| sums.table.entry_of(symbol));
+            if let Some((caller, callee)) = sums.table.find(arc.from).zip(callee)
+                && !sums.is_deleted(caller, callee)
             {
-                tally.calls[callee] = tally.calls[callee].saturating_add(arc.count);
-                tally.add_arc(caller, callee, arc.count);
+                sums.calls[callee] = sums.calls[callee].saturating_add(arc.count);
+                sums.add_arc(caller, callee, arc.count);
             }
         }
         if options.by_line {
-            gmon.blocks.iter().for_each(|&(address, count)| tally.add_block(address, count));
+            gmon.blocks.iter().for_each(|&(address, count)| sums.add_block(address, count));
         }
-        tally
+        sums
     }
 
     /// A symbol earns the part of each bin that it covers. It ends where the next starts, so the last earns nothing.
