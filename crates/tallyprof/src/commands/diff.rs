@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use tallyprof_analysis::diff::{Diff, Gate, Side};
-use tallyprof_profile::Profile;
 use tallyprof_report::gate;
 
 const SCREENFUL: usize = 15;
