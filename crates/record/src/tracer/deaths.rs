@@ -28,9 +28,6 @@ impl Tracer<'_, '_> {
         registers: &Registers,
         info: &SignalInfo,
     ) -> io::Result<()> {
-        if self.space_of(tracee)?.borrow().link.is_none() {
-            return Ok(());
-        }
         let status = tracee.status();
         // The first process of a PID namespace is safe from what it is merely sent.
         let is_safe = status.number("Tgid").is_some_and(|pid| Tracee(pid).status().ids().last() == Some(&1));
@@ -43,10 +40,13 @@ impl Tracer<'_, '_> {
         let is_piped =
             || std::fs::read("/proc/sys/kernel/core_pattern").is_ok_and(|to| matches!(to[..], [b'|' | b'@', ..]));
         let dumps = process::limit(tracee.0, libc::RLIMIT_CORE as _)? != Some(0) || is_piped();
+        if !dumps {
+            return Ok(());
+        }
+        self.parts(tracee)?.1.dies_by = Some(tracee);
         // The other side of a `vfork` lives on in this memory.
         let space = self.space_of(tracee)?;
-        if dumps && self.images_in(&space).len() == 1 {
-            self.parts(tracee)?.1.dies_by = Some(tracee);
+        if space.borrow().link.is_some() && self.images_in(&space).len() == 1 {
             self.step_back(tracee, Occasion::DumpsCore);
         }
         Ok(())

@@ -31,7 +31,7 @@ impl Tracer<'_, '_> {
         for (&tracee, thread) in &self.threads {
             let (Some(slab), Some(image)) = (thread.slab, self.images.get(&thread.image)) else { continue };
             let (space, mut task) = (image.space.borrow(), Task::new(image.pid, tracee.0, false));
-            if !space.is_counting() {
+            if !space.is_counting() || image.dies_by.is_some() {
                 continue;
             }
             let (before, asleep) = (task.usage(), task.blocked());

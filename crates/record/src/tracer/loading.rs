@@ -23,7 +23,8 @@ use tallyprof_rewrite::x86_64::Guards;
 
 /// How far a thread's counters can grow: enough for some 200 MB of code.
 const COUNTER_ROOM: u64 = 64 << 20;
-/// The same under `ulimit -v`, as mapping a slab takes, for a moment, the address space of the whole one before it.
+/// The same under `ulimit -f`, which bounds the arena, and under `ulimit -v`: mapping a slab takes, for a moment, the
+/// address space of the whole one before it.
 const SCARCE_COUNTER_ROOM: u64 = 2 << 20;
 
 impl Tracer<'_, '_> {
@@ -99,7 +100,8 @@ impl Tracer<'_, '_> {
 
     fn link(&mut self, tracee: Tracee, executable_size: u64) -> io::Result<()> {
         let (space, is_limited) = (self.space_of(tracee)?, process::limit(tracee.0, libc::RLIMIT_AS as _)?.is_some());
-        let room = if is_limited { SCARCE_COUNTER_ROOM + executable_size / 4 } else { COUNTER_ROOM };
+        let is_scarce = is_limited || process::limit(process::own_pid(), libc::RLIMIT_FSIZE as _)?.is_some();
+        let room = if is_scarce { SCARCE_COUNTER_ROOM + executable_size / 4 } else { COUNTER_ROOM };
         let slab_size = u64::from(self.first_counter) + room.next_multiple_of(PAGE);
         let link = self.inject(tracee, |injector: &mut Injector| {
             injector.run_to_system_call()?;

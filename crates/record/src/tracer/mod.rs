@@ -399,6 +399,10 @@ impl<'a, 'b> Tracer<'a, 'b> {
     fn tick(&mut self) {
         for tracee in self.session.sampling.as_mut().map(Sampling::tick).unwrap_or_default().into_iter().map(Tracee) {
             let Some(thread) = self.threads.get_mut(&tracee).filter(|thread| !thread.exiting) else { continue };
+            // An interrupt would cut a core dump short.
+            if self.images.get(&thread.image).is_some_and(|image| image.dies_by.is_some()) {
+                continue;
+            }
             // A call that we know of is left in peace, and sampled as it returns.
             if thread.calls.is_in_call {
                 thread.calls.keep_watching();

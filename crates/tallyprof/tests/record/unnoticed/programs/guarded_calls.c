@@ -11,6 +11,9 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+// The recorder would not stay to sample a program that has a seccomp filter and imports `ptrace`.
+#define ptrace(...) syscall(SYS_ptrace, __VA_ARGS__)
+
 KEEP int before(int n) { return n % 3 ? n + 1 : n * 2; }
 KEEP void *in_thread(void *unused) { return NULL; }
 KEEP void on_signal(int signal, siginfo_t *info, void *context) {}
