@@ -23,6 +23,10 @@ impl Memory {
         Self(file.and_then(|file| ProcStatus::of(pid).is_traced_by_us().then_some(file).ok_or(Errno::EPERM)))
     }
 
+    pub fn is_open(&self) -> bool {
+        self.0.is_ok()
+    }
+
     fn file(&self) -> io::Result<&File> {
         self.0.as_ref().map_err(|&error| error.into())
     }

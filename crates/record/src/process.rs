@@ -84,14 +84,22 @@ pub fn path_of(tid: i32, name: &str) -> PathBuf {
     format!("/proc/{tid}/{name}").into()
 }
 
-/// The soft limit on a resource of the process; `None` where there is none.
-pub fn limit(pid: i32, resource: u32) -> io::Result<Option<u64>> {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: no new limit is given, and the old one is written to a live value.
-    match unsafe { libc::prlimit(pid, resource as _, std::ptr::null(), &mut limit) } {
-        0 => Ok((limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)),
-        _ => Err(io::Error::last_os_error()),
-    }
+#[derive(Clone, Copy)]
+pub enum Resource {
+    AddressSpace,
+    CoreSize,
+    FileSize,
+}
+
+/// The process's soft limit; `None` where there is none. `prlimit` would be refused once it has changed its user.
+pub fn limit(pid: i32, resource: Resource) -> io::Result<Option<u64>> {
+    let name = match resource {
+        Resource::AddressSpace => "Max address space",
+        Resource::CoreSize => "Max core file size",
+        Resource::FileSize => "Max file size",
+    };
+    let limits = std::fs::read_to_string(path_of(pid, "limits"))?;
+    Ok(limits.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok()))
 }
 
 /// The bytes of address space that the process has mapped.

@@ -5,10 +5,9 @@ use crate::naming::{self, Namer};
 use crate::shadows::Shadows;
 use crate::tally::{Code, ModuleTally, Tally};
 use rustc_hash::FxHashMap;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, FileAddress};
-use tallyprof_profile::{Counting, FunctionId, Gap, ModuleId, Note, Process, ProcessId, Profile, Run, RunId, Sampler};
+use tallyprof_profile::{Counting, Gap, ModuleId, Note, Process, ProcessId, Profile, Run, RunId, Sampler};
 use tallyprof_rewrite::{Callee, Shadow};
 use tallyprof_sample::{ImageId, Samples};
 
@@ -214,30 +213,7 @@ impl Findings {
                 function.uncounted = Some(reason.into());
             }
         }
-        self.notes.extend(untouched_time(namer.profile_mut()));
     }
-}
-
-/// Names the functions in which time was spent without being counted, by reason.
-fn untouched_time(profile: &Profile) -> Vec<Note> {
-    const NAMED: usize = 3;
-    let mut seconds: FxHashMap<FunctionId, f64> = FxHashMap::default();
-    for sample in profile.samples().iter().filter(|sample| !sample.in_kernel) {
-        let holder = profile.frames_of(sample.stack).map(|frame| frame.function).find(|&id| !profile[id].inlined);
-        holder.into_iter().for_each(|function| *seconds.entry(function).or_default() += sample.weight);
-    }
-    let mut functions: Vec<_> = seconds.into_iter().collect();
-    functions.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
-    let mut by_reason: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-    for function in functions.into_iter().map(|(id, _)| &profile[id]) {
-        function.uncounted.iter().for_each(|reason| by_reason.entry(reason).or_default().push(&function.name));
-    }
-    let note = |(reason, names): (&str, Vec<&str>)| Note::FunctionsUncounted {
-        reason: reason.into(),
-        functions: names.iter().take(NAMED).map(|&name| name.into()).collect(),
-        more: names.len().saturating_sub(NAMED) as u64,
-    };
-    by_reason.into_iter().map(note).collect()
 }
 
 fn add_process(namer: &mut Namer, pid: i32, name: String) -> ProcessId {

@@ -5,7 +5,7 @@ use crate::options::Options;
 use crate::space::DEBUGGER_HOOK;
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use tallyprof_binary::Binary;
+use tallyprof_binary::{Binary, FileAddress};
 use tallyprof_profile::{Counting, Note};
 use tallyprof_rewrite::x86_64::Guards;
 use tallyprof_rewrite::{Detail, Plan, Shadow};
@@ -55,8 +55,7 @@ impl Shadows {
         if known.is_none() {
             let mut choice = self.rewrite(binary, options, extensions)?;
             if has_guards && binary.path().is_absolute() {
-                let is_copied = |address| choice.shadow.as_ref().is_some_and(|it| it.function_at(address).is_some());
-                choice.guards = Arc::new(Guards::plan(binary, is_copied));
+                choice.guards = Arc::new(guards_for(binary, choice.shadow.as_deref(), options));
                 choice.looks_for_tracer = !binary.is_system() && binary.looks_for_tracer();
             }
             self.choices.push(choice);
@@ -133,6 +132,19 @@ impl Shadows {
         }
         notes
     }
+}
+
+/// For the code that `shadow` does not copy, and that the user has not asked to leave alone.
+pub fn guards_for(binary: &Binary, shadow: Option<&Shadow>, options: &Options) -> Guards {
+    if !options.skip.matching_module(binary.path()).is_empty() {
+        return Guards::default();
+    }
+    let skipped: Vec<u64> =
+        shadow.into_iter().flat_map(|_| options.skip.matching_functions(binary)).map(|it| it.1).collect();
+    let is_skipped = |address| {
+        !skipped.is_empty() && binary.symbols().at(FileAddress(address)).is_some_and(|it| skipped.contains(&it.address))
+    };
+    Guards::plan(binary, |address| shadow.is_some_and(|it| it.function_at(address).is_some()) || is_skipped(address))
 }
 
 /// Leads the sampler from a shadow back to its module.

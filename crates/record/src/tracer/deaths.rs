@@ -39,7 +39,7 @@ impl Tracer<'_, '_> {
         }
         let is_piped =
             || std::fs::read("/proc/sys/kernel/core_pattern").is_ok_and(|to| matches!(to[..], [b'|' | b'@', ..]));
-        let dumps = process::limit(tracee.0, libc::RLIMIT_CORE as _)? != Some(0) || is_piped();
+        let dumps = process::limit(tracee.0, process::Resource::CoreSize)? != Some(0) || is_piped();
         if !dumps {
             return Ok(());
         }

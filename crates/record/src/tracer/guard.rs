@@ -258,7 +258,7 @@ fn growth(tracee: Tracee, call: SystemCall) -> u64 {
 
 /// Whether `growth` would fit under the process's limit without our mappings, and might not with them.
 fn needs_our_space(tracee: Tracee, space: &Space, growth: u64) -> io::Result<bool> {
-    let Some(limit) = process::limit(tracee.0, libc::RLIMIT_AS as _)?.filter(|_| space.is_counting()) else {
+    let Some(limit) = process::limit(tracee.0, process::Resource::AddressSpace)?.filter(|_| space.is_counting()) else {
         return Ok(false);
     };
     let wanted = process::mapped_size(tracee.0)?.saturating_add(growth);

@@ -8,7 +8,7 @@ use crate::inject::Injector;
 use crate::link::Link;
 use crate::log::log;
 use crate::memory::{PAGE, mappings};
-use crate::shadows::{OwnCode, SamplerView};
+use crate::shadows::{OwnCode, SamplerView, guards_for};
 use crate::space::{Loaded, Space};
 use crate::tracee::{Setback, Tracee, gone};
 use crate::{Error, launch, process};
@@ -99,8 +99,9 @@ impl Tracer<'_, '_> {
     }
 
     fn link(&mut self, tracee: Tracee, executable_size: u64) -> io::Result<()> {
-        let (space, is_limited) = (self.space_of(tracee)?, process::limit(tracee.0, libc::RLIMIT_AS as _)?.is_some());
-        let is_scarce = is_limited || process::limit(process::own_pid(), libc::RLIMIT_FSIZE as _)?.is_some();
+        let (space, is_limited) =
+            (self.space_of(tracee)?, process::limit(tracee.0, process::Resource::AddressSpace)?.is_some());
+        let is_scarce = is_limited || process::limit(process::own_pid(), process::Resource::FileSize)?.is_some();
         let room = if is_scarce { SCARCE_COUNTER_ROOM + executable_size / 4 } else { COUNTER_ROOM };
         let slab_size = u64::from(self.first_counter) + room.next_multiple_of(PAGE);
         let link = self.inject(tracee, |injector: &mut Injector| {
@@ -222,7 +223,7 @@ impl Tracer<'_, '_> {
     /// For a module that has no copy in this process, though it may have one in others.
     fn guard_uncounted(&mut self, tracee: Tracee, module: &mut Loaded, announce: bool) -> io::Result<()> {
         if self.space_of(tracee)?.borrow().link.is_some() && module.binary.path().is_absolute() {
-            let guards = Arc::new(Guards::plan(&module.binary, |_| false));
+            let guards = Arc::new(guards_for(&module.binary, None, &self.session.options));
             module.guarded = self.guard_module(tracee, &guards, module, announce)?;
         }
         Ok(())

@@ -53,8 +53,11 @@ impl Tracer<'_, '_> {
     fn has_room_for_slabs(&mut self, tracee: Tracee, count: u64) -> io::Result<bool> {
         let space = self.space_of(tracee)?;
         let length = space.borrow().link.as_ref().map_or(0, |link| link.slab_length);
-        let limit =
-            if space.borrow().has_address_limit { process::limit(tracee.0, libc::RLIMIT_AS as _)? } else { None };
+        let limit = if space.borrow().has_address_limit {
+            process::limit(tracee.0, process::Resource::AddressSpace)?
+        } else {
+            None
+        };
         let Some(limit) = limit else { return Ok(true) };
         let has_room = process::mapped_size(tracee.0)? + count * length + SPARE_ADDRESS_SPACE <= limit;
         if !has_room {

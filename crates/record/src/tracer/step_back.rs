@@ -42,6 +42,9 @@ impl Tracer<'_, '_> {
         if !has_work {
             return;
         }
+        if space.borrow().link.is_some() && !space.borrow().memory.is_open() {
+            return self.leave_code_in(id, occasion);
+        }
         self.pause_space(&space);
         let (sharers, was_counting) = (self.images_in(&space), space.borrow().is_counting());
         let retiring: Vec<Mapped> = space.borrow().mapped().filter(is_concerned).cloned().collect();
@@ -52,12 +55,12 @@ impl Tracer<'_, '_> {
         let threads: Vec<Tracee> = sharers.iter().flat_map(|&id| self.live_threads(id)).collect();
         space.borrow_mut().may_hold_patches |= occasion.may_leave_patches();
         let restored = restore(&mut space.borrow_mut(), &retiring, extent, note.as_ref());
-        if was_counting && extent >= Extent::Counting {
+        if was_counting && extent >= Extent::Counting && restored.is_ok() {
             self.take_gs_away(&threads, occasion, space.borrow().may_hold_patches);
         }
-        let tidied = self.tidy_up(&space, &threads, &retiring, occasion, extent);
+        let tidied = restored.and_then(|()| self.tidy_up(&space, &threads, &retiring, occasion, extent));
         if let Some(&first) = threads.first() {
-            let failure = restored.and(tidied).err().map(|error| first.setback(error));
+            let failure = tidied.err().map(|error| first.setback(error));
             if let Some(Setback::Failed(error)) = failure {
                 self.note_failure("giving a program its code back", Err(error));
             }
@@ -103,6 +106,20 @@ impl Tracer<'_, '_> {
             reason: occasion.reason()?,
             is_unsampled: extent == Extent::Tracing && !has_perf && self.session.options.frequency > 0.0,
         })
+    }
+
+    /// The process's memory is closed to us, so our code stays in it. That works without us.
+    fn leave_code_in(&mut self, id: ImageId, occasion: &Occasion) {
+        let note = self.note_on(id, occasion, occasion.extent());
+        if occasion.extent() == Extent::Tracing {
+            self.pause(|_, image| image == id, None);
+            self.releases.push((id, note.clone()));
+        }
+        let Some((image, cause)) = self.images.get_mut(&id).zip(note) else { return };
+        image.keeps_slabs = true;
+        let modules = image.space.borrow().mapped().map(|it| (it.shadow.binary().clone(), cause.clone())).collect();
+        image.own_gaps = modules;
+        image.unseen_libraries = Some(cause);
     }
 
     /// It runs in its parent's memory until `exec`, and the parent need not lose its counts for that moment.
