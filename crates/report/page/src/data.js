@@ -154,6 +154,17 @@ export function costliest(scope, metric) {
   return scope.rows.toSorted((a, b) => costOf(b, metric) - costOf(a, metric));
 }
 
+/**
+ * The function that a view of code starts at: the costliest of the user's own, or else of all.
+ * @param {Scope} scope
+ * @param {string} metric
+ * @param {(fn: Fn) => boolean} canShow
+ */
+export function firstToShow(scope, metric, canShow) {
+  const rows = costliest(scope, metric).filter((row) => canShow(row.fn));
+  return (rows.find((row) => !row.fn.system && (costOf(row, metric) > 0 || row.total[0] > 0)) ?? rows.at(0))?.fn;
+}
+
 const filesByPath = new Map(tables.files.map(({ path }, file) => /** @type {const} */ ([path, file])).reverse());
 
 /**

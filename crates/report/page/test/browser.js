@@ -24,7 +24,15 @@ export function startBrowser(name = "chromium") {
   if (name === "firefox") {
     // This channel drives an ordinary Firefox, through WebDriver BiDi.
     const executablePath = programFor("FIREFOX", "firefox-esr", "firefox");
-    const firefoxUserPrefs = { "general.smoothScroll": false };
+    const firefoxUserPrefs = {
+      "general.smoothScroll": false,
+      // It would otherwise ask its maker's servers for settings and experiments.
+      "app.normandy.enabled": false,
+      "app.shield.optoutstudies.enabled": false,
+      "datareporting.healthreport.uploadEnabled": false,
+      "nimbus.rollouts.enabled": false,
+      "network.dns.disabled": true,
+    };
     return firefox.launch({ channel: "moz-firefox", executablePath, firefoxUserPrefs, timeout: PATIENCE_MS });
   }
   const executablePath = programFor("CHROMIUM", "chromium");

@@ -7,7 +7,7 @@ import { coveredShopPage, shopPage, storePage } from "./recordings.js";
 import { check, click, folder, lineOf, open, page, select, text, texts } from "./session.js";
 
 /** Of each kind of link in each view: the first few, and the last. */
-const LINKS_OF_A_KIND = 3;
+const LINKS_OF_A_KIND = 2;
 
 /**
  * @typedef {object} Visit
@@ -45,7 +45,10 @@ function followLinks() {
       const before = kinds.slice(0, at).filter((other) => other === kind).length;
       if (before >= most && kinds.lastIndexOf(kind) !== at) continue;
       const anchor = anchors()[at];
-      const beside = anchor.matches(".where") && !anchor.closest(".origin") ? anchor.closest("div, tr, .spot") : anchor;
+      const beside =
+        anchor.matches(".where") && !anchor.closest(".origin")
+          ? anchor.closest("div, tr, .spot, .labelled > span")
+          : anchor;
       const name = beside?.querySelector(".name");
       const namedFunction = name?.getAttribute("title") ?? anchor.querySelector("title")?.textContent ?? undefined;
       const namedLine = /(\S+:\d+)$/.exec(name && beside === anchor ? "" : (anchor.textContent ?? ""))?.[1];

@@ -14,7 +14,8 @@ export const near = (path) => fileURLToPath(new URL(path, import.meta.url));
 
 export const TALLYPROF = resolve(process.env.TALLYPROF ?? near("../../../../target/debug/tallyprof"));
 export const folder = mkdtempSync(join(tmpdir(), "tallyprof-page-"));
-const browser = await startBrowser(process.argv[2]);
+export const BROWSER = process.argv[2] ?? "chromium";
+const browser = await startBrowser(BROWSER);
 const { page, faults } = await newWindow(browser);
 
 export { page };
@@ -30,7 +31,7 @@ export async function finish() {
  * @param {() => Promise<void>} body
  */
 export function check(name, body) {
-  return test(name, async () => {
+  return test(`${BROWSER}: ${name}`, async () => {
     faults.length = 0;
     await page.setViewportSize({ width: 1366, height: 768 });
     await body();

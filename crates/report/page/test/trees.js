@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { assertShare, check, click, folder, json, open, page, press, select, show } from "./session.js";
+import { assertShare, BROWSER, check, click, folder, json, open, page, press, select, show } from "./session.js";
 
 /** @typedef {{name: string, self: number, total: number, inlined: boolean, recursive: boolean, children: Branch[]}} Branch */
 
@@ -86,19 +86,17 @@ function randomStacks(seed) {
 
 export async function trees() {
   await check("trees of random stacks equal the command's", async () => {
-    for (const seed of [1, 2]) {
-      writeFileSync(join(folder, "random.folded"), randomStacks(seed));
-      await show("random.folded");
-      await click("#tab-calls");
-      await select("a");
-      await assertPanesMatch("random.folded", "--root", "a");
-      await click("#ignore");
-      await assertPanesMatch("random.folded", "--root", "a", "--ignore-recursion", "a");
-      await select("b");
-      await assertPanesMatch("random.folded", "--root", "b", "--ignore-recursion", "a");
-      await click("#fold");
-      await assertPanesMatch("random.folded", "--root", "b", "--no-fold");
-    }
+    writeFileSync(join(folder, "random.folded"), randomStacks(BROWSER === "chromium" ? 1 : 2));
+    await show("random.folded");
+    await click("#tab-calls");
+    await select("a");
+    await assertPanesMatch("random.folded", "--root", "a");
+    await click("#ignore");
+    await assertPanesMatch("random.folded", "--root", "a", "--ignore-recursion", "a");
+    await select("b");
+    await assertPanesMatch("random.folded", "--root", "b", "--ignore-recursion", "a");
+    await click("#fold");
+    await assertPanesMatch("random.folded", "--root", "b", "--no-fold");
   });
 
   await check("trees of a recording with inlined code equal the command's", async () => {

@@ -12,8 +12,8 @@ import {
 } from "../code.js";
 import {
   chunk,
-  costliest,
   fileLines,
+  firstToShow,
   functions,
   hasChunk,
   isCount,
@@ -285,7 +285,8 @@ export const assemblyView = {
   async complete({ place, scope, metric }) {
     if (place.fn) return place;
     const [holder] = (await holdersOf(place)).holders;
-    return holder ? { ...place, fn: holder } : { fn: costliest(scope, metric).find((row) => hasCode(row.fn))?.fn };
+    if (holder) return { ...place, fn: holder };
+    return { fn: firstToShow(scope, metric, (fn) => hasCode(fn) || (fn.inlined && fn.source !== null)) };
   },
   async render(context) {
     const { fn } = context.place;

@@ -41,7 +41,7 @@ function changeText(figures, figure) {
   const [old, now, change] = figures[figure];
   const isNoise = figure === "weight" && figures.isNoise;
   const direction = isNoise || old === now ? "faint" : (atLeast(now) ?? 0) > (atLeast(old) ?? 0) ? "grew" : "shrank";
-  return h("span", `change ${direction}`, isNoise && "~", change);
+  return h("span", `change ${direction}`, isNoise && change && "~", change);
 }
 
 /**

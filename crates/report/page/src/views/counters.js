@@ -49,8 +49,14 @@ export const countersView = {
   async render({ state }) {
     /** @type {Counter[]} */
     const counters = await chunk("counters");
-    /** @type {(title: string, value: (counter: Counter) => number | null) => Column<Counter>} */
-    const figure = (title, value) => [title, "number", (each) => counterText(each, value(each)), value];
+    /** @type {(title: string, value: (counter: Counter) => number | null) => Column<Counter> | false} */
+    const figure = (title, value) =>
+      counters.some((each) => value(each) !== null) && [
+        title,
+        "number",
+        (each) => counterText(each, value(each)),
+        value,
+      ];
     /** @param {Counter} counter */
     const words = ({ name, places }) => [name, ...places.map(({ file }) => file)].join(" ");
     const rows = table({

@@ -82,7 +82,7 @@ function folderTable({ files, isLowerBound }, isSearch) {
   const label = (entry) => {
     const { name, path, depth, of } = entry;
     const style = `margin-left: ${depth * 16}px`;
-    const short = name.length > FOLDER_ROOM ? `…${name.slice(-FOLDER_ROOM)}` : name;
+    const short = name.length > FOLDER_ROOM ? `…${name.slice(-FOLDER_ROOM).replace(/^[^/]*(?=\/.)/, "")}` : name;
     if (of) return link(toCode({ file: of.file, line: of.firstMissed ?? undefined }), { style, title: path }, short);
     const onclick = () => {
       remember(`folder ${path}`, !isOpen(entry));

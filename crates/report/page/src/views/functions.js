@@ -5,7 +5,7 @@ import { fill, h } from "../dom.js";
 import { counted, countText, grouped, shareText, weightText } from "../format.js";
 import { link, nameOf, placeWords, whereText } from "../links.js";
 import { List } from "../list.js";
-import { selecting, toCode } from "../place.js";
+import { functionsNamed, selecting, toCode } from "../place.js";
 import { searchInput, searchNote } from "../search.js";
 import { currentState, go, replace } from "../state.js";
 import { arrangement } from "../table.js";
@@ -14,7 +14,7 @@ import { arrangement } from "../table.js";
 /** @import { Amount, Context, Row } from "../types.js" */
 
 /** In pixels: a column of figures, a character of a name, and the tag of an inlined function. */
-const [FIGURE_WIDTH, CHARACTER_WIDTH, TAG_WIDTH] = [59, 6.8, 54];
+const [FIGURE_WIDTH, CHARACTER_WIDTH, TAG_WIDTH] = [61, 7.1, 32];
 
 /** It outlives the views beside it, and draws only the rows in sight. */
 export class FunctionList {
@@ -29,7 +29,7 @@ export class FunctionList {
     this.tally = h("span", { class: "faint", id: "tally" });
     this.toolbar = h("div", "toolbar", this.tally);
     this.empty = h("div");
-    this.key = h("footer", "status faint", "Grey names are in the system's or the language's libraries.");
+    this.key = h("footer", "status faint", "Grey names are in system or standard libraries.");
     this.list = new List({
       id: "functions",
       label: "Functions",
@@ -63,9 +63,16 @@ export class FunctionList {
   /** @param {Row} row */
   row(row) {
     const pixels = this.width - FIGURE_WIDTH * this.figures.length - (row.fn.inlined ? TAG_WIDTH : 0) - 20;
-    const name = nameOf(row.fn, Math.max(16, Math.floor(pixels / CHARACTER_WIDTH)));
+    const name = nameOf(row.fn, Math.max(14, Math.floor(pixels / CHARACTER_WIDTH)), false);
+    const tag = row.fn.inlined && h("i", { class: "tag", title: "inlined" }, "inl.");
+    const hasNamesake = functionsNamed(row.fn.name).some(({ source }) => source?.[0] !== row.fn.source?.[0]);
     const cells = this.figures.map(([, , cell]) => cell(row));
-    return h("div", row.fn.system ? "system" : "", cells, h("span", "label", name));
+    return h(
+      "div",
+      row.fn.system ? "system" : "",
+      cells,
+      h("span", "label", name, tag, hasNamesake && h("span", "where", whereText(row.fn))),
+    );
   }
 
   /** @param {Context} context */

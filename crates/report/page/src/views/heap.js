@@ -5,7 +5,7 @@ import { chart, histogram, roundAxis } from "../charts.js";
 import { chunk, hasChunk, tables } from "../data.js";
 import { card, h, menu, note, sheet, svg, tiles } from "../dom.js";
 import { byteSize, compact, counted, duration, grouped } from "../format.js";
-import { link, spotLink, spotWords, stackCell } from "../links.js";
+import { link, spotLink, spotWords, stackCell, whereLink } from "../links.js";
 import { selecting, spotPlace } from "../place.js";
 import { go, itemAt } from "../state.js";
 import { orderOf, table } from "../table.js";
@@ -118,7 +118,13 @@ function badFreesCard(frees) {
     stacksOf(free).map(
       ([what, stack]) =>
         stack &&
-        h("div", "labelled", h("span", "faint", `${what} by`), stackCell(stack, `${frees.indexOf(free)} ${what}`)),
+        h(
+          "div",
+          "labelled",
+          h("span", "faint", `${what} by`),
+          h("span", "", whereLink(spotPlace(stack[0] ?? {}))),
+          stackCell(stack, `${frees.indexOf(free)} ${what}`),
+        ),
     );
   const rows = table({
     id: "bad-frees",

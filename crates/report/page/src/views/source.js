@@ -14,9 +14,9 @@ import {
   styleAsCode,
 } from "../code.js";
 import {
-  costliest,
   fileLabels,
   fileLines,
+  firstToShow,
   functions,
   hasChunk,
   isCount,
@@ -37,7 +37,7 @@ import { amend, go } from "../state.js";
 /** @import { CallSite, Child, Context, Line, LineIndex, Place, Scope, SourceState, View } from "../types.js" */
 
 const BRANCHES_BESIDE = 2;
-const HOTTEST_LINES = 4;
+const HOTTEST_LINES = 3;
 /** Of a path, at the least. */
 const PATH_PARTS = 3;
 
@@ -54,11 +54,20 @@ const SOURCE_NOTES = {
 };
 
 /**
+ * In Rust and C++, a hot line often has no instructions but those of the library code that is inlined into it.
+ * @param {Line} line
+ */
+function lineTime({ self, withLibraries }) {
+  return withLibraries[0] > self[0] ? withLibraries : self;
+}
+
+/**
  * @param {Line} line
  * @param {string} metric
  */
-function lineCost({ count, instructions, self }, metric) {
-  return isCount(metric) ? (atLeast(metric === "instructions" ? instructions : count) ?? 0) : self[0];
+function lineCost(line, metric) {
+  const { count, instructions } = line;
+  return isCount(metric) ? (atLeast(metric === "instructions" ? instructions : count) ?? 0) : lineTime(line)[0];
 }
 
 /**
@@ -254,7 +263,7 @@ export async function sourceListing(context, { fn, file, line: target }, marks) 
  */
 async function completeSource({ place, scope, metric }) {
   const isOpen = !place.fn && place.file === undefined;
-  const fn = isOpen ? costliest(scope, metric).find((row) => row.fn.source)?.fn : place.fn;
+  const fn = isOpen ? firstToShow(scope, metric, ({ source }) => source !== null) : place.fn;
   const file = place.file ?? (fn ? fn.source?.[0] : (await lineIndex(scope)).files[0]?.file);
   if (file === undefined) return place;
   const { lines } = await fileLines(scope.number, file);
@@ -280,10 +289,14 @@ async function hottestLinks({ place, scope, metric }, file) {
   const links = hotLines(lines, metric, extent)
     .slice(0, HOTTEST_LINES)
     .map((line) => {
-      const figure = isCount(metric) ? "" : ` (${shareText(measure, line.self)})`;
+      const figure = isCount(metric) ? "" : ` (${shareText(measure, lineTime(line))})`;
       return link(selecting(linePlace(file, line.number, line, place.fn)), { class: "tag" }, `${line.number}${figure}`);
     });
-  const label = h("span", "faint", `Hottest in the ${extent ? "function" : "file"}`);
+  const label = h(
+    "span",
+    { class: "faint", title: `In this ${extent ? "function" : "file"}, with the library code that they call` },
+    "Hottest",
+  );
   return links.length > 0 && h("span", { id: "hottest", class: "jumps" }, label, links);
 }
 
