@@ -1,10 +1,10 @@
 //! Does, while the program runs, some of the work that naming would do after it.
 
-use crate::naming;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 use tallyprof_binary::{Binary, FileAddress};
+use tallyprof_naming as naming;
 use tallyprof_rewrite::Shadow;
 
 /// Programs reach most of their code early, so the looks at what has run become rarer.

@@ -1,11 +1,11 @@
 //! How a feature beyond counts and time takes part in a recording.
 
-use crate::naming::Namer;
 use crate::space::Space;
 use crate::tracee::Registers;
 use memmap2::MmapRaw;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, Catalog};
+use tallyprof_naming::Namer;
 use tallyprof_profile::ProcessId;
 use tallyprof_rewrite::Probes;
 use tallyprof_rewrite::x86_64::RequestFrame;

@@ -18,7 +18,6 @@ pub mod locality;
 mod log;
 pub mod memory;
 mod named_counters;
-pub mod naming;
 mod options;
 mod placement;
 pub mod probes;

@@ -1,12 +1,12 @@
 //! Turns what was measured into a profile.
 
 use crate::extension::Extension;
-use crate::naming::{self, Namer};
 use crate::shadows::Shadows;
 use crate::tally::{Code, ModuleTally, Tally};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, FileAddress};
+use tallyprof_naming::{self as naming, Namer};
 use tallyprof_profile::{Counting, Gap, ModuleId, Note, Process, ProcessId, Profile, Run, RunId, Sampler};
 use tallyprof_rewrite::{Callee, Shadow};
 use tallyprof_sample::{ImageId, Samples};

@@ -1,9 +1,9 @@
 //! `--start-at`: a probe that tells the recorder when a function is first called.
 
 use crate::extension::Extension;
-use crate::naming::Namer;
 use std::sync::Arc;
 use tallyprof_binary::Binary;
+use tallyprof_naming::Namer;
 use tallyprof_profile::{Note, ProcessId};
 use tallyprof_rewrite::x86_64::iced_x86::{ConditionCode, Register};
 use tallyprof_rewrite::x86_64::{Asm, Request, slab_slot};

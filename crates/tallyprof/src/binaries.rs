@@ -107,7 +107,7 @@ impl<'a> Binaries<'a> {
         let mut files = FileIds::new(profile);
         let info = binary.debug_info();
         let line = |position| Some(files.line(profile, info?, position));
-        profile[function].code = tallyprof_record::naming::code_at(binary, info, FileAddress(address), line);
+        profile[function].code = tallyprof_naming::code_at(binary, info, FileAddress(address), line);
         Ok(())
     }
 

@@ -4,10 +4,10 @@ use super::allocators::is_allocator_library;
 use super::ledger::Sums;
 use super::paths::{Path, Paths, Step};
 use super::rules::Teacher;
-use crate::naming::{Namer, Spot};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, FileAddress};
+use tallyprof_naming::{Namer, Spot};
 use tallyprof_profile::{BadFree, Blocks, FunctionId, HeapStack, ModuleId, Profile, StackId};
 use tallyprof_sample::{ImageId, Place};
 

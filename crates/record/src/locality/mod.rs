@@ -9,7 +9,6 @@ mod trace;
 pub use trace::Trace;
 
 use crate::extension::{Extension, Stopped};
-use crate::naming::Namer;
 use crate::stream::{Drain, Writer};
 use crate::{Patterns, Registers};
 use choice::Choice;
@@ -17,6 +16,7 @@ use memmap2::MmapRaw;
 use reading::Intake;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, Catalog};
+use tallyprof_naming::Namer;
 use tallyprof_profile::{Note, ProcessId};
 use tallyprof_rewrite::Probes;
 use tallyprof_rewrite::x86_64::RequestFrame;

@@ -1,10 +1,10 @@
 //! Turns the totals of a process into its section of the profile.
 
 use super::openmp::shared_loop_line;
-use crate::naming::{Namer, Spot};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use tallyprof_binary::FileAddress;
+use tallyprof_naming::{Namer, Spot};
 use tallyprof_profile::{
     Carrier, CodeLoop, DistanceBucket, FileId, FirstTouches, Frame, Locality, ProcessId, ReuseOrigin, Reuses,
     SourceLine, Stack, StackId, StackInterner, Step, Stride, Walk, decode_text, read_source,

@@ -4,12 +4,12 @@ mod layout;
 
 use crate::extension::{Extension, Stopped};
 use crate::memory::mappings;
-use crate::naming::Namer;
 use crate::space::Loaded;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, Catalog};
+use tallyprof_naming::Namer;
 use tallyprof_profile::{NamedCounter, Note, ProcessId, RawPath};
 use tallyprof_sample::ImageId;
 

@@ -8,7 +8,6 @@ mod summary;
 pub use tallyprof_probe::Spec;
 
 use crate::extension::{Extension, Stopped};
-use crate::naming::Namer;
 use crate::stream::{Drain, Writer};
 use crate::tracee::Registers;
 use binding::Bindings;
@@ -20,6 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use tallyprof_binary::{Binary, Catalog, FileAddress};
+use tallyprof_naming::Namer;
 use tallyprof_profile::{Note, Probe, ProbePlace, ProcessId};
 use tallyprof_rewrite::Probes;
 use tallyprof_rewrite::x86_64::RequestFrame;

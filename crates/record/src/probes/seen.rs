@@ -3,10 +3,10 @@
 use super::stacks::{CallStack, Stacks};
 use super::summary::Summary;
 use super::{Options, Spec};
-use crate::naming::Namer;
 use crate::stream::{Sink, Writer};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, VecDeque};
+use tallyprof_naming::Namer;
 use tallyprof_probe::{BoundSpot, Copied, Shape};
 use tallyprof_profile::{Probe, ProbeMatch, ProbeStack, ProbeValue};
 use tallyprof_rewrite::x86_64::values::Capture;

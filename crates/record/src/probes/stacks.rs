@@ -1,11 +1,11 @@
 //! The call stack of a thread that has stopped after a match.
 
 use crate::extension::Stopped;
-use crate::naming::{Namer, Spot};
 use crate::tracee::Registers;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use tallyprof_binary::Catalog;
+use tallyprof_naming::{Namer, Spot};
 use tallyprof_profile::FrameId;
 use tallyprof_rewrite::x86_64::{RequestFrame, values};
 use tallyprof_sample::{AddressSpace, Ending, Frame, ImageId, LiveMemory, Place, RegisterSet, Stack, Unwinder};

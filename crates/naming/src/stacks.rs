@@ -1,6 +1,6 @@
 //! Frames and stacks, with inlined functions as frames of their own.
 
-use super::{Namer, describe, map_in_parallel};
+use crate::{Namer, describe, map_in_parallel};
 use std::sync::Arc;
 use tallyprof_binary::{Binary, Declaration, DeclarationId, FileAddress, InlineFrame};
 use tallyprof_profile::{Frame, FrameId, Function, FunctionId, Module, ModuleId, Stack, StackId};
@@ -31,16 +31,16 @@ impl Namer {
         self.push_frames(caller, &frames[0])
     }
 
-    pub(super) fn push_frames(&mut self, caller: Option<StackId>, frames: &[FrameId]) -> Option<StackId> {
+    pub(crate) fn push_frames(&mut self, caller: Option<StackId>, frames: &[FrameId]) -> Option<StackId> {
         frames.iter().fold(caller, |caller, &frame| Some(self.stacks.stack(&mut self.profile, Stack { caller, frame })))
     }
 
-    pub(super) fn or_unknown(&mut self, stack: Option<StackId>) -> StackId {
+    pub(crate) fn or_unknown(&mut self, stack: Option<StackId>) -> StackId {
         stack.unwrap_or_else(|| self.stack([Spot::Label("[unknown]")]))
     }
 
     /// For each spot, its function and those inlined there, outermost first.
-    pub(super) fn frames(&mut self, spots: &[Spot<'_>]) -> Vec<Vec<FrameId>> {
+    pub(crate) fn frames(&mut self, spots: &[Spot<'_>]) -> Vec<Vec<FrameId>> {
         let lookups = spots.iter().map(|&spot| {
             let Spot::File(binary, address) = spot else { return None };
             let index = self.index_of(binary);
@@ -82,7 +82,7 @@ impl Namer {
             return Vec::new();
         }
         let index = self.index_of(binary);
-        let holder = self.function_in(index, super::entry_of(binary, address), || describe(binary, address));
+        let holder = self.function_in(index, crate::entry_of(binary, address), || describe(binary, address));
         let frames = levels.iter().map(|level| {
             let function: FunctionId = level.inlined.map_or(holder, |id| self.binaries[index].inlined[&id]);
             let frame = Frame { function, address: Some(address.0), source: self.line_in(index, level.position) };

@@ -11,7 +11,7 @@ use tallyprof_profile::decode_text;
 const LONGEST_LINE: u64 = 1 << 16;
 
 /// The names of some addresses. A map can be far larger than the code that was sampled, so it is not kept.
-pub(super) struct JitNames(BTreeMap<u64, Option<Rc<str>>>);
+pub(crate) struct JitNames(BTreeMap<u64, Option<Rc<str>>>);
 
 impl JitNames {
     /// `started` is when the recording began, in seconds since 1970.

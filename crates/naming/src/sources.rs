@@ -1,6 +1,6 @@
 //! What a profile keeps of the sources and the code, and its advice when there are no names or lines.
 
-use super::{Named, Namer, map_in_parallel};
+use crate::{Named, Namer, map_in_parallel};
 use std::path::Path;
 use tallyprof_binary::{Binary, DebugInfo, FileAddress, SourcePosition};
 use tallyprof_profile::{CodeBytes, Lack, Note, SourceLine, decode_text, is_standard_source, read_source};
@@ -23,7 +23,7 @@ pub fn code_at(
 }
 
 impl Namer {
-    pub(super) fn read_sources(&mut self) {
+    pub(crate) fn read_sources(&mut self) {
         let embed = self.options.embed_sources;
         let contents = map_in_parallel(&self.profile.files, |file| {
             let bytes = read_source(file.path.as_path())?;
@@ -36,7 +36,7 @@ impl Namer {
         }
     }
 
-    pub(super) fn embed_code(&mut self) {
+    pub(crate) fn embed_code(&mut self) {
         for index in 0..self.binaries.len() {
             let Named { binary, functions, .. } = &self.binaries[index];
             let (binary, functions) = (binary.clone(), functions.clone());
@@ -49,7 +49,7 @@ impl Namer {
     }
 
     /// Only for the program that did most: a shell or build tool around it is not what is being profiled.
-    pub(super) fn advise(&mut self) {
+    pub(crate) fn advise(&mut self) {
         let programs = self.binaries.iter().rev().filter(|named| named.binary.is_executable());
         let main = programs.max_by(|a, b| a.weight.1.total_cmp(&b.weight.1).then(a.weight.0.cmp(&b.weight.0)));
         self.profile.notes.extend(main.and_then(advice_on));

@@ -1,7 +1,7 @@
 //! Adds what the sampler found.
 
-use super::jit::JitNames;
-use super::{Namer, Spot};
+use crate::jit::JitNames;
+use crate::{Namer, Spot};
 use rustc_hash::FxHashMap;
 use tallyprof_profile::{Metric, Note, ProcessId, Sample, StackId, Unit};
 use tallyprof_sample::{ImageId, Place, Samples, Thread};

@@ -5,7 +5,7 @@ use tallyprof_rewrite::{BlockRun, EdgeRun, FunctionRun};
 const NOT_RUN: u32 = u32::MAX;
 
 /// The blocks that ran, in an order in which only loops lead backwards. A rank is a place in that order.
-pub(super) struct Flow {
+pub(crate) struct Flow {
     /// By block.
     ranks: Vec<u32>,
     /// By rank.

@@ -1,7 +1,7 @@
 //! Adds what the counters found.
 
-use super::lines::{LineRun, count_lines};
-use super::{Namer, describe, entry_of, map_in_parallel};
+use crate::lines::{LineRun, count_lines};
+use crate::{Namer, describe, entry_of, map_in_parallel};
 use std::sync::Arc;
 use tallyprof_binary::{Binary, DebugInfo, FileAddress, SourcePosition};
 use tallyprof_profile::{
@@ -89,7 +89,7 @@ impl Namer {
                     self.function_in(index, callee_entry, || describe(module, *address))
                 }
                 None => {
-                    let frame = self.frames(&[super::Spot::Jit(None)])[0][0];
+                    let frame = self.frames(&[crate::Spot::Jit(None)])[0][0];
                     self.profile[frame].function
                 }
             };
@@ -107,7 +107,7 @@ impl Namer {
         &mut self.open_counts.get_or_insert_with(|| (process, Counts::default())).1
     }
 
-    pub(super) fn close_counts(&mut self) {
+    pub(crate) fn close_counts(&mut self) {
         if let Some((process, counts)) = self.open_counts.take() {
             self.profile.counts.add(process, counts);
         }

@@ -1,4 +1,6 @@
 //! Turns addresses into the modules, files, functions and stacks of a profile.
+//!
+//! Internal to tallyprof: this API may change in any release.
 
 mod counts;
 mod flow;

@@ -1,12 +1,12 @@
 //! How often each source line ran, from the counts of blocks and edges. `docs/names-and-lines.md` has the definition.
 
-use super::flow::Flow;
+use crate::flow::Flow;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use tallyprof_binary::{Binary, DebugInfo, FileAddress, InlinedCall, LineRange, Scopes, SourcePosition};
 use tallyprof_rewrite::{BlockRun, FunctionRun};
 
-pub(super) struct LineRun {
+pub(crate) struct LineRun {
     pub position: SourcePosition,
     pub count: u64,
     pub instructions: u64,
@@ -81,7 +81,7 @@ impl Copies<'_> {
 }
 
 /// Every line that has code in the function, in order, with 0 for those that did not run.
-pub(super) fn count_lines(binary: &Binary, info: &DebugInfo, run: &FunctionRun) -> Vec<LineRun> {
+pub(crate) fn count_lines(binary: &Binary, info: &DebugInfo, run: &FunctionRun) -> Vec<LineRun> {
     let rows = rows_of(info, run);
     if rows.is_empty() {
         return Vec::new();
