@@ -9,7 +9,6 @@ mod checkpoint;
 mod crashes;
 pub mod extension;
 mod guarding;
-pub mod heap;
 mod inbox;
 mod inject;
 mod launch;
@@ -41,7 +40,7 @@ pub use checkpoint::SaveCheckpoint;
 pub use crashes::exit_instead_of_crashing;
 pub use options::{Options, Patterns, Subject};
 pub use session::{Observer, host_name, record};
-pub use tracee::Registers;
+pub use tracee::{Registers, Tracee};
 
 use std::path::PathBuf;
 

@@ -10,7 +10,6 @@ mod dispatch;
 pub(crate) mod emit;
 pub(crate) mod frame;
 mod guards;
-mod heap;
 mod laps;
 pub mod locality;
 mod mirrors;
@@ -29,9 +28,6 @@ pub(crate) use asm::{Assembled, CACHE_LINE, Fixup, Mark, MarkKind, Target};
 pub use call_clock::{CallClock, CallEvent};
 pub use checks::Check;
 pub use guards::Guards;
-pub use heap::{
-    AllocatorFunction, HeapEvent, HeapLayout, HeapProbes, HeapRecord, Landmark, Remark, ReturnRule, Signature,
-};
 pub use iced_x86;
 pub use runtime::{Request, RequestFrame, connect_to_resident};
 pub use stream::Stream;

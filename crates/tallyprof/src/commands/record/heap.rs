@@ -1,7 +1,7 @@
 //! `--heap`, and the flag that goes with it.
 
+use tallyprof_heap::{CustomAllocator, HeapRecorder};
 use tallyprof_record::extension::Extension;
-use tallyprof_record::heap::{CustomAllocator, HeapRecorder};
 
 #[derive(clap::Args)]
 #[group(skip)]

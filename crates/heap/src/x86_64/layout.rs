@@ -1,6 +1,6 @@
 //! What the heap's probes and the recorder share: a part of each slab, and the records in its stream.
 
-use crate::x86_64::Stream;
+use tallyprof_rewrite::x86_64::Stream;
 
 /// What the probes use as an address comes with a check word: the two XOR to this. Garbage does not pass.
 pub(super) const SEAL: i32 = 0x4ea9_5ea1;

@@ -1,12 +1,12 @@
 //! Which functions of a module are an allocator's.
 
-use super::entries::{known, plain_name, public_signature};
-use super::inlining::Code;
+use crate::entries::{known, plain_name, public_signature};
+use crate::inlining::Code;
+use crate::x86_64::{AllocatorFunction, Landmark, Signature};
 use std::path::Path;
 use std::str::FromStr;
 use tallyprof_binary::{Binary, FileAddress};
 use tallyprof_profile::Note;
-use tallyprof_rewrite::x86_64::{AllocatorFunction, Landmark, Signature};
 
 /// A function that the user says is an allocator's: `FUNCTION=malloc`, or `FUNCTION=_,size`.
 #[derive(Clone, Debug)]

@@ -2,11 +2,11 @@
 
 use super::layout::*;
 use super::walk::{EXTEND, WALK};
-use crate::op;
-use crate::x86_64::{Asm, Label, Routine, slab_slot};
 use iced_x86::ConditionCode::{a, ae, b, be, e, ne};
 use iced_x86::Register::{self, *};
 use iced_x86::{Code, Instruction, MemoryOperand};
+use tallyprof_rewrite::op;
+use tallyprof_rewrite::x86_64::{Asm, Label, Routine, slab_slot};
 
 /// Takes the block in `rdi`, the size in `rsi`, the place for the result in `rdx`, the function's number and flags in
 /// `ecx`, and the program's stack pointer in `r8`. Changes those, and `r9`.

@@ -1,7 +1,7 @@
 //! The distinct call stacks, as a tree, and the one that each row of a slab stands for.
 
+use crate::x86_64::{HeapLayout, ReturnRule};
 use rustc_hash::FxHashMap;
-use tallyprof_rewrite::x86_64::{HeapLayout, ReturnRule};
 
 /// A call stack. The default is the empty one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

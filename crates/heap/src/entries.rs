@@ -1,8 +1,8 @@
 //! The functions that allocators offer, and what their arguments mean.
 
+use crate::x86_64::{Remark, Signature};
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
-use tallyprof_rewrite::x86_64::{Remark, Signature};
 
 /// Names, and the roles of their arguments: see [`public_signature`] and [`signature`].
 type Family = &'static [(&'static str, &'static str)];

@@ -11,14 +11,14 @@ mod walk;
 
 pub use layout::{HeapEvent, HeapLayout, HeapRecord, Remark, ReturnRule};
 
-use super::{Asm, Request, Scratch, slab_slot};
-use crate::{Event, Probes, Site, op};
 use iced_x86::ConditionCode::{b, e, ne, no};
 use iced_x86::MemoryOperand;
 use iced_x86::Register::{self, ECX, EDI, ESI, R8, R9, RAX, RCX, RDI, RDX, RSI, RSP};
 use reach::Reach;
 use rustc_hash::FxHashMap;
 use tallyprof_binary::Binary;
+use tallyprof_rewrite::x86_64::{Asm, Request, Scratch, slab_slot};
+use tallyprof_rewrite::{Event, Probes, Site, op};
 
 /// In the order of the calling convention.
 const ARGUMENTS: [Register; 6] = [RDI, RSI, RDX, RCX, R8, R9];

@@ -1,4 +1,6 @@
 //! `--heap`: follows every allocation, and looks for leaks when a process ends.
+//!
+//! Internal to tallyprof: this API may change in any release.
 
 mod allocators;
 mod books;
@@ -13,14 +15,11 @@ mod roots;
 mod rules;
 mod scan;
 mod timeline;
+mod x86_64;
 
 pub use allocators::CustomAllocator;
 
-use crate::Registers;
-use crate::extension::{Extension, Stopped};
-use crate::memory::{Memory, PAGE, mappings};
-use crate::stream::{Drain, Writer};
-use crate::tracee::Tracee;
+use crate::x86_64::{HeapLayout, HeapProbes};
 use allocators::Gap;
 use books::{Book, Books};
 use ledger::{Block, Ledger, Sums};
@@ -37,8 +36,13 @@ use std::time::Instant;
 use tallyprof_binary::{Binary, Catalog, FileAddress};
 use tallyprof_naming::Namer;
 use tallyprof_profile::{Heap, Note, ProcessId};
+use tallyprof_record::Registers;
+use tallyprof_record::Tracee;
+use tallyprof_record::extension::{Extension, Stopped};
+use tallyprof_record::memory::{Memory, PAGE, mappings};
+use tallyprof_record::stream::{Drain, Writer};
 use tallyprof_rewrite::Probes;
-use tallyprof_rewrite::x86_64::{HeapLayout, HeapProbes, RequestFrame, Stream};
+use tallyprof_rewrite::x86_64::{RequestFrame, Stream};
 use tallyprof_sample::ImageId;
 
 const STILL_RUNNING: &str = "it was still running";

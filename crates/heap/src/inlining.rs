@@ -1,11 +1,11 @@
 //! Tells whether a compiler has inlined an allocator, so that some of its calls pass no probe.
 
-use super::entries::{known, plain_name};
+use crate::entries::{known, plain_name};
+use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind, Register};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::OnceCell;
 use std::ops::Range;
 use tallyprof_binary::{Binary, CodeFacts, FileAddress, FunctionSymbol};
-use tallyprof_rewrite::x86_64::iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind, Register};
 
 /// What an instruction leads to, or may change.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -1,14 +1,14 @@
 //! Finds the blocks that nothing reaches. Any aligned word that points into a block counts as a pointer to it.
 
-use super::ledger::{Block, CUSTOM, Ledger};
-use super::roots::{Remains, glibc_bins};
-use crate::memory::{Memory, PAGE, mappings};
-use crate::space::Space;
+use crate::ledger::{Block, CUSTOM, Ledger};
+use crate::roots::{Remains, glibc_bins};
 use rustc_hash::FxHashMap;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use tallyprof_record::memory::{Memory, PAGE, mappings};
+use tallyprof_record::space::Space;
 
 /// Small blocks are read through a cache of pieces this long, as their neighbours tend to follow.
 const PIECE: u64 = 1 << 14;

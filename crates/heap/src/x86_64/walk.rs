@@ -5,11 +5,11 @@
 
 use super::HeapProbes;
 use super::layout::*;
-use crate::op;
-use crate::x86_64::{Asm, Label, Routine, slab_slot};
 use iced_x86::ConditionCode::{a, b, be, e, le, ne};
 use iced_x86::MemoryOperand;
 use iced_x86::Register::{self, *};
+use tallyprof_rewrite::op;
+use tallyprof_rewrite::x86_64::{Asm, Label, Routine, slab_slot};
 
 /// Takes the function in `ecx`, the innermost return address's slot in `r8`, and the highest readable slot in `r9`.
 /// Gives the row in `eax`, and changes all the registers of arguments, and `r11`.

@@ -1,9 +1,9 @@
 //! Names the stacks of a ledger, and makes a profile's rows of them.
 
-use super::allocators::is_allocator_library;
-use super::ledger::Sums;
-use super::paths::{Path, Paths, Step};
-use super::rules::Teacher;
+use crate::allocators::is_allocator_library;
+use crate::ledger::Sums;
+use crate::paths::{Path, Paths, Step};
+use crate::rules::Teacher;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, FileAddress};

@@ -1,10 +1,10 @@
 //! Reads the probes' records into the ledger of their address space.
 
-use super::ledger::{CUSTOM, Event, Ledger};
-use super::paths::{Paths, Rows};
-use crate::stream::{Sink, Writer};
+use crate::ledger::{CUSTOM, Event, Ledger};
+use crate::paths::{Paths, Rows};
+use crate::x86_64::HeapRecord;
 use rustc_hash::FxHashMap;
-use tallyprof_rewrite::x86_64::HeapRecord;
+use tallyprof_record::stream::{Sink, Writer};
 use tallyprof_sample::ImageId;
 
 pub struct Book {

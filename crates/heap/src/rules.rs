@@ -1,12 +1,12 @@
 //! Teaches the probes how to leave each frame, and remembers which code each of their labels stands for.
 
+use crate::x86_64::{HeapLayout, ReturnRule};
 use memmap2::MmapRaw;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use tallyprof_binary::Catalog;
-use tallyprof_rewrite::x86_64::{HeapLayout, ReturnRule};
 use tallyprof_sample::{AddressSpace, Ending, Frame, LiveMemory, Memory, RegisterSet, Stack, Unwinder, WayOut};
 
 /// No return address, and not an empty place either, whose rule must be 0.

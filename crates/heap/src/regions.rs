@@ -1,9 +1,9 @@
 //! Who mapped which memory. The kernel joins mappings that touch, so its own list cannot tell an allocator's arena
 //! from the program's table beside it.
 
-use crate::memory::PAGE;
 use std::collections::BTreeMap;
 use std::ops::Range;
+use tallyprof_record::memory::PAGE;
 
 /// Stands for the caller of `mmap` while a call to the allocator is under way.
 pub const ALLOCATOR: u64 = 0;

@@ -1,15 +1,15 @@
 //! The memory and registers from which a program can reach its blocks when it ends.
 
-use super::allocators::maps_for_allocator;
-use super::ledger::Ledger;
-use super::regions::ALLOCATOR;
-use super::scan::words;
-use crate::Registers;
-use crate::memory::{Mapping, Memory, PAGE};
-use crate::space::Space;
+use crate::allocators::maps_for_allocator;
+use crate::ledger::Ledger;
+use crate::regions::ALLOCATOR;
+use crate::scan::words;
 use rustc_hash::FxHashSet;
 use std::ops::Range;
 use std::path::Path;
+use tallyprof_record::Registers;
+use tallyprof_record::memory::{Mapping, Memory, PAGE};
+use tallyprof_record::space::Space;
 
 const RED_ZONE: u64 = 128;
 
