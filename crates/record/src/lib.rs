@@ -30,7 +30,6 @@ pub mod space;
 mod start_at;
 pub mod stream;
 mod tally;
-pub mod timed_calls;
 mod tracee;
 mod tracer;
 mod untraced;

@@ -2,7 +2,6 @@
 
 pub(crate) mod arrangement;
 mod asm;
-mod call_clock;
 mod calls;
 mod checks;
 pub(crate) mod decode;
@@ -25,7 +24,6 @@ pub mod values;
 
 pub use asm::{Asm, Label, Routine, Scratch, slab_slot};
 pub(crate) use asm::{Assembled, CACHE_LINE, Fixup, Mark, MarkKind, Target};
-pub use call_clock::{CallClock, CallEvent};
 pub use checks::Check;
 pub use guards::Guards;
 pub use iced_x86;

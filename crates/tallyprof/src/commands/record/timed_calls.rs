@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use tallyprof_record::Patterns;
 use tallyprof_record::extension::Extension;
-use tallyprof_record::timed_calls::TimedCalls;
+use tallyprof_timed_calls::TimedCalls;
 
 #[derive(clap::Args)]
 #[group(skip)]

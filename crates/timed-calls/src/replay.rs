@@ -3,10 +3,10 @@
 //! A call is known by where its return address lies. That survives exceptions and `longjmp`, which end calls without an
 //! exit, and shows a tail call as a second entry at the same place.
 
-use super::clock::Clock;
+use crate::clock::Clock;
+use crate::x86_64::CallEvent;
 use rustc_hash::FxHashMap;
 use tallyprof_profile::DurationTally;
-use tallyprof_rewrite::x86_64::CallEvent;
 
 /// Stack pointers further apart than this are on different stacks, such as a signal handler's.
 const LARGEST_STACK: u32 = 1 << 28;

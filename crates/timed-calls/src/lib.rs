@@ -1,14 +1,13 @@
 //! `--trace-calls`: the time of every call, from a clock read at its entry and its exit.
+//!
+//! Internal to tallyprof: this API may change in any release.
 
 mod book;
 mod clock;
 mod replay;
+mod x86_64;
 
-use crate::Patterns;
-use crate::extension::{Extension, Stopped};
-use crate::memory::PAGE;
-use crate::stream::{Drain, Writer};
-use crate::tracee::{Registers, Tracee};
+use crate::x86_64::{CallClock, CallEvent};
 use book::{Book, Sums};
 use clock::Clock;
 use memmap2::MmapRaw;
@@ -19,8 +18,13 @@ use std::sync::Arc;
 use tallyprof_binary::{Binary, FileAddress};
 use tallyprof_naming::Namer;
 use tallyprof_profile::{ArcTime, FunctionId, FunctionTime, Note, ProcessId, TimedCall, Timeline, Times};
+use tallyprof_record::Patterns;
+use tallyprof_record::extension::{Extension, Stopped};
+use tallyprof_record::memory::PAGE;
+use tallyprof_record::stream::{Drain, Writer};
+use tallyprof_record::{Registers, Tracee};
 use tallyprof_rewrite::Probes;
-use tallyprof_rewrite::x86_64::{CallClock, CallEvent, RequestFrame, Stream};
+use tallyprof_rewrite::x86_64::{RequestFrame, Stream};
 use tallyprof_sample::ImageId;
 
 const RING_CHUNKS: u32 = 32;

@@ -2,10 +2,10 @@
 //!
 //! A record is two words: the time-stamp counter, then the low half of the stack pointer under a tag.
 
-use super::{Asm, Routine, Scratch, Stream, slab_slot};
-use crate::{Event, Probes, Site, op};
 use iced_x86::Register::{self, EAX, EDX, RAX, RCX, RDX, RSP};
 use iced_x86::{ConditionCode, MemoryOperand};
+use tallyprof_rewrite::x86_64::{Asm, Routine, Scratch, Stream, slab_slot};
+use tallyprof_rewrite::{Event, Probes, Site, op};
 
 const RECORD: Routine = Routine::named("record a call event");
 

@@ -1,11 +1,11 @@
 //! Keeps the times of live threads, the sums of ended ones, and the timeline.
 
-use super::clock::Clock;
-use super::replay::{Call, Replay};
-use crate::stream::{Sink, Writer};
+use crate::clock::Clock;
+use crate::replay::{Call, Replay};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use tallyprof_profile::Durations;
+use tallyprof_record::stream::{Sink, Writer};
 use tallyprof_sample::ImageId;
 
 /// The timeline keeps between this many calls and twice as many.
