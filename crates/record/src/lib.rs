@@ -13,7 +13,6 @@ mod inbox;
 mod inject;
 mod launch;
 mod link;
-pub mod locality;
 mod log;
 pub mod memory;
 mod named_counters;
@@ -33,7 +32,6 @@ mod tally;
 mod tracee;
 mod tracer;
 mod untraced;
-mod worker;
 
 pub use checkpoint::SaveCheckpoint;
 pub use crashes::exit_instead_of_crashing;

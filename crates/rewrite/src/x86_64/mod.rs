@@ -10,7 +10,6 @@ pub(crate) mod emit;
 pub(crate) mod frame;
 mod guards;
 mod laps;
-pub mod locality;
 mod mirrors;
 pub(crate) mod patches;
 pub mod resident;

@@ -35,7 +35,7 @@ impl Asm {
         self.move_stack(Scratch::CLEARANCE + 8 * pushes);
     }
 
-    pub(crate) fn move_stack(&mut self, bytes: i64) {
+    pub fn move_stack(&mut self, bytes: i64) {
         op!(self, Lea_r64_m, Register::RSP, MemoryOperand::with_base_displ(Register::RSP, bytes));
     }
 

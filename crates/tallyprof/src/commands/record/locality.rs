@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use std::path::{Path, PathBuf};
+use tallyprof_locality::{Accesses, Mode, Trace};
 use tallyprof_profile::Locality;
 use tallyprof_record::Patterns;
 use tallyprof_record::extension::Extension;
-use tallyprof_record::locality::{Accesses, Mode, Trace};
 
 #[derive(clap::Args)]
 #[group(skip)]

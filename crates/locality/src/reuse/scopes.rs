@@ -3,7 +3,7 @@
 //! Each also remembers the calls and loops that it has finished, in this iteration if it is a loop. None of those can
 //! run twice without a loop around it, so they are few, and the time of a use is enough to say which of them held it.
 
-use crate::{Between, Kind, SiteId, Sites};
+use crate::reuse::{Between, Kind, SiteId, Sites};
 
 /// Reached only by endless recursion, or by a program that switches between stacks.
 const DEEPEST: usize = 1 << 20;

@@ -1,7 +1,7 @@
 //! Reads the records that the probes wrote. They may hold anything.
 
-use crate::{Kind, SiteId, Sites};
-use tallyprof_rewrite::x86_64::locality::{IS_QUICK, RANK_MASK, Role, Shape, Tag};
+use crate::reuse::{Kind, SiteId, Sites};
+use crate::x86_64::{IS_QUICK, RANK_MASK, Role, Shape, Tag};
 
 const PIECE: u64 = Shape::RUN_PIECE;
 /// A string instruction that claims more is about to fault.

@@ -1,16 +1,19 @@
 //! `--locality` and `--trace-accesses`: probes on every data access, read while the program runs.
+//!
+//! Internal to tallyprof: this API may change in any release.
 
 mod choice;
 mod naming;
 mod openmp;
 mod reading;
+mod reuse;
 mod trace;
+mod worker;
+mod x86_64;
 
 pub use trace::Trace;
 
-use crate::extension::{Extension, Stopped};
-use crate::stream::{Drain, Writer};
-use crate::{Patterns, Registers};
+use crate::x86_64::{AccessProbes, Channel};
 use choice::Choice;
 use memmap2::MmapRaw;
 use reading::Intake;
@@ -18,9 +21,11 @@ use std::sync::Arc;
 use tallyprof_binary::{Binary, Catalog};
 use tallyprof_naming::Namer;
 use tallyprof_profile::{Note, ProcessId};
+use tallyprof_record::extension::{Extension, Stopped};
+use tallyprof_record::stream::{Drain, Writer};
+use tallyprof_record::{Patterns, Registers};
 use tallyprof_rewrite::Probes;
 use tallyprof_rewrite::x86_64::RequestFrame;
-use tallyprof_rewrite::x86_64::locality::{AccessProbes, Channel};
 use tallyprof_sample::ImageId;
 
 const DEFAULT_LINE_SIZE: u32 = 64;

@@ -6,10 +6,10 @@
 
 use super::schedule::{THRESHOLD, WINDOW};
 use super::{Access, Channel, Shape, word};
-use crate::op;
-use crate::x86_64::{Asm, Label, slab_slot};
 use iced_x86::ConditionCode::{ae, b, ne};
 use iced_x86::Register::{EAX, ECX, EDI, EDX, ESI, RAX, RCX, RDX, RSI};
+use tallyprof_rewrite::op;
+use tallyprof_rewrite::x86_64::{Asm, Label, slab_slot};
 
 /// Set in the clock of a report that is known to be a quick reuse, perhaps of an access that was not reported.
 pub const IS_QUICK: u64 = 1 << 63;

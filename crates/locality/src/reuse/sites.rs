@@ -1,7 +1,7 @@
 //! The accesses, calls and loops that ran, numbered as they are first met.
 
+use crate::x86_64::{Access, AccessProbes, CallTarget, Role, Shape, Tag};
 use std::sync::Arc;
-use tallyprof_rewrite::x86_64::locality::{Access, AccessProbes, CallTarget, Role, Shape, Tag};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SiteId(pub u32);

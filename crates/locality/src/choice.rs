@@ -1,12 +1,12 @@
 //! `--accesses-in`: the modules, source files and functions whose accesses are measured.
 
-use crate::Patterns;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 use tallyprof_binary::{Binary, DebugInfo, FileAddress, demangle};
 use tallyprof_profile::Note;
+use tallyprof_record::Patterns;
 
 pub struct Choice {
     patterns: Patterns,

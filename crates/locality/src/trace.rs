@@ -1,11 +1,11 @@
 //! `--trace-accesses`: every access in a file, and a table of their instructions beside it.
 
-use super::naming::Places;
+use crate::naming::Places;
+use crate::reuse::{Damaged, Kind, Listener, SiteId, Sites};
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::path::PathBuf;
 use tallyprof_profile::Note;
-use tallyprof_reuse::{Damaged, Kind, Listener, SiteId, Sites};
 
 const RECORD: u64 = 12;
 const BUFFER: usize = 1 << 20;
@@ -41,18 +41,18 @@ impl Trace {
         Self { path, flushes, file: None, buffer: Vec::new(), written: 0, seen: Vec::new(), failure: None }
     }
 
-    pub(super) fn open(&mut self) -> Result<(), String> {
+    pub(crate) fn open(&mut self) -> Result<(), String> {
         let path = self.path.display();
         let refusal = |error| format!("cannot write the trace to {path}: {error}; name another with --trace-accesses");
         self.file = Some(File::create(&self.path).map_err(refusal)?);
         Ok(())
     }
 
-    pub(super) fn add(&mut self, words: &[u64], sites: &mut Sites) -> Result<(), Damaged> {
+    pub(crate) fn add(&mut self, words: &[u64], sites: &mut Sites) -> Result<(), Damaged> {
         if self.file.is_none() {
             return Ok(());
         }
-        let outcome = tallyprof_reuse::read(words, sites, self);
+        let outcome = crate::reuse::read(words, sites, self);
         if self.flushes {
             self.write();
         }
@@ -81,7 +81,7 @@ impl Trace {
     }
 
     /// What has gone down a pipe cannot be taken back.
-    pub(super) fn start_afresh(&mut self) {
+    pub(crate) fn start_afresh(&mut self) {
         self.buffer.clear();
         if self.file.as_mut().is_some_and(|file| file.set_len(0).and_then(|()| file.rewind()).is_ok()) {
             self.written = 0;
@@ -89,7 +89,7 @@ impl Trace {
     }
 
     /// Brings both files up to date. An error is a note for the profile.
-    pub(super) fn finish(&mut self, places: &mut Places) -> Result<(), Note> {
+    pub(crate) fn finish(&mut self, places: &mut Places) -> Result<(), Note> {
         self.write();
         let mut table_path = self.path.clone().into_os_string();
         table_path.push(".ids");

@@ -1,11 +1,11 @@
 //! The first half of measuring every access: the distances. It needs no scopes, so it can run ahead on another core.
 
-use crate::records::{Listener, read_quickly};
-use crate::stack::PAGE_BITS;
-use crate::tally::Counts;
-use crate::{Reuse, SiteId, Sites, Stack};
+use crate::reuse::records::{Listener, read_quickly};
+use crate::reuse::stack::PAGE_BITS;
+use crate::reuse::tally::Counts;
+use crate::reuse::{Reuse, SiteId, Sites, Stack};
+use crate::x86_64::Channel;
 use tallyprof_profile::Locality;
-use tallyprof_rewrite::x86_64::locality::Channel;
 
 /// Follows one thread.
 pub struct Distances {
@@ -24,7 +24,7 @@ pub(crate) struct Long {
     pub reuse: Option<Reuse>,
 }
 
-/// Records, with their distances, for [`Tracker::read_measured`](crate::Tracker::read_measured).
+/// Records, with their distances, for [`Tracker::read_measured`](crate::reuse::Tracker::read_measured).
 pub struct Measured {
     pub words: Vec<u64>,
     pub(crate) counts: Box<Counts>,

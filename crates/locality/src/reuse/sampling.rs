@@ -4,9 +4,9 @@
 //! after its first window a burst has seen their uses too. The sampled lines measure all others: those are followed all
 //! the time, in a stack of their own, whose distances are scaled up. No access is of both kinds, so the two add up.
 
-use crate::tally::{Histogram, OCTAVES};
+use crate::reuse::tally::{Histogram, OCTAVES};
+use crate::x86_64::schedule::{BURST, LINES_PER_SAMPLE, THRESHOLD, WINDOW};
 use tallyprof_profile::DistanceBucket;
-use tallyprof_rewrite::x86_64::locality::schedule::{BURST, LINES_PER_SAMPLE, THRESHOLD, WINDOW};
 
 /// The sampled lines fall into this many groups, whose spread gives the error of their sum.
 const GROUPS: usize = 8;

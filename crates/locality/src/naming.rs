@@ -1,6 +1,7 @@
 //! Turns the totals of a process into its section of the profile.
 
-use super::openmp::shared_loop_line;
+use crate::openmp::shared_loop_line;
+use crate::reuse::{Between, Kind, SiteId, Sites, Totals};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use tallyprof_binary::FileAddress;
@@ -9,7 +10,6 @@ use tallyprof_profile::{
     Carrier, CodeLoop, DistanceBucket, FileId, FirstTouches, Frame, Locality, ProcessId, ReuseOrigin, Reuses,
     SourceLine, Stack, StackId, StackInterner, Step, Stride, Walk, decode_text, read_source,
 };
-use tallyprof_reuse::{Between, Kind, SiteId, Sites, Totals};
 
 /// A use, a reuse and a carrier get their own row if, at some cache size, they have this share of the misses.
 const NOTABLE_SHARE: f64 = 1e-4;

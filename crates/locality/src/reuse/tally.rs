@@ -1,6 +1,6 @@
 //! Sums of reuses.
 
-use crate::{SiteId, SiteWalk};
+use crate::reuse::{SiteId, SiteWalk};
 use rustc_hash::FxHashMap;
 use tallyprof_profile::DistanceBucket;
 

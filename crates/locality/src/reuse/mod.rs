@@ -1,6 +1,4 @@
 //! Records of accesses, calls and loop iterations in; reuse distances, and the scopes that carry them, out. No I/O.
-//!
-//! Internal to tallyprof: this API may change in any release.
 
 mod distances;
 mod holes;
@@ -15,7 +13,7 @@ mod tracker;
 
 pub use distances::{Distances, Measured};
 pub use records::{Damaged, Listener, read};
-pub use sites::{Kind, Site, SiteId, Sites};
+pub use sites::{Kind, SiteId, Sites};
 pub use stack::{Reuse, Stack};
 pub use strides::SiteWalk;
 pub use tally::{Between, Pair, Totals};

@@ -4,7 +4,7 @@
 //! the number of slots since that one, less the holes among them. When the slots run out, the holes are squeezed
 //! out, so memory follows the distinct lines and not the length of the run.
 
-use crate::holes::{BLOCK, Holes};
+use crate::reuse::holes::{BLOCK, Holes};
 use std::ops::RangeInclusive;
 
 /// Suits a stack that sees every line.

@@ -1,15 +1,15 @@
 //! Takes the records of every thread. When they hold every access, two cores share the work.
 
-use super::Trace;
-use crate::stream::{Sink, Writer, shared_word};
+use crate::Trace;
+use crate::reuse::{Distances, Measured, Sites, Totals, Tracker};
 use crate::worker::Worker;
+use crate::x86_64::{AccessProbes, Channel};
 use memmap2::MmapRaw;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use tallyprof_reuse::{Distances, Measured, Sites, Totals, Tracker};
-use tallyprof_rewrite::x86_64::locality::{AccessProbes, Channel};
+use tallyprof_record::stream::{Sink, Writer, shared_word};
 use tallyprof_sample::ImageId;
 
 /// Finds the distances of exact mode, and leaves all else to the [`Reader`].

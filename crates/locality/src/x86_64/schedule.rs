@@ -3,11 +3,11 @@
 //! The thread counts its accesses, a block at a time, and starts and ends the bursts itself.
 
 use super::{Channel, Tag, word};
-use crate::op;
-use crate::x86_64::{Asm, Routine};
 use iced_x86::ConditionCode::{b, e, ge, s};
 use iced_x86::MemoryOperand;
 use iced_x86::Register::{self, EAX, ECX, EDX, RAX, RCX, RDX};
+use tallyprof_rewrite::op;
+use tallyprof_rewrite::x86_64::{Asm, Routine};
 
 /// A thread starts with a burst of this many accesses, so that a short run is measured exactly.
 const FIRST_BURST: u64 = 1 << 22;

@@ -2,8 +2,8 @@
 //!
 //! It looks only at the first two executions in a run of the innermost loop, and at ever fewer of those runs.
 
-use crate::SiteId;
-use crate::scopes::{Open, Scopes};
+use crate::reuse::SiteId;
+use crate::reuse::scopes::{Open, Scopes};
 
 const LEVELS: usize = 4;
 const LOOKS_BETWEEN_RESTS: u32 = 3;

@@ -1,12 +1,12 @@
 //! The machine code of the probes.
 
 use super::{Access, AccessProbes, Channel, RANK_MASK, Role, Shape, Tag, call_target};
-use crate::x86_64::{Asm, Routine, Scratch};
-use crate::{Event, Probes, Site, instruction, op};
 use iced_x86::ConditionCode::{b, ne};
 use iced_x86::MemoryOperand;
 use iced_x86::Register::{self, EDX, ESP, RAX, RCX, RDI, RDX, RSI, RSP};
 use std::sync::PoisonError;
+use tallyprof_rewrite::x86_64::{Asm, Routine, Scratch};
+use tallyprof_rewrite::{Event, Probes, Site, instruction, op};
 
 const REPORT: Routine = Routine::named("report an access");
 /// The scratch slots: one for a register, and two for the flags.

@@ -1,16 +1,16 @@
 //! Measures the reuses of one thread.
 
-use crate::distances::Long;
-use crate::records::read_quickly;
-use crate::sampling::Sampling;
-use crate::scopes::Scopes;
-use crate::stack::PAGE_BITS;
-use crate::strides::Watch;
-use crate::tally::{Counts, OCTAVES, Tally, add_scaled, grown};
-use crate::{Damaged, Listener, Measured, Pair, Reuse, SiteId, Sites, Stack, Totals};
+use crate::reuse::distances::Long;
+use crate::reuse::records::read_quickly;
+use crate::reuse::sampling::Sampling;
+use crate::reuse::scopes::Scopes;
+use crate::reuse::stack::PAGE_BITS;
+use crate::reuse::strides::Watch;
+use crate::reuse::tally::{Counts, OCTAVES, Tally, add_scaled, grown};
+use crate::reuse::{Damaged, Listener, Measured, Pair, Reuse, SiteId, Sites, Stack, Totals};
+use crate::x86_64::schedule::{LINES_PER_SAMPLE, THRESHOLD, WINDOW, line_hash};
+use crate::x86_64::{Channel, Tag};
 use tallyprof_profile::{DistanceBucket, Locality};
-use tallyprof_rewrite::x86_64::locality::schedule::{LINES_PER_SAMPLE, THRESHOLD, WINDOW, line_hash};
-use tallyprof_rewrite::x86_64::locality::{Channel, Tag};
 
 /// A clock beyond this was overwritten.
 const LATEST: u64 = 1 << 56;
@@ -257,9 +257,9 @@ impl<const IS_SAMPLED: bool> Listener<IS_SAMPLED> for Tracker {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::x86_64::{AccessProbes, Role};
     use std::sync::Arc;
     use tallyprof_binary::Binary;
-    use tallyprof_rewrite::x86_64::locality::{AccessProbes, Role};
     use tallyprof_rewrite::{Plan, Shadow};
     use tallyprof_testkit::{Rng, Scratch, fuzz, project_root};
 
@@ -274,12 +274,12 @@ mod tests {
         let (mut sites, mut other_sites) = (Sites::default(), Sites::default());
         [&mut sites, &mut other_sites].into_iter().for_each(|sites| sites.add_module(probes.clone()));
         let mut tags: Vec<Tag> = probes.numbers().flat_map(|it| Role::ALL.map(|role| Tag::new(it, role))).collect();
-        tags.retain(|&tag| sites.find(tag).is_some_and(|site| sites[site].kind != crate::Kind::Nothing));
+        tags.retain(|&tag| sites.find(tag).is_some_and(|site| sites[site].kind != crate::reuse::Kind::Nothing));
         assert!(tags.len() > 50);
         fuzz(40, |rng| {
             let (line_size, is_sampled) = (1 << rng.random_range(3..8), rng.random_bool(0.7));
             let channel = Channel { line_size, is_sampled, ..channel };
-            let (mut tracker, mut distances) = (Tracker::new(channel), crate::Distances::new(channel));
+            let (mut tracker, mut distances) = (Tracker::new(channel), crate::reuse::Distances::new(channel));
             for _ in 0..3000 {
                 let tag = if rng.random_bool(0.01) { Tag::SWITCH } else { tags[rng.random_range(0..tags.len())] };
                 let stack = [u32::MAX, rng.random_range(0..1024), rng.random()][rng.random_range(0..3)];

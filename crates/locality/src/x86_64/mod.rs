@@ -13,13 +13,13 @@ pub mod schedule;
 pub use access::{Access, Shape};
 pub use repeats::IS_QUICK;
 
-use super::{Stream, slab_slot};
-use crate::loops::Loops;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, MemoryOperand, Register};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 use tallyprof_binary::{Binary, FileAddress};
+use tallyprof_rewrite::loops::Loops;
+use tallyprof_rewrite::x86_64::{Stream, slab_slot};
 
 const STUB_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 
