@@ -18,7 +18,6 @@ pub mod memory;
 mod named_counters;
 mod options;
 mod placement;
-pub mod probes;
 mod process;
 mod results;
 mod retired;

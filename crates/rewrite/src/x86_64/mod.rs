@@ -7,6 +7,7 @@ mod checks;
 pub(crate) mod decode;
 mod dispatch;
 pub(crate) mod emit;
+pub mod flowchart;
 pub(crate) mod frame;
 mod guards;
 mod laps;
@@ -19,7 +20,6 @@ pub(crate) mod skid;
 mod stream;
 pub(crate) mod tables;
 mod traps;
-pub mod values;
 
 pub use asm::{Asm, Label, Routine, Scratch, slab_slot};
 pub(crate) use asm::{Assembled, CACHE_LINE, Fixup, Mark, MarkKind, Target};

@@ -133,6 +133,11 @@ pub struct Asm {
 }
 
 impl Asm {
+    /// For code that is written only to learn something about it.
+    pub fn trial() -> Self {
+        Self::new(false)
+    }
+
     pub(crate) fn new(with_marks: bool) -> Self {
         Self {
             bytes: Vec::new(),

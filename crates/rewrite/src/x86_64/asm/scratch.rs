@@ -7,7 +7,7 @@ use iced_x86::{Code, Instruction, MemoryOperand, Register};
 /// Words below the stack pointer that the program does not use.
 #[derive(Clone, Copy, Debug)]
 pub struct Scratch {
-    pub(crate) below_red_zone: bool,
+    pub below_red_zone: bool,
 }
 
 impl Scratch {

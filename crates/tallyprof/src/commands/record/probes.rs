@@ -3,8 +3,8 @@
 use anyhow::{Result, anyhow, ensure};
 use std::io::Write;
 use tallyprof_record::extension::Extension;
-use tallyprof_record::probes::{MOST_PROBES, Options, Prober, Spec};
 use tallyprof_report::text::printable;
+use tallyprof_values::{MOST_PROBES, Options, Prober, Spec};
 
 #[derive(clap::Args)]
 #[group(skip)]
