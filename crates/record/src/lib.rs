@@ -15,7 +15,6 @@ mod launch;
 mod link;
 mod log;
 pub mod memory;
-mod named_counters;
 mod options;
 mod placement;
 mod process;

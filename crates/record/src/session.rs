@@ -6,7 +6,6 @@ use crate::extension::Extension;
 use crate::inbox::{self, Inbox, Received};
 use crate::launch::{self, Child};
 use crate::log::{self, log};
-use crate::named_counters::NamedCounters;
 use crate::process::{self, ProcStatus};
 use crate::results::{Findings, Measured};
 use crate::senders::Senders;
@@ -46,7 +45,6 @@ pub fn record(
     let inbox = Inbox::open();
     // First, so that the other probes at that function's entry come after the reset.
     extensions.splice(..0, options.start_at.clone().map(|function| Box::new(StartAt { function, found: false }) as _));
-    extensions.push(Box::<NamedCounters>::default());
     let subject = options.subject.clone();
     let mut session = Session::new(options, extensions, observer, inbox);
     let profile = match subject {

@@ -1,6 +1,7 @@
 //! `tallyprof record`.
 
 mod destination;
+mod features;
 mod heap;
 mod lifeline;
 mod locality;
@@ -20,7 +21,6 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 use tallyprof_profile::{Clock, Counting, Note, Profile, Sampler};
-use tallyprof_record::extension::Extension;
 use tallyprof_record::{Error, Observer, Patterns, SaveCheckpoint, Subject};
 
 const EXIT_CANNOT_RUN: u8 = 126;
@@ -99,12 +99,6 @@ pub struct Options {
     #[arg(long, value_name = "FUNCTION")]
     start_at: Option<String>,
 
-    #[command(flatten)]
-    timed_calls: timed_calls::Options,
-
-    #[command(flatten)]
-    heap: heap::Options,
-
     /// Keep the source files that ran inside the profile
     #[arg(long)]
     embed_sources: bool,
@@ -114,10 +108,7 @@ pub struct Options {
     quiet: bool,
 
     #[command(flatten)]
-    probes: probes::ProbeArgs,
-
-    #[command(flatten)]
-    locality: locality::LocalityOptions,
+    features: features::Features,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -155,7 +146,7 @@ impl Options {
     pub fn record(&self, subject: Subject) -> Result<ExitCode> {
         tallyprof_record::exit_instead_of_crashing(crate::EXIT_RECORD);
         let is_attached = matches!(subject, Subject::Process(_));
-        let (options, extensions) = (self.for_recorder(subject)?, self.extensions()?);
+        let (options, extensions) = (self.for_recorder(subject)?, self.features.extensions(&self.output, self.quiet)?);
         let destination = Destination::new(&self.output, self.append);
         let mut reporter = Reporter { destination, quiet: self.quiet, progress: None, lifeline: None };
         let mut profile = match tallyprof_record::record(options, extensions, &mut reporter) {
@@ -180,18 +171,6 @@ impl Options {
         // Freeing a large profile takes time that the process's end makes needless.
         std::mem::forget(profile);
         Ok(ExitCode::from(status.unwrap_or(0) as u8))
-    }
-
-    fn extensions(&self) -> Result<Vec<Box<dyn Extension>>> {
-        Ok([
-            self.timed_calls.extension()?,
-            self.probes.extension(self.quiet)?,
-            self.locality.extension(&self.output)?,
-            self.heap.extension(),
-        ]
-        .into_iter()
-        .flatten()
-        .collect())
     }
 
     fn for_recorder(&self, subject: Subject) -> Result<tallyprof_record::Options> {

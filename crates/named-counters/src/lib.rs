@@ -1,16 +1,18 @@
 //! Collects the counters of programs that use the library `tallyprof-counters`. It writes nothing to them.
+//!
+//! Internal to tallyprof: this API may change in any release.
 
 mod layout;
 
-use crate::extension::{Extension, Stopped};
-use crate::memory::mappings;
-use crate::space::Loaded;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, Catalog};
 use tallyprof_naming::Namer;
 use tallyprof_profile::{NamedCounter, Note, ProcessId, RawPath};
+use tallyprof_record::extension::{Extension, Stopped};
+use tallyprof_record::memory::mappings;
+use tallyprof_record::space::Loaded;
 use tallyprof_sample::ImageId;
 
 #[derive(Default)]

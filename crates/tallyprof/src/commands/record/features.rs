@@ -1,0 +1,39 @@
+//! The features of `record`, each with its options.
+
+use super::{heap, locality, probes, timed_calls};
+use anyhow::Result;
+use std::path::Path;
+use tallyprof_named_counters::NamedCounters;
+use tallyprof_record::extension::Extension;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Features {
+    #[command(flatten)]
+    timed_calls: timed_calls::Options,
+
+    #[command(flatten)]
+    heap: heap::Options,
+
+    #[command(flatten)]
+    probes: probes::ProbeArgs,
+
+    #[command(flatten)]
+    locality: locality::LocalityOptions,
+}
+
+impl Features {
+    /// Those that were asked for. Where several insert code at one place, it runs in this order.
+    pub fn extensions(&self, output: &Path, quiet: bool) -> Result<Vec<Box<dyn Extension>>> {
+        // Without `..`, so that the compiler names a feature that is missing below.
+        let Self { timed_calls, heap, probes, locality } = self;
+        let extensions = [
+            timed_calls.extension()?,
+            probes.extension(quiet)?,
+            locality.extension(output)?,
+            heap.extension(),
+            Some(Box::<NamedCounters>::default()),
+        ];
+        Ok(extensions.into_iter().flatten().collect())
+    }
+}
