@@ -266,7 +266,7 @@ mod tests {
     #[test]
     fn fuzz_records_in_any_order_and_with_any_contents() {
         let dir = Scratch::new();
-        let program = dir.compile("gcc", project_root().join("crates/bench/workloads/locality.c"), &["-O2"]);
+        let program = dir.compile("gcc", project_root().join("tools/bench/workloads/locality.c"), &["-O2"]);
         let binary = Arc::new(Binary::open(&program).unwrap());
         let channel = Channel { offset: 0, is_sampled: true, line_size: 64, reads_thread_pointer: false };
         let probes = Arc::new(AccessProbes::new(binary.clone(), channel, 1, None).unwrap());

@@ -40,6 +40,6 @@ fn number(value: &Value) -> f64 {
 }
 
 fn kernels(dir: &Scratch) -> (PathBuf, PathBuf) {
-    let source = tallyprof_testkit::project_root().join("crates/bench/workloads/locality.c");
+    let source = tallyprof_testkit::project_root().join("tools/bench/workloads/locality.c");
     (dir.compile("gcc", &source, &["-g", "-O2"]), source)
 }

@@ -125,7 +125,7 @@ fn workloads() -> PathBuf {
 
 fn folder_with_inputs() -> Scratch {
     let folder = Scratch::new();
-    let sources = project_root().join("crates/bench/workloads").read_dir().expect("list the workloads");
+    let sources = project_root().join("tools/bench/workloads").read_dir().expect("list the workloads");
     for path in sources.map(|entry| entry.expect("list the workloads").path()).chain([workloads().join("sqlite3.c")]) {
         std::fs::copy(&path, folder.join(path.file_name().expect("a file"))).expect("copy an input");
     }

@@ -39,7 +39,7 @@ pub fn is_root() -> bool {
 
 /// The top of the source tree.
 pub fn project_root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("this crate is crates/testkit")
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("this crate is tools/testkit")
 }
 
 /// The folder of other tools' files, which are not ours to distribute. `TALLYPROF_SAMPLES` can name it.
