@@ -19,7 +19,7 @@ mod x86_64;
 
 pub use allocators::CustomAllocator;
 
-use crate::x86_64::{HeapLayout, HeapProbes};
+use crate::x86_64::{HeapLayout, HeapProbes, Question};
 use allocators::Gap;
 use books::{Book, Books};
 use ledger::{Block, Ledger, Sums};
@@ -42,7 +42,7 @@ use tallyprof_record::extension::{Extension, Stopped};
 use tallyprof_record::memory::{Memory, PAGE, mappings};
 use tallyprof_record::stream::{Drain, Writer};
 use tallyprof_rewrite::Probes;
-use tallyprof_rewrite::x86_64::{RequestFrame, Stream};
+use tallyprof_rewrite::x86_64::{Request, RequestFrame};
 use tallyprof_sample::ImageId;
 
 const STILL_RUNNING: &str = "it was still running";
@@ -90,7 +90,11 @@ pub struct HeapRecorder {
 impl HeapRecorder {
     pub fn new(custom: Vec<CustomAllocator>) -> Self {
         let (custom_found, functions, array_functions, gaps, processes, owners) = Default::default();
-        let (layout, teacher, started) = (HeapLayout(0), Teacher::new(Arc::default()), (Instant::now(), ticks()));
+        let (layout, teacher, started) = (
+            HeapLayout { start: 0, request: Request::of_feature(0) },
+            Teacher::new(Arc::default()),
+            (Instant::now(), ticks()),
+        );
         let drain = Drain::new(layout.stream(), Books::default());
         Self {
             custom,
@@ -109,6 +113,22 @@ impl HeapRecorder {
 
     fn own_process(&mut self, image: ImageId) -> Option<&mut Process> {
         self.processes.get_mut(&image)
+    }
+
+    fn answer(&mut self, stopped: Stopped, frame: &RequestFrame, registers: &Registers) -> Option<()> {
+        let owner = *self.owners.get(&stopped.image)?;
+        let process = self.processes.get_mut(&owner)?;
+        let (slab, layout) = (&mut process.slabs[*process.threads.get(&stopped.tid)?], self.layout);
+        let walker = Walker { tid: stopped.tid, slot: registers.r8, frame_pointer: registers.rbp, slab, layout };
+        match Question::of(frame.argument)? {
+            Question::Learn => self.teacher.learn(&mut process.rules, walker, frame.rax),
+            Question::Unwind => self.teacher.unwind(&process.rules, walker),
+            // A child of `vfork` leaves the memory to its parent.
+            Question::Exiting if owner != stopped.image => {}
+            Question::Exiting => process.remains.add_exiting(stopped.tid, frame.rsp, registers),
+            Question::Controlling => process.resets_arenas |= names_arena_reset(&stopped.space.memory, frame.rdi),
+        }
+        Some(())
     }
 
     /// The functions that were followed, and a note for each way in which the sums fall short.
@@ -150,8 +170,8 @@ impl Extension for HeapRecorder {
         Ok(())
     }
 
-    fn reserve(&mut self, offset: u32) -> u32 {
-        self.layout = HeapLayout(offset);
+    fn reserve(&mut self, start: u32, request: Request) -> u32 {
+        self.layout = HeapLayout { start, request };
         self.drain = Drain::new(self.layout.stream(), Books::default());
         self.layout.size()
     }
@@ -257,28 +277,12 @@ impl Extension for HeapRecorder {
     }
 
     fn serve(&mut self, stopped: Stopped, frame: &RequestFrame, registers: &Registers) {
-        if (frame.request, frame.argument) == (Stream::FULL, self.layout.stream().id()) {
+        if (frame.request, frame.argument) == (Request::STREAM_FULL, self.layout.stream().id()) {
             // One ring alone would only wait in memory for the events of the others.
             self.drain.flushed(|_| ());
             self.drain.serve(stopped, frame);
-        } else if frame.request == HeapProbes::EXITING {
-            self.own_process(stopped.image)
-                .into_iter()
-                .for_each(|it| it.remains.add_exiting(stopped.tid, frame.rsp, registers));
-        } else if frame.request == HeapProbes::CONTROLLING {
-            if let Some(process) = self.own_process(stopped.image) {
-                process.resets_arenas |= names_arena_reset(&stopped.space.memory, frame.rdi);
-            }
-        } else if let Some(process) = self.owners.get(&stopped.image).and_then(|owner| self.processes.get_mut(owner))
-            && let Some(&index) = process.threads.get(&stopped.tid)
-        {
-            let (slab, layout) = (&mut process.slabs[index], self.layout);
-            let walker = Walker { tid: stopped.tid, slot: registers.r8, frame_pointer: registers.rbp, slab, layout };
-            match frame.request {
-                HeapProbes::LEARN => self.teacher.learn(&mut process.rules, walker, frame.rax),
-                HeapProbes::UNWIND => self.teacher.unwind(&process.rules, walker),
-                _ => {}
-            }
+        } else if frame.request == self.layout.request {
+            self.answer(stopped, frame, registers);
         }
     }
 

@@ -25,6 +25,7 @@ use tallyprof_record::extension::{Extension, Stopped};
 use tallyprof_record::stream::{Drain, Writer};
 use tallyprof_record::{Patterns, Registers};
 use tallyprof_rewrite::Probes;
+use tallyprof_rewrite::x86_64::Request;
 use tallyprof_rewrite::x86_64::RequestFrame;
 use tallyprof_sample::ImageId;
 
@@ -65,7 +66,7 @@ impl Extension for Accesses {
         self.trace.as_mut().map_or(Ok(()), Trace::open)
     }
 
-    fn reserve(&mut self, offset: u32) -> u32 {
+    fn reserve(&mut self, offset: u32, _: Request) -> u32 {
         const HWCAP2_FSGSBASE: u64 = 2;
         let channel = Channel {
             offset,

@@ -8,7 +8,7 @@ use tallyprof_binary::{Binary, Catalog};
 use tallyprof_naming::Namer;
 use tallyprof_profile::ProcessId;
 use tallyprof_rewrite::Probes;
-use tallyprof_rewrite::x86_64::RequestFrame;
+use tallyprof_rewrite::x86_64::{Request, RequestFrame};
 use tallyprof_sample::ImageId;
 
 /// One program in one process, with a thread of it that is stopped.
@@ -34,8 +34,9 @@ pub trait Extension {
     }
 
     /// Asks for memory in each thread's slab, which would start at `offset`, a multiple of the page size. Returns how
-    /// many bytes it takes; they cost nothing until they are touched.
-    fn reserve(&mut self, offset: u32) -> u32 {
+    /// many bytes it takes; they cost nothing until they are touched. `request` is the feature's own, with which its code
+    /// can have [`Extension::serve`] called.
+    fn reserve(&mut self, offset: u32, request: Request) -> u32 {
         0
     }
 
@@ -58,7 +59,7 @@ pub trait Extension {
     /// The thread will run no more. `registers` are `None` if it vanished, or called `exec`.
     fn thread_ended(&mut self, stopped: Stopped, registers: Option<&Registers>) {}
 
-    /// A probe made a request that the recorder does not know. Registers that `frame` lacks are the program's.
+    /// Its code made its request, or some stream is full. Registers that `frame` lacks are the program's.
     fn serve(&mut self, stopped: Stopped, frame: &RequestFrame, registers: &Registers) {}
 
     /// The last chance to read the process's memory: all its threads have ended, or it is about to call `exec`, or

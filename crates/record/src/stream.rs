@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
-use tallyprof_rewrite::x86_64::{RequestFrame, Stream};
+use tallyprof_rewrite::x86_64::{Request, RequestFrame, Stream};
 use tallyprof_sample::ImageId;
 
 const CHUNK: u64 = Stream::CHUNK as u64;
@@ -191,7 +191,7 @@ impl<S: Sink> Drain<S> {
 
     /// Makes room if this is the stream's request, and says whether it was.
     pub fn serve(&mut self, stopped: Stopped, frame: &RequestFrame) -> bool {
-        if (frame.request, frame.argument) != (Stream::FULL, self.stream.id()) {
+        if (frame.request, frame.argument) != (Request::STREAM_FULL, self.stream.id()) {
             return false;
         }
         let writer = Writer { image: stopped.image, tid: stopped.tid };

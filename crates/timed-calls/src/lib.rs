@@ -24,6 +24,7 @@ use tallyprof_record::memory::PAGE;
 use tallyprof_record::stream::{Drain, Writer};
 use tallyprof_record::{Registers, Tracee};
 use tallyprof_rewrite::Probes;
+use tallyprof_rewrite::x86_64::Request;
 use tallyprof_rewrite::x86_64::{RequestFrame, Stream};
 use tallyprof_sample::ImageId;
 
@@ -124,7 +125,7 @@ impl Extension for TimedCalls {
         Some("--trace-calls")
     }
 
-    fn reserve(&mut self, offset: u32) -> u32 {
+    fn reserve(&mut self, offset: u32, _: Request) -> u32 {
         let stream = Stream::new(offset + PAGE as u32, RING_CHUNKS);
         (self.layout, self.drain) = ((stream, offset), Some(Drain::new(stream, Book::new(Clock::calibrate()))));
         self.started = clock::now();

@@ -27,7 +27,7 @@ use tallyprof_record::Registers;
 use tallyprof_record::extension::{Extension, Stopped};
 use tallyprof_record::stream::{Drain, Writer};
 use tallyprof_rewrite::Probes;
-use tallyprof_rewrite::x86_64::RequestFrame;
+use tallyprof_rewrite::x86_64::{Request, RequestFrame};
 use tallyprof_sample::ImageId;
 
 pub const MOST_PROBES: usize = Area::MOST_PROBES;
@@ -58,6 +58,7 @@ pub struct Prober {
     options: Options,
     bindings: Bindings,
     area: Area,
+    request: Option<Request>,
     drain: Option<Drain<Matches>>,
     stacks: Option<Stacks>,
     images: BTreeMap<ImageId, Image>,
@@ -93,7 +94,7 @@ impl Image {
 impl Prober {
     pub fn new(options: Options) -> Self {
         let bindings = Bindings::new(&options.specs);
-        Self { options, bindings, area: Area(0), drain: None, stacks: None, images: BTreeMap::new() }
+        Self { options, bindings, area: Area(0), request: None, drain: None, stacks: None, images: BTreeMap::new() }
     }
 
     fn row(&self, namer: &mut Namer, image: &Image, probe: usize, seen: Option<&Seen>) -> Probe {
@@ -131,8 +132,8 @@ impl Extension for Prober {
         self.bindings.check(executable, catalog, self.options.notice)
     }
 
-    fn reserve(&mut self, offset: u32) -> u32 {
-        self.area = Area(offset);
+    fn reserve(&mut self, offset: u32, request: Request) -> u32 {
+        (self.area, self.request) = (Area(offset), Some(request));
         self.drain = Some(Drain::new(self.area.stream(), Matches::new(&self.options)));
         self.area.size()
     }
@@ -145,7 +146,16 @@ impl Extension for Prober {
             self.drain.iter_mut().for_each(|drain| drain.sink(|matches| matches.expect(id, probe, &bound)));
             let crate::language::BoundSpot { function, address, when, condition, captures, .. } = bound;
             let captures = writes.then_some(captures);
-            spots.push(Spot { id, probe, function, address, when, condition, captures, stops: stacks });
+            spots.push(Spot {
+                id,
+                probe,
+                function,
+                address,
+                when,
+                condition,
+                captures,
+                request: self.request.filter(|_| stacks),
+            });
         }
         Ok((!spots.is_empty()).then(|| Arc::new(ValueProbes::new(self.area, spots)) as _))
     }
@@ -189,7 +199,7 @@ impl Extension for Prober {
     fn serve(&mut self, stopped: Stopped, frame: &RequestFrame, registers: &Registers) {
         let Some(drain) = &mut self.drain else { return };
         if !drain.serve(stopped, frame)
-            && frame.request == Spot::MATCHED
+            && Some(frame.request) == self.request
             && let (Some(stacks), Some(address)) = (&mut self.stacks, self.bindings.address_of(frame.argument as u32))
             && let Some(stack) = stacks.unwind(stopped, address, frame, registers)
         {

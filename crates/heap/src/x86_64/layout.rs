@@ -1,6 +1,6 @@
 //! What the heap's probes and the recorder share: a part of each slab, and the records in its stream.
 
-use tallyprof_rewrite::x86_64::Stream;
+use tallyprof_rewrite::x86_64::{Asm, Request, Stream};
 
 /// What the probes use as an address comes with a check word: the two XOR to this. Garbage does not pass.
 pub(super) const SEAL: i32 = 0x4ea9_5ea1;
@@ -58,19 +58,46 @@ pub(super) const ABANDONED: u32 = 6;
 pub(super) const REMARK: u32 = 7;
 
 /// Where the heap's part of a slab starts. Its methods give offsets in the slab.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct HeapLayout(pub u32);
+#[derive(Clone, Copy, Debug)]
+pub struct HeapLayout {
+    pub start: u32,
+    /// Its argument is a [`Question`].
+    pub request: Request,
+}
+
+/// Why a thread stops for the recorder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Question {
+    /// No rule is known for the return address in `rax`, which lies at `r8`.
+    Learn,
+    /// The rest of the stack, from the return address at `r8`, is too intricate for the walk.
+    Unwind,
+    /// `exit` has been called.
+    Exiting,
+    /// One of jemalloc's controls has been called, whose name is in `rdi`.
+    Controlling,
+}
+
+impl Question {
+    pub fn of(argument: i32) -> Option<Self> {
+        [Self::Learn, Self::Unwind, Self::Exiting, Self::Controlling].into_iter().find(|&it| it as i32 == argument)
+    }
+}
 
 impl HeapLayout {
     pub const ROWS: usize = 1 << ROW_BITS;
     pub const MOST_FRAMES: u32 = 256;
 
     pub(super) fn field(self, offset: u32) -> u32 {
-        self.0 + offset
+        self.start + offset
+    }
+
+    pub(super) fn ask(self, question: Question, asm: &mut Asm) {
+        asm.request(self.request, question as i32);
     }
 
     pub fn stream(self) -> Stream {
-        Stream::new(self.0 + STREAM, 64)
+        Stream::new(self.start + STREAM, 64)
     }
 
     pub fn size(self) -> u32 {
@@ -79,7 +106,7 @@ impl HeapLayout {
 
     /// Holds the number of the next event, which starts at 1.
     pub fn counter(self) -> u32 {
-        self.0 + COUNTER
+        self.start + COUNTER
     }
 
     /// The words to write before a thread starts. All of `stack` above the stack pointer must be readable.
@@ -94,22 +121,22 @@ impl HeapLayout {
             (OUTER, 0),
             (INNER, 0),
         ];
-        words.map(|(offset, word)| (self.0 + offset, word))
+        words.map(|(offset, word)| (self.start + offset, word))
     }
 
     /// Like each of the places below, it holds a return address and then its rule.
     pub fn answer(self) -> u32 {
-        self.0 + ANSWER
+        self.start + ANSWER
     }
 
     /// Where the probes look for this return address.
     pub fn places_of(self, return_address: u64) -> impl Iterator<Item = u32> + Clone {
         let first = (return_address as u32).wrapping_mul(HASH as u32) >> (32 - TABLE_BITS);
-        (first..first + SEARCH).map(move |index| self.0 + TABLE + 16 * index)
+        (first..first + SEARCH).map(move |index| self.start + TABLE + 16 * index)
     }
 
     pub fn places_in_row(self, row: usize) -> impl Iterator<Item = u32> {
-        (1..=Self::MOST_FRAMES).map(move |index| self.0 + ROWS + row as u32 * ROW_SIZE + 16 * index)
+        (1..=Self::MOST_FRAMES).map(move |index| self.start + ROWS + row as u32 * ROW_SIZE + 16 * index)
     }
 }
 

@@ -9,7 +9,7 @@ mod layout;
 mod reach;
 mod walk;
 
-pub use layout::{HeapEvent, HeapLayout, HeapRecord, Remark, ReturnRule};
+pub use layout::{HeapEvent, HeapLayout, HeapRecord, Question, Remark, ReturnRule};
 
 use iced_x86::ConditionCode::{b, e, ne, no};
 use iced_x86::MemoryOperand;
@@ -17,7 +17,7 @@ use iced_x86::Register::{self, ECX, EDI, ESI, R8, R9, RAX, RCX, RDI, RDX, RSI, R
 use reach::Reach;
 use rustc_hash::FxHashMap;
 use tallyprof_binary::Binary;
-use tallyprof_rewrite::x86_64::{Asm, Request, Scratch, slab_slot};
+use tallyprof_rewrite::x86_64::{Asm, Scratch, slab_slot};
 use tallyprof_rewrite::{Event, Probes, Site, op};
 
 /// In the order of the calling convention.
@@ -81,15 +81,6 @@ pub struct HeapProbes {
 }
 
 impl HeapProbes {
-    /// No rule is known for the return address in `rax`, which lies at `r8`.
-    pub const LEARN: Request = Request(300);
-    /// The rest of the stack, from the return address at `r8`, is too intricate for the probe.
-    pub const UNWIND: Request = Request(301);
-    /// `exit` has been called.
-    pub const EXITING: Request = Request(302);
-    /// A [`Landmark::Control`] has been called.
-    pub const CONTROLLING: Request = Request(303);
-
     pub fn new(
         binary: &Binary,
         layout: HeapLayout,
@@ -186,8 +177,8 @@ impl HeapProbes {
             asm.bind(outside);
         };
         match (landmark, event) {
-            (Landmark::Exit, Event::Entry) => asm.request(Self::EXITING, 0),
-            (Landmark::Control, Event::Entry) => asm.request(Self::CONTROLLING, 0),
+            (Landmark::Exit, Event::Entry) => self.layout.ask(Question::Exiting, asm),
+            (Landmark::Control, Event::Entry) => self.layout.ask(Question::Controlling, asm),
             (Landmark::Unmap, Event::Entry) => remark(Remark::Unmapping, &|_| {}, asm),
             (Landmark::Map, Event::Entry) => remark(Remark::Mapping, &load_caller, asm),
             // musl passes the kernel's result on to a function that sets `errno`.

@@ -3,7 +3,6 @@
 //! A stack is compared with the last one in its row, whose rules then need no look-up and let the processor run ahead.
 //! Whatever the rules say, the walk only climbs, and reads only what it knows to be readable.
 
-use super::HeapProbes;
 use super::layout::*;
 use iced_x86::ConditionCode::{a, b, be, e, le, ne};
 use iced_x86::MemoryOperand;
@@ -147,7 +146,7 @@ impl Walk {
 
         // The answer stands for all the remaining frames. No return address matches it, so it is never reused.
         asm.bind(ask);
-        asm.request(HeapProbes::UNWIND, 0);
+        self.layout.ask(Question::Unwind, asm);
         op!(asm, Mov_r64_rm64, RAX, self.answer(8));
         op!(asm, Mov_rm64_imm32, self.frame(0), -1);
         op!(asm, Mov_rm64_r64, self.frame(8), RAX);
@@ -172,7 +171,7 @@ impl Walk {
         op!(asm, Dec_rm32, EDX);
         asm.jump_if(ne, search);
 
-        asm.request(HeapProbes::LEARN, 0);
+        self.layout.ask(Question::Learn, asm);
         op!(asm, Cmp_r64_rm64, RAX, self.answer(0));
         asm.jump_if(ne, self.end);
         op!(asm, Mov_rm64_imm32, RCX, ANSWER as i32 - TABLE as i32);

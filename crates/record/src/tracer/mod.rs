@@ -39,6 +39,7 @@ use std::time::{Duration, Instant};
 use tallyprof_binary::Binary;
 use tallyprof_profile::{Note, Profile};
 use tallyprof_rewrite::slab;
+use tallyprof_rewrite::x86_64::Request;
 use tallyprof_sample::{ImageId, Sampling};
 
 /// How long processes may outlive the first before the recorder says that it is waiting for them.
@@ -167,8 +168,10 @@ pub fn run_attached(session: &mut Session) -> Result<Profile, Error> {
 impl<'a, 'b> Tracer<'a, 'b> {
     fn new(session: &'a mut Session<'b>) -> Self {
         let page = |offset: u32| offset.next_multiple_of(crate::memory::PAGE as u32);
-        let reserve = |offset, extension: &mut Box<dyn Extension>| page(offset + extension.reserve(offset));
-        let first_counter = session.extensions.iter_mut().fold(page(slab::COUNTERS), reserve);
+        let mut first_counter = page(slab::COUNTERS);
+        for (index, extension) in session.extensions.iter_mut().enumerate() {
+            first_counter = page(first_counter + extension.reserve(first_counter, Request::of_feature(index)));
+        }
         Self {
             session,
             threads: FxHashMap::default(),

@@ -20,7 +20,7 @@ pub const WAY_MASK: i32 = 16 * (slab::SITE_WAYS as i32 - 1);
 ///
 /// It sends itself [`Request::SIGNAL`], at which the kernel stops a traced thread. With the recorder dead it goes on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Request(pub i32);
+pub struct Request(pub(crate) i32);
 
 impl Request {
     /// SIGWINCH. A breakpoint would reset the program's SIGTRAP, and SIGSTOP discard its SIGCONT; both would also end or
@@ -35,8 +35,15 @@ impl Request {
     pub const GUARD: Self = Self(2);
     /// The word at the argument's offset from the stack pointer is a jump's target, and must become its copy.
     pub const TRANSLATE: Self = Self(3);
-    /// The function that measuring starts at has been called. Numbers from 100 up are free for other probes.
+    /// The function that measuring starts at has been called.
     pub const START: Self = Self(4);
+    /// A [`Stream`](super::Stream) is full. The argument is its id.
+    pub const STREAM_FULL: Self = Self(5);
+
+    /// The one request of the feature with this index. What its argument means is up to the feature.
+    pub const fn of_feature(index: usize) -> Self {
+        Self(-1 - index as i32)
+    }
 }
 
 /// What lies on the stack of a thread that has stopped with a request. Other registers are the program's.

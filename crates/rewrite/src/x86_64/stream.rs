@@ -17,8 +17,6 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// The ring is full. The argument is the stream's [`Stream::id`].
-    pub const FULL: Request = Request(500);
     pub const CHUNK: u32 = 1 << 16;
     /// In bytes. A chunk is closed once less than this is left of it.
     pub const LONGEST_RECORD: u32 = 1 << 12;
@@ -122,7 +120,7 @@ impl Stream {
             op!(asm, Cmp_rm64_imm32, RAX, (self.capacity() - Self::CHUNK) as i32);
             let has_room = asm.label();
             asm.jump_if(be, has_room);
-            asm.request_in_routine(Self::FULL, self.id());
+            asm.request_in_routine(Request::STREAM_FULL, self.id());
             asm.bind(has_room);
         });
         op!(asm, Retnq);

@@ -142,13 +142,11 @@ pub struct Spot {
     pub condition: Term,
     /// `None` only counts the matches.
     pub captures: Option<Vec<Capture>>,
-    /// After each record, the thread makes a [`Spot::MATCHED`] request.
-    pub stops: bool,
+    /// After each record, the thread makes this request, with the spot's id.
+    pub request: Option<Request>,
 }
 
 impl Spot {
-    /// Its argument is the spot's id.
-    pub const MATCHED: Request = Request(100);
     /// How far the request's stack pointer is below the program's.
     pub const DEPTH_AT_REQUEST: u64 = Scratch::CLEARANCE as u64 + 8;
 
@@ -260,8 +258,8 @@ impl ValueProbes {
             None => self.count(asm, spot, Counter::Matches),
         }
         finish(asm);
-        if spot.stops {
-            asm.request(Spot::MATCHED, spot.id as i32);
+        if let Some(request) = spot.request {
+            asm.request(request, spot.id as i32);
         }
         op!(asm, Retnq);
     }

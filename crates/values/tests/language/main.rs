@@ -142,7 +142,7 @@ fn fuzz_damaged_debug_info_and_records() {
                 .for_each(|shape| drop(Copied { words: &words, starts: &starts }.value(shape).to_string()));
             let tallyprof_values::language::BoundSpot { function, address, when, condition, captures, .. } = bound;
             let spot =
-                Spot { id: 0, probe: 0, function, address, when, condition, captures: Some(captures), stops: false };
+                Spot { id: 0, probe: 0, function, address, when, condition, captures: Some(captures), request: None };
             ValueProbes::new(Area(0), vec![spot]);
         }
     });
