@@ -95,7 +95,9 @@ fn is_allocators_own(profile: &Profile, stack: StackId) -> bool {
     let mut modules = profile.frames_of(stack).filter_map(|frame| profile[frame.function].module);
     let is_loader = |module: ModuleId| profile[module].path.base_name().starts_with("ld-");
     let is_allocator = |module: ModuleId| is_allocator_library(profile[module].path.as_path());
-    modules.next().is_some_and(is_allocator) && modules.all(|module| is_allocator(module) || is_loader(module))
+    let caller = profile.frames_of(stack).next().map(|frame| &profile[frame.function].name);
+    caller.is_some_and(|name| name.starts_with("MallocExtension::Register"))
+        || modules.next().is_some_and(is_allocator) && modules.all(|module| is_allocator(module) || is_loader(module))
 }
 
 /// When a thread ends, glibc passes the blocks in its cache to `free` a second time. Where it is stripped, that shows

@@ -63,6 +63,8 @@ struct Process {
     /// The reasons of those of its modules that have gaps.
     gaps: Vec<Gap>,
     resets_arenas: bool,
+    /// It, or the parent before the fork, got code back that may be the allocator's.
+    stepped_back: bool,
     remains: Remains,
     unscanned: Option<&'static str>,
     /// Once it has ended.
@@ -150,6 +152,9 @@ impl HeapRecorder {
         } else if followed.is_empty() {
             notes.push(Note::NoAllocator { process: name.into() });
         }
+        if process.stepped_back {
+            notes.push(Note::HeapEndsEarly { process: name.into() });
+        }
         if sums.abandoned > 0 {
             notes.push(Note::HeapLacksAllocations { process: name.into(), calls: sums.abandoned });
         }
@@ -200,6 +205,7 @@ impl Extension for HeapRecorder {
         if let Some(parent) = parent.and_then(|parent| self.processes.get(&parent)) {
             (process.rules, process.functions) = (parent.rules.clone(), parent.functions.clone());
             process.gaps.clone_from(&parent.gaps);
+            (process.resets_arenas, process.stepped_back) = (parent.resets_arenas, parent.stepped_back);
             has_other_threads = parent.threads.len() > 1;
         }
         self.drain.flushed(|books| {
@@ -300,6 +306,12 @@ impl Extension for HeapRecorder {
         });
     }
 
+    fn stepped_back(&mut self, image: ImageId) {
+        if let Some(process) = self.own_process(image) {
+            process.stepped_back = true;
+        }
+    }
+
     fn image_ended(&mut self, image: ImageId) {
         self.owners.remove(&image);
         let Some(process) = self.processes.get_mut(&image) else { return };
@@ -308,8 +320,8 @@ impl Extension for HeapRecorder {
             book.ledger.sums
         });
         let unscanned = process.unscanned.map(|reason| if reason == STILL_RUNNING { NO_LAST_STOP } else { reason });
-        let Process { functions, gaps, resets_arenas, .. } = std::mem::take(process);
-        *process = Process { functions, gaps, resets_arenas, unscanned, sums, ..Process::default() };
+        let Process { functions, gaps, resets_arenas, stepped_back, .. } = std::mem::take(process);
+        *process = Process { functions, gaps, resets_arenas, stepped_back, unscanned, sums, ..Process::default() };
     }
 
     fn reset(&mut self) {
@@ -352,7 +364,11 @@ impl Extension for HeapRecorder {
             let (paths, teacher, functions) = (&books.paths, &self.teacher, &self.functions[..]);
             let mut filler =
                 fill::Filler { namer: &mut *namer, paths, teacher, functions, named: FxHashMap::default() };
-            let named = |(heap, sums)| Heap { stacks: filler.stacks(sums), bad_frees: filler.bad_frees(sums), ..heap };
+            let named = |(heap, sums): (Heap, _)| {
+                let heap = Heap { stacks: filler.stacks(sums), ..heap };
+                // A block that is not known may only be one that was missed.
+                if heap.is_partial { heap } else { Heap { bad_frees: filler.bad_frees(sums), ..heap } }
+            };
             heaps.into_iter().map(named).collect()
         });
         for (_, allocator) in self.custom.iter().enumerate().filter(|(index, _)| !self.custom_found.contains(index)) {

@@ -46,6 +46,7 @@ pub struct Accesses {
     trace: Option<Trace>,
     running: Option<(Channel, Drain<Intake>)>,
     notes: Vec<Note>,
+    stepped_back: Vec<ImageId>,
 }
 
 impl Accesses {
@@ -53,7 +54,15 @@ impl Accesses {
     pub fn new(mode: Option<Mode>, line_size: Option<u32>, only: Patterns, trace: Option<Trace>) -> Self {
         let mode = mode.map(|mode| if trace.is_some() { Mode::Exact } else { mode });
         let line_size = line_size.unwrap_or(DEFAULT_LINE_SIZE);
-        Self { mode, line_size, choice: Choice::new(only), trace, running: None, notes: Vec::new() }
+        Self {
+            mode,
+            line_size,
+            choice: Choice::new(only),
+            trace,
+            running: None,
+            notes: Vec::new(),
+            stepped_back: Vec::new(),
+        }
     }
 }
 
@@ -112,6 +121,10 @@ impl Extension for Accesses {
         self.running.iter_mut().for_each(|(_, drain)| _ = drain.serve(stopped, frame));
     }
 
+    fn stepped_back(&mut self, image: ImageId) {
+        self.stepped_back.push(image);
+    }
+
     fn reset(&mut self) {
         self.running.iter_mut().for_each(|(_, drain)| drain.flushed(Intake::reset));
     }
@@ -119,6 +132,9 @@ impl Extension for Accesses {
     fn fill(&mut self, namer: &mut Namer, process_of: &dyn Fn(ImageId) -> Option<ProcessId>) {
         let Some((_, drain)) = &mut self.running else { return };
         let mut notes = [self.notes.clone(), self.choice.notes()].concat();
+        for process in self.stepped_back.iter().copied().filter_map(process_of) {
+            notes.push(Note::AccessesEndEarly { process: namer.profile_mut()[process].name.clone() });
+        }
         drain.flushed(|intake| {
             let totals = intake.totals();
             let reader = &mut *intake.reader.finished();

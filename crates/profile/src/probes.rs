@@ -84,6 +84,11 @@ impl Probe {
         !self.places.is_empty()
     }
 
+    /// Whether it may have missed hits, so that its counts are lower bounds.
+    pub fn is_partial(&self) -> bool {
+        !self.notes.is_empty()
+    }
+
     /// The matches that were kept, each with its number from 1.
     pub fn kept(&self) -> impl Iterator<Item = (u64, &ProbeMatch)> {
         let before_last = self.matches.saturating_sub(self.last.len() as u64);

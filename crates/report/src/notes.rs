@@ -128,6 +128,8 @@ pub fn sentence(note: &Note) -> String {
             format!("The accesses of {module} are left out: there is over 512 MB of code in all."),
         OnlySomeAccesses { patterns } => format!(
             "Only the accesses in {} were measured, so distances leave out all others.", patterns.join(", ")),
+        AccessesEndEarly { process } =>
+            format!("Some accesses of {process} are missing, as they were followed for only a part of its run."),
         TooMuchData =>
             "A thread had too much data to follow, so some reuses count as first touches; a larger --line-size needs \
              less.".into(),
@@ -143,6 +145,8 @@ pub fn sentence(note: &Note) -> String {
         CallsOnOtherStack { calls } => format!(
             "{calls} calls ended on another stack than the one last in use, as with fibres; their times stop at the \
              switch."),
+        CallsEndEarly { process } =>
+            format!("The calls of {process} were timed for only a part of its run; those that were open end there."),
         CallsOverwritten => "The program overwrote some records of its calls, so their times are wrong or missing.".into(),
         NoFunctionToTime { pattern } =>
             format!("--trace-only '{pattern}' matched no function; it may be inlined, or need --instrument."),

@@ -3,7 +3,7 @@
 use crate::clock::Clock;
 use crate::replay::{Call, Replay};
 use rustc_hash::FxHashMap;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use tallyprof_profile::Durations;
 use tallyprof_record::stream::{Sink, Writer};
 use tallyprof_sample::ImageId;
@@ -51,6 +51,8 @@ pub struct Book {
     pub sums: BTreeMap<ImageId, Sums>,
     pub timeline: LongestCalls,
     pub is_damaged: bool,
+    /// Calls there may no longer be seen to end.
+    pub given_up: BTreeSet<ImageId>,
     threads: FxHashMap<Writer, Replay>,
     /// When threads that waited for room in their rings went on.
     wakings: FxHashMap<Writer, Vec<u64>>,
@@ -58,6 +60,9 @@ pub struct Book {
 
 impl Sink for Book {
     fn records(&mut self, writer: Writer, words: &[u64]) {
+        if self.given_up.contains(&writer.image) {
+            return;
+        }
         let (replay, wakings) = (self.threads.entry(writer).or_default(), self.wakings.entry(writer).or_default());
         let mut ended = |call| self.timeline.offer(writer, call);
         for &[time, word] in words.as_chunks().0 {
@@ -76,7 +81,7 @@ impl Sink for Book {
 impl Book {
     pub fn new(clock: Clock) -> Self {
         let (sums, timeline, threads, wakings) = Default::default();
-        Self { clock, sums, timeline, is_damaged: false, threads, wakings }
+        Self { clock, sums, timeline, is_damaged: false, given_up: BTreeSet::new(), threads, wakings }
     }
 
     pub fn note_waking(&mut self, writer: Writer, time: u64) {
@@ -98,6 +103,12 @@ impl Book {
             (*own, *total) = (own.saturating_add(row.self_ticks), total.saturating_add(row.total_ticks));
             durations.merge(&row.durations.into());
         }
+    }
+
+    pub fn give_up(&mut self, image: ImageId, time: u64) {
+        self.given_up.insert(image);
+        let writers: Vec<Writer> = self.threads.keys().copied().filter(|writer| writer.image == image).collect();
+        writers.into_iter().for_each(|writer| self.end_thread(writer, time));
     }
 
     /// A copy in which every thread has ended.

@@ -152,7 +152,15 @@ impl Extension for TimedCalls {
     }
 
     fn image_started(&mut self, image: ImageId, _: i32, forked_from: Option<ImageId>, _: bool) {
-        self.forks.extend(forked_from.map(|_| image));
+        let (Some(parent), Some(drain)) = (forked_from, &mut self.drain) else { return };
+        self.forks.insert(image);
+        drain.sink(|book| book.given_up.extend(book.given_up.contains(&parent).then_some(image)));
+    }
+
+    fn stepped_back(&mut self, image: ImageId) {
+        if let Some(drain) = &mut self.drain {
+            drain.flushed(|book| book.give_up(image, clock::now()));
+        }
     }
 
     fn thread_started(&mut self, stopped: Stopped, slab: &Arc<MmapRaw>) {
@@ -195,6 +203,10 @@ impl Extension for TimedCalls {
             times.timeline =
                 Some(self.timeline_of(namer, &times, calls_of.remove(&image).unwrap_or_default(), book.clock));
             namer.profile_mut().times.push(times);
+        }
+        for process in book.given_up.into_iter().filter_map(process_of) {
+            let profile = namer.profile_mut();
+            profile.notes.push(Note::CallsEndEarly { process: profile[process].name.clone() });
         }
         let notes = &mut namer.profile_mut().notes;
         if unmatched > 0 {

@@ -52,6 +52,8 @@ struct Image {
     counted: Vec<[u64; 3]>,
     /// The spots of the modules that it has loaded, each with why it is not in place if it is not.
     spots: BTreeMap<u32, Option<&'static str>>,
+    /// It, or the parent before the fork, got its own code back.
+    stepped_back: bool,
 }
 
 pub struct Prober {
@@ -117,6 +119,9 @@ impl Prober {
                 }
             }
         }
+        if image.stepped_back && !places.is_empty() {
+            notes.insert("It misses what ran after the program got its own code back.".into());
+        }
         (row.places, row.notes) = (places.into_iter().collect(), notes.into_iter().collect());
         row
     }
@@ -162,8 +167,10 @@ impl Extension for Prober {
 
     fn image_started(&mut self, image: ImageId, _: i32, forked_from: Option<ImageId>, _: bool) {
         let spots = forked_from.and_then(|parent| self.images.get(&parent)).map(|parent| parent.spots.clone());
+        let stepped_back = forked_from.and_then(|parent| self.images.get(&parent)).is_some_and(|it| it.stepped_back);
         let counted = vec![[0; 3]; self.options.specs.len()];
-        self.images.insert(image, Image { counted, spots: spots.unwrap_or_default(), ..Image::default() });
+        self.images
+            .insert(image, Image { counted, spots: spots.unwrap_or_default(), stepped_back, ..Image::default() });
     }
 
     fn modules_changed(&mut self, stopped: Stopped) {
@@ -204,6 +211,12 @@ impl Extension for Prober {
             && let Some(stack) = stacks.unwind(stopped, address, frame, registers)
         {
             drain.flushed(|matches| matches.add_stack(Writer { image: stopped.image, tid: stopped.tid }, stack));
+        }
+    }
+
+    fn stepped_back(&mut self, image: ImageId) {
+        if let Some(image) = self.images.get_mut(&image) {
+            image.stepped_back = true;
         }
     }
 

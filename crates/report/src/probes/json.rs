@@ -39,6 +39,7 @@ fn probe(profile: &Profile, probe: &Probe) -> Value {
         "stacks": (!probe.stacks.is_empty()).then(|| stacks.collect::<Value>()),
         "places": probe.places.iter().map(|it| place(profile, it.function, it.source)).collect::<Value>(),
         "notes": probe.notes,
+        "lower_bounds": probe.is_partial(),
     })
 }
 

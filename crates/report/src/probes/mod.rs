@@ -46,7 +46,9 @@ pub fn add_section(page: &mut Page, profile: &Profile) {
         Column::text("last match").optional(1),
     ]);
     for probe in Probe::sum(&profile.probes) {
-        let count = |count| Cell::from(if probe.is_bound() { grouped(count) } else { "?".into() });
+        let least = if probe.is_partial() { "≥" } else { "" };
+        let count =
+            |count| Cell::from(if probe.is_bound() { format!("{least}{}", grouped(count)) } else { "?".into() });
         let last = probe.last.last().or(probe.first.last()).map(|last| assignments(&probe, last));
         table.row([
             count(probe.hits),
@@ -59,7 +61,7 @@ pub fn add_section(page: &mut Page, profile: &Profile) {
         page.gap();
         page.table(&table);
     }
-    if profile.probes.iter().any(|probe| probe.is_bound() && !probe.notes.is_empty()) {
+    if profile.probes.iter().any(|probe| probe.is_bound() && probe.is_partial()) {
         page.paragraph(YELLOW, "Some probes may have missed hits; `tallyprof probes` says which.");
     }
 }
@@ -89,7 +91,8 @@ fn heading(profile: &Profile, probe: &Probe) -> String {
             counted(count, "hit")
         ),
     };
-    format!("{}, {}, in {places}.{undecided}", counted(probe.hits, "hit"), counted(probe.matches, "match"))
+    let least = if probe.is_partial() { "At least " } else { "" };
+    format!("{least}{}, {}, in {places}.{undecided}", counted(probe.hits, "hit"), counted(probe.matches, "match"))
 }
 
 fn add_matches(page: &mut Page, probe: &Probe, rows: usize) {

@@ -3,7 +3,7 @@
 use crate::body::Body;
 use crate::instruction::{Flow, Instruction, Unit};
 use crate::x86_64::decode::Source;
-use iced_x86::{Code, Mnemonic, Register};
+use iced_x86::{Code, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashMap;
 use std::cell::{OnceCell, RefCell};
 use std::sync::Arc;
@@ -45,6 +45,8 @@ pub struct Step {
     /// A jump that may go on to another function.
     pub may_leave: bool,
     pub is_landing_pad: bool,
+    /// It reads or writes several numbers in memory at once.
+    pub is_vector_access: bool,
     pub after: Vec<usize>,
     pub before: Vec<usize>,
 }
@@ -68,6 +70,13 @@ impl Flowchart {
         self.steps[from].after.push(to);
         self.steps[to].before.push(from);
     }
+}
+
+fn is_vector_access(instruction: &iced_x86::Instruction) -> bool {
+    // Scalar code uses vectors of constants too, to change a sign.
+    instruction.op_kinds().any(|kind| kind == OpKind::Memory)
+        && instruction.memory_size().is_packed()
+        && !instruction.is_ip_rel_memory_operand()
 }
 
 pub struct Flowcharts {
@@ -105,6 +114,7 @@ impl Flowcharts {
             may_leave: matches!(instruction.flow, Flow::SlotJump | Flow::IndirectJump)
                 || (instruction.flow.is_direct_jump() && body.index_of(instruction.target).is_none()),
             is_landing_pad: self.facts.landing_pads.binary_search(&instruction.address).is_ok(),
+            is_vector_access: is_vector_access(&self.source().decode_at(instruction.address)),
             after: Vec::new(),
             before: Vec::new(),
         };

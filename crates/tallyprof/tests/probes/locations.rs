@@ -185,3 +185,13 @@ fn libraries_are_probed_whenever_they_are_loaded() {
     assert_eq!((&probes[4]["hits"], &probes[5]["hits"]), (&Value::Null, &Value::Null));
     assert!(probes[5]["notes"][0].as_str().unwrap().contains("no variable `wrong` here; in scope: n"));
 }
+
+#[test]
+fn hits_in_a_loop_that_gcc_vectorises_at_o2_are_lower_bounds() {
+    let dir = tallyprof_testkit::Scratch::new();
+    let text = "int a[1024], b[1024];\nint main(void) {\n for (int i = 0; i < 1024; i++)\n  a[i] += b[i];\n}\n";
+    for (flag, is_vectorised) in [("-O2", true), ("-O1", false)] {
+        let found = probe(&dir.compile_text("gcc", "sums.c", text, &["-g", flag]), &[], &["sums.c:4"]).remove(0);
+        assert_eq!((found["lower_bounds"] == true, found["hits"] != 1024), (is_vectorised, is_vectorised), "{found}");
+    }
+}

@@ -38,9 +38,10 @@ impl Module<'_> {
     pub(crate) fn doubt_of(&self, targets: &[Target]) -> Option<String> {
         let is_doubtful = |target: &Target| {
             let (chart, (scopes, _)) = (self.chart(target.address)?, target.scopes.as_ref()?);
-            let is_in_loop =
-                target.when != When::Entry && passes::is_in_tight_loop(&chart, chart.index_of(target.address)?);
-            Some(is_in_loop && self.variables.as_ref()?.may_hide_passes(scopes))
+            let step = chart.index_of(target.address)?;
+            let is_in_loop = target.when != When::Entry && passes::is_in_tight_loop(&chart, step);
+            let may_hide_passes = self.variables.as_ref()?.may_hide_passes(scopes);
+            Some(is_in_loop && (may_hide_passes || passes::is_in_vector_loop(&chart, step)))
         };
         let note = "It stands in an optimised loop. If that was unrolled or vectorised, one hit stands for several \
                     passes, and only the first of them is seen.";

@@ -123,6 +123,20 @@ pub fn is_in_tight_loop(chart: &Flowchart, step: usize) -> bool {
     chart.steps[step].kind != StepKind::Call && !on_every_path(chart, step, |step| &step.after, judge)
 }
 
+/// Whether a loop around the step that calls nothing works on vectors.
+pub fn is_in_vector_loop(chart: &Flowchart, step: usize) -> bool {
+    let reached = |onwards| {
+        let mut reached = Steps::default();
+        on_every_path(chart, step, onwards, |other| {
+            reached.insert(other);
+            if chart.steps[other].kind == StepKind::Call { Verdict::Enough } else { Verdict::GoOn }
+        });
+        reached
+    };
+    let (later, earlier) = (reached(|step| &step.after), reached(|step| &step.before));
+    later.intersection(&earlier).any(|&other| chart.steps[other].is_vector_access)
+}
+
 /// The ways into a function's first step, without those of a loop that stays `inside` the function.
 pub fn ways_in(chart: &Flowchart, first: usize, inside: impl Fn(u64) -> bool) -> Vec<(u64, When)> {
     let step = &chart.steps[first];
