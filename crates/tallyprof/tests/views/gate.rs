@@ -122,7 +122,11 @@ fn a_run_that_crashed_failed_or_counted_less_is_refused() {
 fn counts_of_a_part_are_refused() {
     let whole = counted("main;work 9", &[("main", 1000), ("work", 500)]);
     let mut stepped_back = with_main("main 9");
-    stepped_back.gaps.push(Gap { process: ProcessId(0), module: Some(ModuleId(0)), cause: Note::ThreadVanished });
+    stepped_back.gaps.push(Gap {
+        process: ProcessId(0),
+        module: Some(ModuleId(0)),
+        cause: Note::LostArcs { calls: 1 },
+    });
     let mut checkpoint = with_main("main 9");
     checkpoint.runs[0].partial = true;
     for part in [stepped_back, checkpoint] {
