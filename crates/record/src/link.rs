@@ -2,7 +2,7 @@
 
 use crate::arena::{Arena, Slab};
 use crate::inject::Injector;
-use crate::memory::{Memory, PAGE};
+use crate::memory::{Mapping, Memory, PAGE};
 use crate::tracee::SYSCALL_INSTRUCTION;
 use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
 use rustc_hash::FxHashMap;
@@ -138,6 +138,21 @@ impl Link {
         let view = injector.call(libc::SYS_mremap, &[from, 0, skipped + size, libc::MREMAP_MAYMOVE as u64])?;
         injector.call(libc::SYS_munmap, &[view, skipped])?;
         Ok(view + skipped)
+    }
+
+    pub fn mapped_slab(&self, slab: Slab) -> Option<u64> {
+        self.slabs.get(&slab).map(|view| view.start)
+    }
+
+    /// Forgets the slabs and the copies that are not among `mappings`.
+    pub fn keep_only(&mut self, mappings: &[Mapping]) {
+        let offset_at = |view: &Range<u64>| {
+            let found = mappings.get(mappings.partition_point(|it| it.range.end <= view.start))?;
+            let is_whole = found.shared && found.range.start <= view.start && view.end <= found.range.end;
+            is_whole.then(|| found.offset + (view.start - found.range.start))
+        };
+        self.slabs.retain(|slab, view| offset_at(view) == Some(slab.0));
+        self.copies.retain(|copy| offset_at(copy).is_some());
     }
 
     /// Where the process has this slab. If it has too little of it, the slab moves, so its thread must be stopped.

@@ -91,6 +91,16 @@ impl Space {
         Self { memory: Arc::new(Memory::open(pid)), ..self.clone() }
     }
 
+    /// For the child of a fork, which lacks what was mapped for other threads before we heard of that fork.
+    pub(crate) fn keep_only(&mut self, mappings: &[Mapping]) {
+        let Some(link) = &mut self.link else { return };
+        link.keep_only(mappings);
+        self.shadows.retain(|mapped| link.copies.contains(&mapped.range()));
+        self.stubs.retain(|it| mappings.iter().any(|found| found.executable && found.range.contains(&it.stubs.start)));
+        let has_copy = |module: &Loaded| module.mapped.as_ref().is_none_or(|it| link.copies.contains(&it.range()));
+        self.modules.retain(|module| module.is_among(mappings) && has_copy(module));
+    }
+
     pub fn mapped(&self) -> impl Iterator<Item = &Mapped> {
         self.modules.iter().filter_map(|module| module.mapped.as_ref())
     }

@@ -3,6 +3,7 @@
 use super::{Image, Thread, Tracer};
 use crate::Error;
 use crate::log::log;
+use crate::memory::mappings;
 use crate::space::{SharedSpace, Space};
 use crate::tracee::{Registers, Resume, Status, Tracee};
 use std::cell::RefCell;
@@ -108,6 +109,7 @@ impl Tracer<'_, '_> {
         let (thread, image) = self.parts(parent)?;
         thread.begins_vfork = event == libc::PTRACE_EVENT_VFORK;
         let (parent_image, handlers, space) = (thread.image, thread.handlers.clone(), image.space.clone());
+        let had_company = image.live_threads > 1 || image.is_vfork_child;
         let flags = clone_flags(&registers, &space.borrow(), child);
         let first_stop = match self.early.iter().position(|&early| early == child) {
             Some(index) => {
@@ -128,6 +130,10 @@ impl Tracer<'_, '_> {
         } else {
             let shares_memory = flags & libc::CLONE_VM as u64 != 0;
             let space = if shares_memory { space } else { Rc::new(RefCell::new(space.borrow().forked(child.0))) };
+            // The map of a child that has been killed is empty, and that of a closed one cannot be read.
+            if let Some(Ok(mappings)) = (had_company && !shares_memory).then(|| mappings(child.0)) {
+                space.borrow_mut().keep_only(&mappings);
+            }
             let image = self.add_image(child.0, space, Some((parent_image, shares_memory)));
             self.images
                 .entry(image)
@@ -153,7 +159,9 @@ impl Tracer<'_, '_> {
         let space = self.space_of(tracee)?;
         Self::after_vfork(tracee, &space.borrow())?;
         if space.borrow().is_counting() {
-            return self.point_at_slab(tracee);
+            let (slab, space) = (self.parts(tracee)?.0.slab, space.borrow());
+            let address = slab.and_then(|slab| space.link.as_ref()?.mapped_slab(slab));
+            return address.map_or(Ok(()), |address| tracee.set_gs_base(address));
         }
         let has_our_gs = self.parts(tracee)?.0.slab.take().is_some();
         if has_our_gs && !space.borrow().may_hold_patches { tracee.set_gs_base(0) } else { Ok(()) }

@@ -42,7 +42,7 @@ impl Tracer<'_, '_> {
         Ok(())
     }
 
-    pub(super) fn point_at_slab(&mut self, tracee: Tracee) -> io::Result<()> {
+    fn point_at_slab(&mut self, tracee: Tracee) -> io::Result<()> {
         let (Some(slab), space) = (self.parts(tracee)?.0.slab, self.space_of(tracee)?) else { return Ok(()) };
         let address =
             self.inject(tracee, |it| space.borrow_mut().link.as_mut().ok_or_else(gone)?.slab_address(it, slab))?;

@@ -112,3 +112,25 @@ fn a_program_keeps_its_capabilities_or_is_refused() {
     way.assert_unnoticed(&["sh", "-c", &format!("{job}; {job}")]);
     assert_eq!(way.notes_with("has capabilities"), 1);
 }
+
+#[test]
+fn threads_may_be_anywhere_when_it_steps_back() {
+    for way in ways_with("busy.c", &[]) {
+        for argument in ["protect", "lock", "untraced"] {
+            let rounds: u64 = way.record(&["./busy", argument]).success().stdout.trim().parse().unwrap();
+            let calls = way.calls("once_a_round");
+            assert!(matches!(calls, AtLeast(calls) if calls <= rounds + 5), "{calls:?} of {rounds} after {argument}");
+            assert_eq!(way.notes_with("error") + way.notes_with("contradict"), 0, "{}", way.report()["warnings"]);
+        }
+    }
+}
+
+#[test]
+fn counters_grow_under_running_threads() {
+    let library = ways_with("busy.c", &["-O0", "-shared", "-fPIC", "-DLIBRARY"]);
+    for way in ways_with("busy.c", &[]) {
+        std::fs::copy(library[0].folder.join("busy"), way.folder.join("large.so")).unwrap();
+        let rounds = way.record(&["./busy", "load"]).success().stdout.trim().parse().unwrap();
+        assert_eq!((way.calls("once_a_round"), way.calls("branches")), (Exact(rounds), Exact(1)));
+    }
+}
