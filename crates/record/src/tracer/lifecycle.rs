@@ -177,6 +177,10 @@ impl Tracer<'_, '_> {
 
     pub(super) fn on_exit(&mut self, tracee: Tracee) {
         let registers = tracee.registers().ok();
+        if let Some(registers) = &registers {
+            let noticed = self.notice_foreign_gs(tracee, registers);
+            self.check(tracee, "looking at GS", noticed);
+        }
         if let (Some(registers), Ok((_, image))) = (&registers, self.parts(tracee)) {
             super::signals::depart(&image.space.borrow(), registers.rip, registers.rsp, &mut image.tally, false);
         }

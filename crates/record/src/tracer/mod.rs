@@ -79,6 +79,8 @@ struct Image {
 struct Thread {
     image: ImageId,
     slab: Option<Slab>,
+    /// The program has set its GS base unseen.
+    has_own_gs: bool,
     exiting: bool,
     /// It waits for its child to call `exec`, and cannot be stopped.
     in_vfork: bool,
@@ -335,6 +337,7 @@ impl<'a, 'b> Tracer<'a, 'b> {
             Status::Interrupted => {
                 self.root_is_stopped &= !is_root;
                 let mut registers = tracee.registers()?;
+                self.notice_foreign_gs(tracee, &registers)?;
                 if wants_sample {
                     self.take_sample(tracee, &registers);
                 }

@@ -5,7 +5,7 @@ use super::occasions::Occasion;
 use super::{Order, Tracer};
 use crate::memory::PAGE;
 use crate::process;
-use crate::tracee::{Tracee, gone};
+use crate::tracee::{Registers, Tracee, gone};
 use std::io;
 use std::sync::Arc;
 use tallyprof_rewrite::slab;
@@ -47,6 +47,20 @@ impl Tracer<'_, '_> {
         let address =
             self.inject(tracee, |it| space.borrow_mut().link.as_mut().ok_or_else(gone)?.slab_address(it, slab))?;
         tracee.set_gs_base(address)
+    }
+
+    /// Generated code can set GS with no system call. The thread's counts since then are lost.
+    pub(super) fn notice_foreign_gs(&mut self, tracee: Tracee, registers: &Registers) -> io::Result<()> {
+        let (thread, image) = self.parts(tracee)?;
+        let space = image.space.borrow();
+        let ours = thread.slab.and_then(|slab| space.link.as_ref().filter(|_| space.is_counting())?.mapped_slab(slab));
+        drop(space);
+        if ours.is_some_and(|ours| ours != registers.gs_base) {
+            // So that its GS is left alone.
+            thread.has_own_gs = true;
+            self.step_back(tracee, Occasion::SetsGs);
+        }
+        Ok(())
     }
 
     /// Steps back if that many more would take a process too near its limit on address space.
