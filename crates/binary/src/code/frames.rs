@@ -10,7 +10,7 @@ use std::ops::Range;
 
 type Reader<'data> = EndianSlice<'data, LittleEndian>;
 
-const UNKNOWN_TABLE: &str = "its exception table is in an unknown format";
+const OMITTED: u8 = 0xff;
 
 pub(super) struct FrameEntry {
     pub range: Range<u64>,
@@ -24,17 +24,21 @@ pub(super) fn read(elf: &Elf, facts: &CodeFacts) -> (Vec<FrameEntry>, Vec<u64>) 
     let Some(section) = elf.section_by_name(".eh_frame") else { return Default::default() };
     let eh_frame = EhFrame::new(section.data().unwrap_or_default(), LittleEndian);
     let bases = BaseAddresses::default().set_eh_frame(section.address());
-    let (mut found, mut tables) = (Vec::new(), Vec::new());
+    let (mut found, mut all_pads) = (Vec::new(), Vec::new());
     let mut entries = eh_frame.entries(&bases);
     while let Ok(Some(entry)) = entries.next() {
         let CieOrFde::Fde(partial) = entry else { continue };
         let Ok(fde) = partial.parse(EhFrame::cie_from_offset) else { continue };
         let range = fde.initial_address()..fde.initial_address().saturating_add(fde.len());
         let mut hazard = fde.is_signal_trampoline().then_some("it returns from signal handlers");
-        match fde.lsda() {
-            None | Some(Pointer::Direct(0)) => {}
-            Some(Pointer::Direct(table)) => tables.push((table, found.len())),
-            Some(Pointer::Indirect(_)) => hazard = Some(UNKNOWN_TABLE),
+        let pads = match fde.lsda() {
+            None | Some(Pointer::Direct(0)) => Some(Vec::new()),
+            Some(Pointer::Direct(table)) => landing_pads(facts.bytes_from(elf.data(), table), table, range.start),
+            Some(Pointer::Indirect(_)) => None,
+        };
+        match pads {
+            Some(pads) => all_pads.extend(pads),
+            None => hazard = Some("its exception table is in an unknown format"),
         }
         let starts_inside_frame = matches!(
             fde.instructions(&eh_frame, &bases).next(),
@@ -42,48 +46,45 @@ pub(super) fn read(elf: &Elf, facts: &CodeFacts) -> (Vec<FrameEntry>, Vec<u64>) 
         );
         found.push(FrameEntry { range, starts_inside_frame, hazard });
     }
-    tables.sort_unstable();
-    let mut all_pads = Vec::new();
-    for &(table, entry) in &tables {
-        // The parts of a function each have a table, whose stated length runs on over those of the later parts.
-        let next = tables.get(tables.partition_point(|&(other, _)| other <= table));
-        let room = next.map_or(u64::MAX, |&(next, _)| next - table);
-        match landing_pads(facts.bytes_from(elf.data(), table), table, room, found[entry].range.start) {
-            Some(pads) => all_pads.extend(pads),
-            None => found[entry].hazard = Some(UNKNOWN_TABLE),
-        }
-    }
     (found, all_pads)
 }
 
-/// Reads the call-site table that the C++, Rust, D and Ada personality routines share. The next table starts
-/// `room` bytes after this one.
-fn landing_pads(bytes: &[u8], address: u64, room: u64, function: u64) -> Option<Vec<u64>> {
-    const OMITTED: u8 = 0xff;
-    const PC_RELATIVE: u8 = 0x10;
+/// Reads the call-site table that the C++, Rust, D and Ada personality routines share.
+fn landing_pads(bytes: &[u8], address: u64, function: u64) -> Option<Vec<u64>> {
     let mut table = Reader::new(bytes, LittleEndian);
-    let base = match table.read_u8().ok()? {
-        OMITTED => function,
-        encoding if encoding & 0xf0 == PC_RELATIVE => (address + 1).wrapping_add(number(&mut table, encoding & 0xf)?),
-        encoding => number(&mut table, encoding)?,
-    };
+    let stated_base = read_base(&mut table, address)?;
     if table.read_u8().ok()? != OMITTED {
         table.read_uleb128().ok()?;
     }
     let encoding = table.read_u8().ok()?;
     let length = table.read_uleb128().ok()?;
-    let rest = room.saturating_sub((bytes.len() - table.len()) as u64);
-    let mut sites = table.split(usize::try_from(length.min(rest)).ok()?).ok()?;
+    let mut sites = table.split(usize::try_from(length).ok()?).ok()?;
+    // Each part of a function has a table with the same base, whose stated length runs on over those of the later parts.
+    let next_table_follows = |sites: &Reader| {
+        let offset =
+            (address + sites.offset_from(Reader::new(bytes, LittleEndian)) as u64).next_multiple_of(4) - address;
+        let mut next = Reader::new(bytes.get(offset as usize..).unwrap_or_default(), LittleEndian);
+        stated_base.is_some() && read_base(&mut next, address + offset) == Some(stated_base)
+    };
     let mut pads = Vec::new();
-    // Zeros may align the next table.
-    while sites.iter().any(|&byte| byte != 0) {
+    while !sites.is_empty() && !next_table_follows(&sites) {
         let [_start, _length, pad] = [(); 3].map(|()| number(&mut sites, encoding));
         sites.read_uleb128().ok()?;
         if pad? != 0 {
-            pads.push(base.wrapping_add(pad?));
+            pads.push(stated_base.unwrap_or(function).wrapping_add(pad?));
         }
     }
     Some(pads)
+}
+
+/// The address that landing pads count from, if the table that starts at `address` states one.
+fn read_base(table: &mut Reader, address: u64) -> Option<Option<u64>> {
+    const PC_RELATIVE: u8 = 0x10;
+    Some(match table.read_u8().ok()? {
+        OMITTED => None,
+        encoding if encoding & 0xf0 == PC_RELATIVE => Some((address + 1).wrapping_add(number(table, encoding & 0xf)?)),
+        encoding => Some(number(table, encoding)?),
+    })
 }
 
 fn number(reader: &mut Reader, encoding: u8) -> Option<u64> {

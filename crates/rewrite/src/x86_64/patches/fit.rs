@@ -279,28 +279,33 @@ impl Region {
         if next.need == Need::Spare {
             return false;
         }
-        let is_long = next.size == LONG_JUMP as u8;
-        if lead_to(self, if is_long { LONG_OPCODE } else { SHORT_OPCODE }, space) {
-            return true;
-        }
-        // A prefix offers other displacements, but moves the next door's jump to where nothing may start.
-        let spare = following + u64::from(next.size);
-        let may_move = next.size > 1 && !space.is_start(following + 1) && space.is_free(spare);
-        if may_move && (!is_long || space.allows_long_jump(following + 1)) {
-            space.set(spare..spare + 1, false);
-            if let Some(prefix) = HARMLESS_PREFIXES.into_iter().find(|&prefix| lead_to(self, prefix, space)) {
-                self.doors[index + 1].prefix = Some(prefix);
-                self.doors[index + 1].long_jump += u64::from(is_long);
+        // The next door can start with other bytes by taking a prefix, by becoming short, or both.
+        let sizes = if next.size == LONG_JUMP as u8 { &[next.size, SHORT_JUMP as u8][..] } else { &[next.size] };
+        let held = following..following + u64::from(next.size);
+        for (&size, has_prefix) in sizes.iter().flat_map(|size| [(size, false), (size, true)]) {
+            let (is_long, jump) = (size == LONG_JUMP as u8, following + u64::from(has_prefix));
+            let needed = following..jump + u64::from(size);
+            let has_room = needed.clone().all(|byte| held.contains(&byte) || space.is_free(byte));
+            if has_prefix
+                && (size == 1 || !has_room || space.is_start(jump) || (is_long && !space.allows_long_jump(jump)))
+            {
+                continue;
+            }
+            space.set(held.clone(), true);
+            space.set(needed.clone(), false);
+            let opcode = [if is_long { LONG_OPCODE } else { SHORT_OPCODE }];
+            let first_bytes = if has_prefix { &HARMLESS_PREFIXES[..] } else { &opcode };
+            if let Some(&first) = first_bytes.iter().find(|&&first| lead_to(self, first, space)) {
+                let next = &mut self.doors[index + 1];
+                (next.size, next.prefix) = (size, has_prefix.then_some(first));
+                if size > 1 {
+                    next.long_jump = if is_long { jump } else { 0 };
+                }
                 return true;
             }
-            space.set(spare..spare + 1, true);
+            space.set(needed, true);
+            space.set(held.clone(), false);
         }
-        // So does making it short.
-        let is_shortened = is_long && lead_to(self, SHORT_OPCODE, space);
-        if is_shortened {
-            space.set(following + SHORT_JUMP..following + LONG_JUMP, true);
-            (self.doors[index + 1].size, self.doors[index + 1].long_jump) = (SHORT_JUMP as u8, 0);
-        }
-        is_shortened
+        false
     }
 }
