@@ -1,6 +1,6 @@
 //! A traced process's memory and its map.
 
-use crate::process::ProcStatus;
+use crate::process::{ProcStatus, path_of};
 use nix::errno::Errno;
 use std::fs::File;
 use std::io;
@@ -74,4 +74,11 @@ impl Memory {
     pub fn set_word(&self, address: u64, word: u64) -> io::Result<()> {
         self.write(address, &word.to_le_bytes())
     }
+}
+
+/// The bytes of address space that the process has mapped.
+pub fn mapped_size(tid: i32) -> io::Result<u64> {
+    let sizes = std::fs::read_to_string(path_of(tid, "statm"))?;
+    let pages = sizes.split(' ').next().and_then(|pages| pages.parse::<u64>().ok());
+    pages.map(|pages| pages * PAGE).ok_or_else(|| io::ErrorKind::InvalidData.into())
 }

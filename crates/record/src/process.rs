@@ -101,10 +101,3 @@ pub fn limit(pid: i32, resource: Resource) -> io::Result<Option<u64>> {
     let limits = std::fs::read_to_string(path_of(pid, "limits"))?;
     Ok(limits.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok()))
 }
-
-/// The bytes of address space that the process has mapped.
-pub fn mapped_size(tid: i32) -> io::Result<u64> {
-    let sizes = std::fs::read_to_string(path_of(tid, "statm"))?;
-    let pages = sizes.split(' ').next().and_then(|pages| pages.parse::<u64>().ok());
-    pages.map(|pages| pages * crate::memory::PAGE).ok_or_else(|| io::ErrorKind::InvalidData.into())
-}

@@ -75,7 +75,7 @@ impl Tracer<'_, '_> {
         let function = symbol.map(|symbol| tallyprof_binary::demangle(symbol).into());
         drop(space);
 
-        let words: Vec<String> = self.session.command().iter().map(|word| quoted(word)).collect();
+        let words: Vec<String> = self.session.run.command.iter().map(|word| quoted(word)).collect();
         let command = format!("tallyprof record {option} -- {}", words.join(" "));
         let signal = nix::sys::signal::Signal::try_from(info.signal).map_or("a fault", |signal| signal.as_str()).into();
         let note = Note::DiedInCopy { process, signal, function, is_in_ours, command };

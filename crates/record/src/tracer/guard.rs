@@ -4,7 +4,7 @@ use super::occasions::Occasion;
 use super::{Order, Tracer};
 use crate::launch;
 use crate::log::log;
-use crate::memory::{Memory, PAGE};
+use crate::memory::{Memory, PAGE, mapped_size};
 use crate::process::{self, ProcStatus, own_pid};
 use crate::space::Space;
 use crate::tracee::{SystemCall, Tracee};
@@ -261,7 +261,7 @@ fn needs_our_space(tracee: Tracee, space: &Space, growth: u64) -> io::Result<boo
     let Some(limit) = process::limit(tracee.0, process::Resource::AddressSpace)?.filter(|_| space.is_counting()) else {
         return Ok(false);
     };
-    let wanted = process::mapped_size(tracee.0)?.saturating_add(growth);
+    let wanted = mapped_size(tracee.0)?.saturating_add(growth);
     Ok(wanted.saturating_add(SPARE_ADDRESS_SPACE) > limit && wanted.saturating_sub(space.our_size()) <= limit)
 }
 

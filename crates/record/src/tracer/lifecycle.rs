@@ -1,6 +1,6 @@
 //! Threads and processes as they start and end.
 
-use super::{Image, Thread, Tracer};
+use super::{Image, TracedThread, Tracer};
 use crate::Error;
 use crate::log::log;
 use crate::memory::mappings;
@@ -49,7 +49,7 @@ impl Tracer<'_, '_> {
         id
     }
 
-    pub(super) fn add_thread(&mut self, tracee: Tracee, thread: Thread) {
+    pub(super) fn add_thread(&mut self, tracee: Tracee, thread: TracedThread) {
         self.images.entry(thread.image).and_modify(|image| image.live_threads += 1);
         self.threads.insert(tracee, thread);
     }
@@ -60,7 +60,9 @@ impl Tracer<'_, '_> {
         let image = self.add_image(pid, Rc::new(RefCell::new(Space::new(pid, self.first_counter))), None);
         let mut found = vec![Tracee(pid)];
         while !found.is_empty() {
-            found.drain(..).for_each(|tracee| self.add_thread(tracee, Thread { image, ..Thread::default() }));
+            found
+                .drain(..)
+                .for_each(|tracee| self.add_thread(tracee, TracedThread { image, ..TracedThread::default() }));
             let listed = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten();
             let listed = listed.filter_map(|entry| Some(Tracee(entry.ok()?.file_name().to_str()?.parse().ok()?)));
             found.extend(listed.filter(|tracee| !self.threads.contains_key(tracee) && tracee.seize(false).is_ok()));
@@ -126,7 +128,7 @@ impl Tracer<'_, '_> {
             },
         };
         let thread = if flags & libc::CLONE_THREAD as u64 != 0 {
-            Thread { image: parent_image, ..Thread::default() }
+            TracedThread { image: parent_image, ..TracedThread::default() }
         } else {
             let shares_memory = flags & libc::CLONE_VM as u64 != 0;
             let space = if shares_memory { space } else { Rc::new(RefCell::new(space.borrow().forked(child.0))) };
@@ -139,7 +141,7 @@ impl Tracer<'_, '_> {
                 .entry(image)
                 .and_modify(|it| it.is_vfork_child = shares_memory && event == libc::PTRACE_EVENT_VFORK);
             self.session.sample(|sampling| sampling.image_started(image, child.0, Some(parent_image)));
-            Thread { image, handlers, ..Thread::default() }
+            TracedThread { image, handlers, ..TracedThread::default() }
         };
         self.session.sample(|sampling| sampling.thread_started(thread.image, child.0));
         self.add_thread(child, thread);

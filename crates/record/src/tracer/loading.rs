@@ -2,14 +2,13 @@
 
 use super::forced::Actions;
 use super::occasions::Occasion;
-use super::{Thread, Tracer};
-use crate::guarding::Guarded;
+use super::{TracedThread, Tracer};
 use crate::inject::Injector;
 use crate::link::Link;
 use crate::log::log;
 use crate::memory::{PAGE, mappings};
 use crate::shadows::{OwnCode, SamplerView, guards_for};
-use crate::space::{Loaded, Space};
+use crate::space::{Guarded, Loaded, Space};
 use crate::tracee::{Setback, Tracee, gone};
 use crate::{Error, launch, process};
 use std::cell::RefCell;
@@ -39,7 +38,7 @@ impl Tracer<'_, '_> {
             self.session.notes.push(Note::LostPrivileges { program: path.display().to_string() });
         }
         let image = self.add_image(pid, Rc::new(RefCell::new(Space::new(pid, self.first_counter))), None);
-        self.add_thread(tracee, Thread { image, ..Thread::default() });
+        self.add_thread(tracee, TracedThread { image, ..TracedThread::default() });
         self.parts(tracee)?.1.actions = Actions::after_exec(&status);
 
         let is_sealed = status.seccomp_filters() > self.session.seccomp_filters;

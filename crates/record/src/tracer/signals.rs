@@ -19,7 +19,7 @@ const MOST_FRAMES: usize = 4096;
 
 /// A signal frame in which we replaced the saved instruction pointer.
 #[derive(Clone, Copy)]
-struct Frame {
+struct HandlerFrame {
     context: u64,
     original: u64,
     resume: u64,
@@ -31,7 +31,7 @@ struct Frame {
 pub struct Handlers {
     /// It was given a signal, and will stop at the handler's first instruction.
     entering: Option<c_int>,
-    frames: Vec<Frame>,
+    frames: Vec<HandlerFrame>,
     stops_left: u32,
     /// Signals that had a handler when they last came.
     caught: u64,
@@ -254,10 +254,10 @@ fn copy_of(space: &Space, address: u64) -> Option<(&Mapped, Place)> {
 
 fn enter_handler(handlers: &mut Handlers, space: &Space, context: u64, tally: &mut Tally) -> io::Result<()> {
     let [rsp, rip] = space.memory.words(context + SAVED_RSP)?;
-    let mut frame = Frame { context, original: rip, resume: rip, flow: None };
+    let mut frame = HandlerFrame { context, original: rip, resume: rip, flow: None };
     if let Some((_, place)) = space.place(rip) {
         space.memory.set_word(context + SAVED_RIP, place.original)?;
-        frame = Frame { context, original: place.original, resume: place.resume, flow: place.flow };
+        frame = HandlerFrame { context, original: place.original, resume: place.resume, flow: place.flow };
         depart(space, rip, rsp, tally, true);
     }
     handlers.frames.retain(|older| older.context != context);

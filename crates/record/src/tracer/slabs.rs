@@ -3,7 +3,7 @@
 use super::guard::SPARE_ADDRESS_SPACE;
 use super::occasions::Occasion;
 use super::{Order, Tracer};
-use crate::memory::PAGE;
+use crate::memory::{PAGE, mapped_size};
 use crate::process;
 use crate::tracee::{Registers, Tracee, gone};
 use std::io;
@@ -18,7 +18,7 @@ impl Tracer<'_, '_> {
     /// Points the thread's GS base at counters of its own.
     pub(super) fn give_slab(&mut self, tracee: Tracee) -> io::Result<()> {
         let space = self.space_of(tracee)?;
-        if !space.borrow().is_counting() || !self.has_room_for_slabs(tracee, 1)? {
+        if !space.borrow().is_counting() || !self.has_room_for_slab(tracee)? {
             return Ok(());
         }
         let has_extension_memory = self.first_counter > slab::COUNTERS.next_multiple_of(PAGE as u32);
@@ -63,8 +63,8 @@ impl Tracer<'_, '_> {
         Ok(())
     }
 
-    /// Steps back if that many more would take a process too near its limit on address space.
-    fn has_room_for_slabs(&mut self, tracee: Tracee, count: u64) -> io::Result<bool> {
+    /// Steps back if one more would take a process too near its limit on address space.
+    fn has_room_for_slab(&mut self, tracee: Tracee) -> io::Result<bool> {
         let space = self.space_of(tracee)?;
         let length = space.borrow().link.as_ref().map_or(0, |link| link.slab_length);
         let limit = if space.borrow().has_address_limit {
@@ -73,7 +73,7 @@ impl Tracer<'_, '_> {
             None
         };
         let Some(limit) = limit else { return Ok(true) };
-        let has_room = process::mapped_size(tracee.0)? + count * length + SPARE_ADDRESS_SPACE <= limit;
+        let has_room = mapped_size(tracee.0)? + length + SPARE_ADDRESS_SPACE <= limit;
         if !has_room {
             self.step_back(tracee, Occasion::NearsAddressLimit);
         }

@@ -179,7 +179,8 @@ impl Tracer<'_, '_> {
     fn take_gs_away(&mut self, threads: &[Tracee], occasion: &Occasion, may_hold_patches: bool) {
         let is_wanted = matches!(occasion, Occasion::SetsGs | Occasion::LoadsGsUser(_)) || occasion.needs_our_memory();
         for &tracee in threads.iter().filter(|_| is_wanted || !may_hold_patches) {
-            if let Some(thread) = self.threads.get_mut(&tracee).filter(|thread| !thread.in_vfork && !thread.has_own_gs) {
+            if let Some(thread) = self.threads.get_mut(&tracee).filter(|thread| !thread.in_vfork && !thread.has_own_gs)
+            {
                 thread.slab = None;
                 self.check(tracee, "clearing GS", tracee.set_gs_base(0));
             }

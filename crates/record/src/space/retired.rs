@@ -3,10 +3,10 @@
 //! A hooking library saves a function's first bytes before it makes them writable, and later writes them back: by then
 //! they are a stale jump into the copy. So the copy is closed, and whoever faults there has the bytes mended.
 
+use super::Space;
 use crate::inject::Injector;
 use crate::log::log;
 use crate::memory::Memory;
-use crate::space::Space;
 use std::io;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};

@@ -1,9 +1,9 @@
 //! Puts guards before the system calls of an address space, and tells them what to look for.
 
+use super::{Loaded, Space};
 use crate::inject::Injector;
 use crate::link::Link;
 use crate::memory::PAGE;
-use crate::space::{Loaded, Space};
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;

@@ -1,0 +1,96 @@
+//! Finds the modules of an address space among its mappings.
+
+use super::{Guarded, Space};
+use crate::log::log;
+use crate::memory::{Mapping, Memory, PAGE};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use tallyprof_binary::{Binary, Catalog, FileAddress, Segment};
+use tallyprof_rewrite::Mapped;
+
+#[derive(Clone)]
+pub struct Loaded {
+    pub binary: Arc<Binary>,
+    /// What the process adds to the file's addresses.
+    pub bias: u64,
+    /// Of its executable segments.
+    pub code: Range<u64>,
+    /// The pages that come from its file.
+    pub extent: Range<u64>,
+    pub mapped: Option<Mapped>,
+    pub(crate) guarded: Option<Guarded>,
+    inode: u64,
+}
+
+impl Space {
+    /// The modules that the loader has mapped since the last look.
+    pub fn find_new(&self, tid: i32, mappings: &[Mapping], catalog: &Catalog) -> Vec<Loaded> {
+        let mut found: Vec<Loaded> = Vec::new();
+        for mapping in mappings.iter().filter(|mapping| mapping.executable && !mapping.shared) {
+            if !self.modules.iter().chain(&found).any(|module| module.code.contains(&mapping.range.start)) {
+                found.extend(self.recognise(tid, mapping, mappings, catalog));
+            }
+        }
+        found
+    }
+
+    /// Nothing is taken for a module whose bytes are not those in the process.
+    fn recognise(&self, tid: i32, mapping: &Mapping, mappings: &[Mapping], catalog: &Catalog) -> Option<Loaded> {
+        if mapping.path == Path::new("[vdso]") {
+            return Loaded::at(catalog.vdso(tallyprof_sample::own_vdso)?, mapping, mappings);
+        }
+        // The first way needs privileges, but reaches deleted files; the last follows the process into its own root.
+        let Range { start, end } = mapping.range;
+        let in_root = Path::new(&format!("/proc/{tid}/root")).join(mapping.path.strip_prefix("/").ok()?);
+        let ways =
+            [format!("/proc/{tid}/map_files/{start:x}-{end:x}").into(), format!("/proc/{tid}/exe").into(), in_root];
+        let has_inode = |way: &&std::path::PathBuf| {
+            way.metadata().is_ok_and(|file| std::os::unix::fs::MetadataExt::ino(&file) == mapping.inode)
+        };
+        let load = |way: &Path, compared: u64| {
+            let binary = catalog.open(way, &mapping.path).inspect_err(|error| log!("{tid}: {error}")).ok()?;
+            Loaded::at(binary, mapping, mappings).filter(|module| module.is_in(&self.memory, compared))
+        };
+        // Two file systems can have the same inode number, and an overlay may show that of the layer beneath.
+        ways.iter().filter(has_inode).find_map(|way| load(way, PAGE)).or_else(|| load(&ways[2], u64::MAX))
+    }
+}
+
+impl Loaded {
+    /// `None` unless the file is mapped as a loader would map it.
+    fn at(binary: Arc<Binary>, mapping: &Mapping, mappings: &[Mapping]) -> Option<Self> {
+        let segments = binary.segments();
+        let first =
+            segments.iter().find(|segment| segment.executable && segment.offset / PAGE * PAGE == mapping.offset)?;
+        let bias = mapping.range.start.wrapping_sub(first.address / PAGE * PAGE);
+        let is_mapped =
+            |address: u64| mappings.iter().any(|other| other.inode == mapping.inode && other.range.contains(&address));
+        if !segments.iter().all(|segment| segment.file_size == 0 || is_mapped(segment.address.wrapping_add(bias))) {
+            return None;
+        }
+        let last = segments.iter().rfind(|segment| segment.executable)?;
+        let code = mapping.range.start..last.address.wrapping_add(last.file_size).wrapping_add(bias);
+        let end = segments.iter().map(|segment| segment.address.saturating_add(segment.file_size)).max()?;
+        let start = (segments[0].address / PAGE * PAGE).wrapping_add(bias);
+        let extent = start..end.checked_next_multiple_of(PAGE)?.wrapping_add(bias);
+        Some(Self { binary, bias, code, extent, mapped: None, guarded: None, inode: mapping.inode })
+    }
+
+    /// Compares the start of the first segment, which has the build ID, and of each executable one, up to `most` bytes.
+    fn is_in(&self, memory: &Memory, most: u64) -> bool {
+        let segments = self.binary.segments();
+        let is_compared = |&(index, segment): &(usize, &Segment)| index == 0 || (most > PAGE && segment.executable);
+        segments.iter().enumerate().filter(is_compared).all(|(_, segment)| {
+            let bytes = self.binary.bytes_at(FileAddress(segment.address), segment.file_size.min(most));
+            bytes.is_some_and(|bytes| memory.holds(segment.address.wrapping_add(self.bias), bytes))
+        })
+    }
+
+    /// Its code may have been moved to other memory, so any page of its file will do.
+    pub(crate) fn is_among(&self, mappings: &[Mapping]) -> bool {
+        let first = mappings.partition_point(|mapping| mapping.range.end <= self.extent.start);
+        let mut within = mappings[first..].iter().take_while(|mapping| mapping.range.start < self.extent.end);
+        within.any(|mapping| mapping.inode == self.inode)
+    }
+}
