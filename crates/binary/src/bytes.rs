@@ -36,9 +36,11 @@ impl Bytes {
     pub fn detach_from(&self, file: &File) -> io::Result<()> {
         let Self::Mapped(map) = self else { return Ok(()) };
         // SAFETY: the name is a C string, and the new descriptor has no other owner.
-        let mut copy = match unsafe { libc::memfd_create(c"binary".as_ptr(), libc::MFD_CLOEXEC) } {
-            -1 => return Err(io::Error::last_os_error()),
-            descriptor => unsafe { File::from_raw_fd(descriptor) },
+        let mut copy = unsafe {
+            match libc::memfd_create(c"binary".as_ptr(), libc::MFD_CLOEXEC) {
+                -1 => return Err(io::Error::last_os_error()),
+                descriptor => File::from_raw_fd(descriptor),
+            }
         };
         if io::copy(&mut file.take(map.len() as u64), &mut copy)? < map.len() as u64 {
             return Err(io::ErrorKind::UnexpectedEof.into());

@@ -1,5 +1,6 @@
 //! An ELF file: its bytes, its segments and its build.
 
+use crate::FileAddress;
 use crate::bytes::Bytes;
 use crate::dwarf::DebugInfo;
 use crate::symbols::Symbols;
@@ -22,10 +23,6 @@ const SYSTEM_FOLDERS: [&str; 11] = [
     "/gnu/store",
     "/snap",
 ];
-
-/// An address as the ELF file states it, before the load bias is added.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct FileAddress(pub u64);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -2,6 +2,7 @@
 //!
 //! Internal to tallyprof: this API may change in any release.
 
+mod address;
 mod bounds;
 mod bytes;
 mod catalog;
@@ -17,6 +18,7 @@ mod runtimes;
 mod symbols;
 mod term;
 
+pub use address::{Bias, FileAddress, ProcessAddress};
 pub use bounds::FunctionBounds;
 pub use catalog::Catalog;
 pub use code::{CodeFacts, CodeRange, Import, Segment};
@@ -26,7 +28,7 @@ pub use dwarf::{
     DebugInfo, Declaration, DeclarationId, InlineFrame, InlinedCall, LineRange, Scopes, SourceFileId, SourcePosition,
 };
 pub use features::Features;
-pub use file::{Binary, Error, FileAddress};
+pub use file::{Binary, Error};
 pub use outline::FunctionOutline;
 pub use place::Place;
 pub use symbols::{FunctionSymbol, Symbols, unnamed};

@@ -7,6 +7,7 @@ use crate::scan::words;
 use rustc_hash::FxHashSet;
 use std::ops::Range;
 use std::path::Path;
+use tallyprof_binary::ProcessAddress;
 use tallyprof_record::Registers;
 use tallyprof_record::memory::{Mapping, Memory, PAGE};
 use tallyprof_record::space::Space;
@@ -60,8 +61,8 @@ impl Remains {
         for module in &space.modules {
             // The dynamic linker keeps its first objects in the rest of its last page.
             let in_process = |it: Range<u64>| {
-                it.start.wrapping_add(module.bias)
-                    ..it.end.wrapping_add(module.bias).saturating_add(PAGE - 1) / PAGE * PAGE
+                let mapped = module.bias.mapped(&it);
+                mapped.start..mapped.end.saturating_add(PAGE - 1) / PAGE * PAGE
             };
             roots.ranges.extend(module.binary.writable_ranges().into_iter().map(in_process));
         }
@@ -172,7 +173,7 @@ fn mapped_by_program(space: &Space, mappings: &[Mapping], ledger: &Ledger) -> Ve
     small_blocks.sort_unstable();
     let is_allocators = |(part, caller): &(Range<u64>, Option<u64>)| {
         let next_block = small_blocks.get(small_blocks.partition_point(|&block| block < part.start));
-        let code = || space.code_at((*caller)?);
+        let code = || space.code_at(ProcessAddress((*caller)?));
         *caller == Some(ALLOCATOR)
             || next_block.is_some_and(|block| part.contains(block))
             || code().is_some_and(|(binary, address)| maps_for_allocator(&binary, address))

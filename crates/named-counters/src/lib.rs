@@ -52,7 +52,7 @@ impl NamedCounters {
         let section = known.or_insert_with(|| binary.section_addresses(layout::SECTION)).as_ref()?;
         Some(Holder {
             name: RawPath::from(binary.path()).base_name().into_owned(),
-            section: section.start.wrapping_add(*bias)..section.end.wrapping_add(*bias),
+            section: bias.mapped(section),
             last_reading: Vec::new(),
         })
     }

@@ -12,6 +12,7 @@ use std::io;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
+use tallyprof_binary::Bias;
 use tallyprof_rewrite::x86_64::resident::{RESIDENT, layout};
 use tallyprof_rewrite::x86_64::{Check, connect_to_resident};
 use tallyprof_rewrite::{Mapped, Shadow};
@@ -172,7 +173,7 @@ impl Link {
         &mut self,
         injector: &mut Injector,
         shadow: Arc<Shadow>,
-        bias: u64,
+        bias: Bias,
         counters_offset: u32,
     ) -> io::Result<Mapped> {
         let layout = shadow.layout();

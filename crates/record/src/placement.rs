@@ -5,6 +5,7 @@ use crate::memory::{Mapping, PAGE, mappings};
 use std::io;
 use std::ops::Range;
 use std::path::Path;
+use tallyprof_binary::Bias;
 use tallyprof_rewrite::{Base, Shadow};
 
 /// The usual `vm.mmap_min_addr`.
@@ -17,9 +18,9 @@ const FROM_LIBRARY: u64 = 1 << 30;
 const HEAP_FROM_EXECUTABLE: u64 = 2 << 30;
 
 /// A free place for the shadow of a module loaded with this bias.
-pub fn choose(injector: &mut Injector, shadow: &Shadow, bias: u64) -> io::Result<u64> {
+pub fn choose(injector: &mut Injector, shadow: &Shadow, bias: Bias) -> io::Result<u64> {
     let (layout, mappings) = (shadow.layout(), mappings(injector.tracee().0)?);
-    let (module, size) = (shadow.facts().extent.start.wrapping_add(bias), layout.code + layout.table);
+    let (module, size) = (bias.mapped(&shadow.facts().extent).start, layout.code + layout.table);
     let is_executable = shadow.binary().is_executable();
     // Nothing lands just below an executable, and near jumps are predicted a little better.
     let wanted = if is_executable { module } else { module.saturating_sub(FROM_LIBRARY) };
@@ -29,7 +30,7 @@ pub fn choose(injector: &mut Injector, shadow: &Shadow, bias: u64) -> io::Result
     let base = free.min_by_key(rank).ok_or_else(no_room)?.address;
     let has_used_heap = mappings.iter().any(|mapping| mapping.path == Path::new("[heap]"));
     if is_executable && base > module && !has_used_heap {
-        let end = shadow.facts().extent.end.wrapping_add(bias);
+        let end = bias.mapped(&shadow.facts().extent).end;
         start_heap_after(injector, end..end + HEAP_FROM_EXECUTABLE, base + size)?;
     }
     Ok(base)

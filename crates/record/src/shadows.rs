@@ -5,7 +5,7 @@ use crate::options::Options;
 use crate::space::DEBUGGER_HOOK;
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use tallyprof_binary::{Binary, FileAddress};
+use tallyprof_binary::{Binary, FileAddress, ProcessAddress};
 use tallyprof_profile::{Counting, Note};
 use tallyprof_rewrite::x86_64::Guards;
 use tallyprof_rewrite::{Detail, Plan, Shadow};
@@ -151,7 +151,7 @@ pub fn guards_for(binary: &Binary, shadow: Option<&Shadow>, options: &Options) -
 pub struct SamplerView {
     mapped: tallyprof_rewrite::Mapped,
     /// By the start of each function's copy that has been sampled.
-    after_probes: std::sync::Mutex<rustc_hash::FxHashMap<u64, Vec<u32>>>,
+    after_probes: std::sync::Mutex<rustc_hash::FxHashMap<tallyprof_rewrite::CopyAddress, Vec<u32>>>,
 }
 
 impl SamplerView {
@@ -161,7 +161,7 @@ impl SamplerView {
 
     fn original_of(place: tallyprof_rewrite::Place) -> tallyprof_sample::Original {
         tallyprof_sample::Original {
-            address: place.original,
+            address: place.original.0,
             in_probe: place.standing != tallyprof_rewrite::Standing::Program,
         }
     }
@@ -173,6 +173,7 @@ impl tallyprof_sample::ShadowMap for SamplerView {
     }
 
     fn original(&self, address: u64) -> Option<tallyprof_sample::Original> {
+        let address = ProcessAddress(address);
         let in_routine = || tallyprof_sample::Original { address: self.mapped.home().start, in_probe: true };
         self.mapped
             .place_in_copy(address)
@@ -181,12 +182,13 @@ impl tallyprof_sample::ShadowMap for SamplerView {
     }
 
     fn follows_probe(&self, address: u64) -> bool {
-        let Some(start) = self.mapped.copy_start(address) else {
+        let (address, in_copy) = (ProcessAddress(address), self.mapped.in_copy(ProcessAddress(address)));
+        let Some((in_copy, start)) = in_copy.and_then(|at| Some((at, self.mapped.copy_start(at)?))) else {
             return self.mapped.in_routines(address) || self.mapped.is_call_at_home(address);
         };
         let mut known = self.after_probes.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-        let offsets = known.entry(start).or_insert_with(|| self.mapped.after_probes(address));
-        offsets.binary_search(&((address - start) as u32)).is_ok()
+        let offsets = known.entry(start).or_insert_with(|| self.mapped.after_probes(in_copy));
+        offsets.binary_search(&(in_copy.0 - start.0)).is_ok()
     }
 
     fn home(&self) -> std::ops::Range<u64> {
@@ -194,7 +196,7 @@ impl tallyprof_sample::ShadowMap for SamplerView {
     }
 
     fn patched(&self, address: u64) -> Option<tallyprof_sample::Original> {
-        self.mapped.place(address).map(Self::original_of)
+        self.mapped.place(ProcessAddress(address)).map(Self::original_of)
     }
 }
 

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use tallyprof_binary::{Binary, FileAddress};
+use tallyprof_binary::{Binary, FileAddress, ProcessAddress};
 use tallyprof_rewrite::{FlowPoint, Mapped, Shadow, slab};
 
 /// An address in a module.
@@ -71,10 +71,11 @@ impl Tally {
         for mapped in space.mapped() {
             for table in &mapped.shadow.facts().offset_tables {
                 let mut bytes = vec![0; (table.end - table.start) as usize];
-                if space.memory.read(mapped.in_process(table.start), &mut bytes).is_ok() {
+                if space.memory.read(mapped.bias.mapped(table).start, &mut bytes).is_ok() {
                     let slots = table.clone().step_by(8).zip(bytes.as_chunks().0);
-                    let bound =
-                        slots.filter_map(|(slot, &value)| Some((slot, space.code_at(u64::from_le_bytes(value))?)));
+                    let bound = slots.filter_map(|(slot, &value)| {
+                        Some((slot, space.code_at(ProcessAddress(u64::from_le_bytes(value)))?))
+                    });
                     self.module(&mapped.shadow).bindings.extend(bound);
                 }
             }
@@ -90,7 +91,7 @@ impl Tally {
             else {
                 continue;
             };
-            let callee = space.code_at(target);
+            let callee = space.code_at(ProcessAddress(target));
             let targets = self.module(&mapped.shadow).indirect.entry((site - mapped.counters_offset) / 8).or_default();
             targets.push((callee, new));
         }

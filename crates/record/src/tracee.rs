@@ -4,6 +4,7 @@ use crate::process::ProcStatus;
 use libc::{c_int, c_uint, c_void};
 use std::io;
 use std::mem::MaybeUninit;
+use tallyprof_binary::ProcessAddress;
 
 pub type Registers = libc::user_regs_struct;
 pub const SYSCALL_INSTRUCTION: [u8; 2] = [0x0f, 0x05];
@@ -46,6 +47,11 @@ impl Status {
 }
 
 const EVENT_STOP: c_int = 128;
+
+/// Where a thread with these registers goes on.
+pub fn next_instruction(registers: &Registers) -> ProcessAddress {
+    ProcessAddress(registers.rip)
+}
 
 /// Why something could not be done to a thread.
 #[derive(Debug)]
@@ -176,6 +182,11 @@ impl Tracee {
         self.set(libc::PTRACE_SETREGS as _, 0, registers)
     }
 
+    /// Has it go on at `address`, with the other `registers`.
+    pub fn jump(self, registers: &Registers, address: ProcessAddress) -> io::Result<()> {
+        self.set_registers(&Registers { rip: address.0, ..*registers })
+    }
+
     pub fn set_gs_base(self, gs_base: u64) -> io::Result<()> {
         self.set_registers(&Registers { gs_base, ..self.registers()? })
     }
@@ -203,10 +214,10 @@ impl Tracee {
     }
 
     /// If the signal at which it is stopped names the instruction at `from`, makes it name `to`.
-    pub fn move_fault(self, from: u64, to: u64) -> io::Result<()> {
+    pub fn move_fault(self, from: ProcessAddress, to: ProcessAddress) -> io::Result<()> {
         let info = self.signal_info()?;
-        let is_named = info.is_fault() && info.subject == from;
-        if is_named { self.set_signal_info(&SignalInfo { subject: to, ..info }) } else { Ok(()) }
+        let is_named = info.is_fault() && info.subject == from.0;
+        if is_named { self.set_signal_info(&SignalInfo { subject: to.0, ..info }) } else { Ok(()) }
     }
 
     pub fn signal_info(self) -> io::Result<SignalInfo> {

@@ -29,7 +29,7 @@ pub mod x86_64;
 
 pub use counts::{ArcRun, BlockRun, BranchRun, Callee, EdgeRun, FunctionRun, Solution};
 pub use link::{Layout, OutOfReach};
-pub use mapped::{FlowPoint, Mapped, Place, Standing};
+pub use mapped::{CopyAddress, FlowPoint, Mapped, Place, Standing};
 pub use module::{Coverage, Uncounted};
 pub use plan::{Detail, Event, Plan, Probes, Site};
 pub use shadow::Shadow;

@@ -7,7 +7,7 @@ use crate::x86_64::{Assembled, Fixup, Target};
 use crate::{Base, Mapped};
 use rayon::prelude::*;
 use std::ops::Range;
-use tallyprof_binary::CodeFacts;
+use tallyprof_binary::{Bias, CodeFacts};
 
 pub const PAGE: u64 = 4096;
 
@@ -56,13 +56,13 @@ impl Shadow {
     }
 
     /// Where it may start, for a module loaded with this bias. It can be linked at no other address.
-    pub fn bases(&self, bias: u64) -> impl Iterator<Item = Base> {
+    pub fn bases(&self, bias: Bias) -> impl Iterator<Item = Base> {
         const REACH: u64 = i32::MAX as u64;
         let (layout, extent) = (self.layout(), &self.facts.extent);
         // Probes may name any variable. But what lies beyond a displacement's reach, the code finds in other ways.
         let needed = if extent.end - extent.start < REACH / 2 { extent } else { &self.module.named_span };
-        let needed = needed.start.wrapping_add(bias)..needed.end.wrapping_add(bias);
-        self.arrangement.bases(bias).filter(move |base| {
+        let needed = bias.mapped(needed);
+        self.arrangement.bases(bias.0).filter(move |base| {
             let end = base.address.saturating_add(layout.code + layout.table);
             end.abs_diff(needed.start) < REACH && needed.end.abs_diff(base.address) < REACH
         })
@@ -95,8 +95,8 @@ impl Mapped {
         }
         for &at in &code.home_uses {
             if let Some(field) = bytes[at as usize..].first_chunk_mut::<4>() {
-                *field =
-                    distance(address, self.bias.wrapping_add_signed(i32::from_le_bytes(*field).into()))?.to_le_bytes();
+                *field = distance(address, self.bias.0.wrapping_add_signed(i32::from_le_bytes(*field).into()))?
+                    .to_le_bytes();
             }
         }
         for &(at, fixup) in &code.fixups {
@@ -107,16 +107,16 @@ impl Mapped {
                     distance(address + u64::from(at) + 4 + u64::from(tail), self.address_of(target)?)?
                 }
                 Fixup::Plane(plane) => {
-                    distance(self.in_process(text_span(&self.shadow.facts).start), self.plane_address(plane))?
+                    distance(self.linked(text_span(&self.shadow.facts).start), self.plane_address(plane))?
                 }
-                Fixup::LabelFrom(_, Some(base)) => distance(self.in_process(base), label)?,
+                Fixup::LabelFrom(_, Some(base)) => distance(self.linked(base), label)?,
                 Fixup::LabelFrom(_, None) => u32::try_from(label).map_err(|_| OutOfReach)?.cast_signed(),
                 Fixup::Label(_) => {
                     field[..8].copy_from_slice(&label.to_le_bytes());
                     continue;
                 }
                 Fixup::Absolute(home) => {
-                    field[..8].copy_from_slice(&self.in_process(home).to_le_bytes());
+                    field[..8].copy_from_slice(&self.linked(home).to_le_bytes());
                     continue;
                 }
             };
@@ -156,7 +156,7 @@ impl Mapped {
     pub(crate) fn address_of(&self, target: Target) -> Result<u64, OutOfReach> {
         let shadow = &*self.shadow;
         match target {
-            Target::Home(address) => Ok(self.in_process(address)),
+            Target::Home(address) => Ok(self.linked(address)),
             Target::Counted(unit) => Ok(self.unit_address(unit as usize)),
             Target::Uncounted(unit) => {
                 Ok(self.unit_address(unit as usize) + u64::from(shadow.copies[unit as usize].uncounted_entry))

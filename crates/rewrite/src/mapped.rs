@@ -8,17 +8,21 @@ use crate::x86_64::patches::{CallForm, Door};
 use crate::x86_64::{Mark, MarkKind, skid};
 use std::ops::Range;
 use std::sync::Arc;
+use tallyprof_binary::{Bias, FileAddress, ProcessAddress};
 
 #[derive(Clone)]
 pub struct Mapped {
     pub shadow: Arc<Shadow>,
-    /// What the process adds to the file's addresses.
-    pub bias: u64,
+    pub bias: Bias,
     /// Where the shadow starts.
     pub base: u64,
     /// Where the module's counters start in each slab.
     pub counters_offset: u32,
 }
+
+/// An address in a shadow, counted from its start, and so the same in every process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CopyAddress(pub u32);
 
 /// A place in a unit's graph. Counts derived from a spanning tree are right only if every thread that left the graph, or
 /// joined it, other than along an edge is reported with one of these.
@@ -44,9 +48,9 @@ pub enum Standing {
 #[derive(Clone, Copy, Debug)]
 pub struct Place {
     /// The original's next instruction.
-    pub original: u64,
+    pub original: ProcessAddress,
     /// Where to continue after an interruption.
-    pub resume: u64,
+    pub resume: ProcessAddress,
     pub standing: Standing,
     pub flow: Option<FlowPoint>,
     /// From the stack pointer up to a return address that may lie in the shadow.
@@ -60,15 +64,29 @@ impl Mapped {
     }
 
     pub fn home(&self) -> Range<u64> {
-        self.in_process(self.shadow.facts.extent.start)..self.in_process(self.shadow.facts.extent.end)
+        self.bias.mapped(&self.shadow.facts.extent)
     }
 
-    pub fn in_process(&self, address: u64) -> u64 {
-        address.wrapping_add(self.bias)
+    /// Whether the address is in the shadow or in its module.
+    pub fn holds(&self, address: ProcessAddress) -> bool {
+        self.range().contains(&address.0) || self.home().contains(&address.0)
     }
 
-    pub fn in_file(&self, address: u64) -> u64 {
-        address.wrapping_sub(self.bias)
+    pub fn in_copy(&self, address: ProcessAddress) -> Option<CopyAddress> {
+        address.0.checked_sub(self.base)?.try_into().ok().map(CopyAddress)
+    }
+
+    /// For the linker, which writes the process's addresses into instructions as plain numbers.
+    pub(crate) fn linked(&self, address: u64) -> u64 {
+        self.in_process(address).0
+    }
+
+    fn in_process(&self, home: u64) -> ProcessAddress {
+        self.bias.in_process(FileAddress(home))
+    }
+
+    fn in_file(&self, address: ProcessAddress) -> u64 {
+        self.bias.in_file(address).0
     }
 
     pub(crate) fn unit_address(&self, unit: usize) -> u64 {
@@ -76,50 +94,50 @@ impl Mapped {
     }
 
     /// The routines belong to no function; the first address of a copy on the stack says who called.
-    pub fn in_routines(&self, address: u64) -> bool {
-        (self.base..self.base + self.shadow.routines.bytes.len() as u64).contains(&address)
+    pub fn in_routines(&self, address: ProcessAddress) -> bool {
+        (self.base..self.base + self.shadow.routines.bytes.len() as u64).contains(&address.0)
     }
 
     /// For an instruction pointer in a function's copy, or in the patches at home.
-    pub fn place(&self, address: u64) -> Option<Place> {
+    pub fn place(&self, address: ProcessAddress) -> Option<Place> {
         self.place_in_copy(address).or_else(|| self.place_at_home(address))
     }
 
-    pub fn place_in_copy(&self, address: u64) -> Option<Place> {
-        let Some(unit) = self.unit_holding(address) else { return self.place_on_ramp(address) };
-        let within = (address - self.unit_address(unit)) as u32;
+    pub fn place_in_copy(&self, address: ProcessAddress) -> Option<Place> {
+        let in_copy = self.in_copy(address)?;
+        let Some(unit) = self.unit_holding(in_copy) else { return self.place_on_ramp(address) };
+        let within = in_copy.0 - self.shadow.arrangement.offsets[unit];
         let marks = self.shadow.marks(unit);
         let place = self.place_of(unit, marks[..marks.partition_point(|mark| mark.at <= within)].last()?);
         Some(if place.standing == Standing::InsideProbe { Place { resume: address, ..place } } else { place })
     }
 
     /// The start of the function's copy that holds `address`.
-    pub fn copy_start(&self, address: u64) -> Option<u64> {
-        self.unit_holding(address).map(|unit| self.unit_address(unit))
+    pub fn copy_start(&self, address: CopyAddress) -> Option<CopyAddress> {
+        self.unit_holding(address).map(|unit| CopyAddress(self.shadow.arrangement.offsets[unit]))
     }
 
     /// In the function's copy that holds `address`: the rising offsets at which a timer finds a thread that has just
     /// spent its time on an instruction of ours.
-    pub fn after_probes(&self, address: u64) -> Vec<u32> {
+    pub fn after_probes(&self, address: CopyAddress) -> Vec<u32> {
         let is_call = |home| self.is_call_at_home(self.in_process(home));
         let offsets =
             |unit: usize| skid::after_probes(&self.shadow.copies[unit].code, self.shadow.marks(unit), is_call);
         self.unit_holding(address).map(offsets).unwrap_or_default()
     }
 
-    fn unit_holding(&self, address: u64) -> Option<usize> {
-        let offset = u32::try_from(address.checked_sub(self.base)?).ok()?;
+    fn unit_holding(&self, CopyAddress(offset): CopyAddress) -> Option<usize> {
         let unit = self.shadow.arrangement.unit_before(offset)?;
         let within = offset - self.shadow.arrangement.offsets[unit];
         ((within as usize) < self.shadow.copies.get(unit)?.code.bytes.len()).then_some(unit)
     }
 
     /// Only a jump from the copy leads to such a call.
-    pub fn is_call_at_home(&self, address: u64) -> bool {
+    pub fn is_call_at_home(&self, address: ProcessAddress) -> bool {
         self.shadow.module.patches.call_at(self.in_file(address)).is_some()
     }
 
-    fn place_at_home(&self, address: u64) -> Option<Place> {
+    fn place_at_home(&self, address: ProcessAddress) -> Option<Place> {
         let (patches, home) = (&self.shadow.module.patches, self.in_file(address));
         if !self.shadow.facts.extent.contains(&home) {
             return None;
@@ -136,24 +154,24 @@ impl Mapped {
         Some(self.place_in_door(patches.door_through(home)?, address))
     }
 
-    fn place_on_ramp(&self, address: u64) -> Option<Place> {
-        let long_jump = self.shadow.arrangement.long_jump_to(address.checked_sub(self.base)?)?;
+    fn place_on_ramp(&self, address: ProcessAddress) -> Option<Place> {
+        let long_jump = self.shadow.arrangement.long_jump_to(self.in_copy(address)?.0.into())?;
         let door = self.shadow.module.patches.door_through(long_jump).filter(|door| door.long_jump == long_jump)?;
         Some(self.place_in_door(door, address))
     }
 
-    fn place_in_door(&self, door: &Door, address: u64) -> Place {
+    fn place_in_door(&self, door: &Door, address: ProcessAddress) -> Place {
         let original = self.in_process(door.address);
         Place { original, resume: address, standing: Standing::InsideProbe, flow: None, return_slot: None }
     }
 
     /// Whether a SIGILL at this address comes from bytes of ours, since the original's were overwritten.
-    pub fn is_patched(&self, address: u64) -> bool {
+    pub fn is_patched(&self, address: ProcessAddress) -> bool {
         self.shadow.module.patches.is_dead(self.in_file(address))
     }
 
     /// Where a thread must go to continue at this instruction of the original.
-    pub fn copy_of(&self, address: u64) -> Option<Place> {
+    pub fn copy_of(&self, address: ProcessAddress) -> Option<Place> {
         let (module, home) = (&self.shadow.module, self.in_file(address));
         let unit = module.unit_at(home).filter(|&unit| module.is_moved(unit))?;
         let body = &self.shadow.graph(unit).body;
@@ -170,26 +188,26 @@ impl Mapped {
     }
 
     /// Where a thread must go that has run into the trap at this address.
-    pub fn way_in(&self, address: u64) -> Option<Place> {
+    pub fn way_in(&self, address: ProcessAddress) -> Option<Place> {
         let place = self.copy_of(address)?;
         Some(match self.shadow.module.moved_entry(self.in_file(address)) {
-            Some(unit) => Place { resume: self.unit_address(unit), flow: None, ..place },
+            Some(unit) => Place { resume: ProcessAddress(self.unit_address(unit)), flow: None, ..place },
             None => place,
         })
     }
 
     /// Whether going to this address of the original is as good as going to its copy.
-    pub fn has_door(&self, address: u64) -> bool {
+    pub fn has_door(&self, address: ProcessAddress) -> bool {
         let home = self.in_file(address);
         self.shadow.module.patches.door_through(home).is_some_and(|door| door.address == home)
     }
 
     /// For the return address of a call made in the copy: the place just after that call.
-    pub fn after_call(&self, return_address: u64) -> Option<Place> {
-        let call = self.place_in_copy(return_address.checked_sub(1)?)?;
+    pub fn after_call(&self, return_address: ProcessAddress) -> Option<Place> {
+        let call = self.place_in_copy(ProcessAddress(return_address.0.checked_sub(1)?))?;
         let made = self.shadow.module.patches.call_ending_after(self.in_file(call.original))?;
         let is_call = made.form == CallForm::InCopy && self.in_process(made.site.address) == call.original;
-        (is_call && call.resume + 5 == return_address).then(|| Place {
+        (is_call && call.resume.0 + 5 == return_address.0).then(|| Place {
             original: self.in_process(made.end()),
             resume: return_address,
             flow: call.flow.map(|point| FlowPoint { next: u64::MAX, ..point }),
@@ -201,7 +219,7 @@ impl Mapped {
         let next = if mark.past_block { u64::MAX } else { mark.home };
         Place {
             original: self.in_process(mark.home),
-            resume: self.unit_address(unit) + u64::from(mark.at),
+            resume: ProcessAddress(self.unit_address(unit) + u64::from(mark.at)),
             standing: match mark.kind {
                 MarkKind::Program => Standing::Program,
                 MarkKind::Probe => Standing::BeforeProbe,

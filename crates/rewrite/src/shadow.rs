@@ -12,7 +12,7 @@ use crate::x86_64::emit::{Emitted, emit};
 use crate::x86_64::{Asm, Assembled, Mark, frame, runtime};
 use rayon::prelude::*;
 use std::sync::{Arc, OnceLock};
-use tallyprof_binary::{Binary, CodeFacts, CodeRange, Import};
+use tallyprof_binary::{Binary, CodeFacts, CodeRange, FileAddress, Import};
 
 /// What is worked out again, and kept, for the units that turn out to matter.
 #[derive(Default)]
@@ -151,8 +151,8 @@ impl Shadow {
         &self.indirect_sites
     }
 
-    pub fn entry_counter(&self, entry: u64) -> Option<u32> {
-        let unit = self.module.moved_entry(entry)?;
+    pub fn entry_counter(&self, entry: FileAddress) -> Option<u32> {
+        let unit = self.module.moved_entry(entry.0)?;
         Some(self.first_counters[unit] + self.graph(unit).blocks[0].counter(Edge::Arrival)?)
     }
 

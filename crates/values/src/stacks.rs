@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
-use tallyprof_binary::Catalog;
+use tallyprof_binary::{Catalog, FileAddress, ProcessAddress};
 use tallyprof_naming::{Namer, Spot};
 use tallyprof_profile::FrameId;
 use tallyprof_record::Registers;
@@ -41,7 +41,7 @@ impl Stacks {
         frame: &RequestFrame,
         rest: &Registers,
     ) -> Option<CallStack> {
-        let ip = stopped.space.mapped_at(frame.return_address)?.in_process(address);
+        let ip = stopped.space.mapped_at(ProcessAddress(frame.return_address))?.bias.in_process(FileAddress(address)).0;
         let sp = frame.rsp.wrapping_add(crate::x86_64::Spot::DEPTH_AT_REQUEST);
         let (
             &RequestFrame { rax, rdx, rcx, rsi, rdi, r11, .. },

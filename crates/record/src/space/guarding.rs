@@ -7,7 +7,7 @@ use crate::memory::PAGE;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use tallyprof_binary::FileAddress;
+use tallyprof_binary::Bias;
 use tallyprof_rewrite::OutOfReach;
 use tallyprof_rewrite::x86_64::Guards;
 use tallyprof_rewrite::x86_64::resident::layout;
@@ -16,7 +16,7 @@ use tallyprof_rewrite::x86_64::resident::layout;
 #[derive(Clone)]
 pub struct Guarded {
     guards: Arc<Guards>,
-    bias: u64,
+    bias: Bias,
     pub stubs: Range<u64>,
 }
 
@@ -41,7 +41,7 @@ impl Loaded {
     /// Where its code jumps to a stub.
     pub(crate) fn guarded_places(&self) -> impl Iterator<Item = Range<u64>> {
         let places = self.guarded.iter().flat_map(|guarded| guarded.guards.patched());
-        places.map(|place| place.start.wrapping_add(self.bias)..place.end.wrapping_add(self.bias))
+        places.map(|place| self.bias.mapped(&place))
     }
 }
 
@@ -69,7 +69,7 @@ impl Space {
             }
         };
         for (address, jump) in guards.jumps(guarded.stubs.start, module.bias)? {
-            self.memory.write(address.wrapping_add(module.bias), &jump)?;
+            self.memory.write(module.bias.in_process(address).0, &jump)?;
         }
         if let Some(link) = self.link.as_mut().filter(|_| module.mapped.is_none()) {
             link.watch(&self.memory, module.code.start..module.code.end.next_multiple_of(PAGE))?;
@@ -82,9 +82,9 @@ impl Space {
         let module = &mut self.modules[index];
         let Some(Guarded { guards, bias, stubs }) = module.guarded.take() else { return Ok(()) };
         for (address, jump) in guards.jumps(stubs.start, bias)? {
-            let original = module.binary.bytes_at(FileAddress(address), jump.len() as u64).unwrap_or_default();
-            if self.memory.holds(address.wrapping_add(bias), &jump) {
-                self.memory.write(address.wrapping_add(bias), original)?;
+            let original = module.binary.bytes_at(address, jump.len() as u64).unwrap_or_default();
+            if self.memory.holds(bias.in_process(address).0, &jump) {
+                self.memory.write(bias.in_process(address).0, original)?;
             }
         }
         Ok(())

@@ -16,7 +16,7 @@ use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
-use tallyprof_binary::{Binary, FileAddress};
+use tallyprof_binary::{Bias, Binary, FileAddress, ProcessAddress};
 use tallyprof_profile::Note;
 use tallyprof_rewrite::{Mapped, Place, Shadow};
 
@@ -96,33 +96,33 @@ impl Space {
     }
 
     /// The shadow that this address is in, or whose module it is in.
-    pub fn mapped_at(&self, address: u64) -> Option<&Mapped> {
-        self.mapped().find(|mapped| mapped.range().contains(&address) || mapped.home().contains(&address))
+    pub fn mapped_at(&self, address: ProcessAddress) -> Option<&Mapped> {
+        self.mapped().find(|mapped| mapped.holds(address))
     }
 
-    pub fn place(&self, address: u64) -> Option<(&Mapped, Place)> {
+    pub fn place(&self, address: ProcessAddress) -> Option<(&Mapped, Place)> {
         let mapped = self.mapped_at(address)?;
         Some((mapped, mapped.place(address)?))
     }
 
     /// Whether this is code of ours that belongs to no function.
-    pub fn in_routine(&self, address: u64) -> bool {
+    pub fn in_routine(&self, address: ProcessAddress) -> bool {
         self.mapped().any(|mapped| mapped.in_routines(address))
-            || self.link.as_ref().is_some_and(|link| link.code_page().contains(&address))
+            || self.link.as_ref().is_some_and(|link| link.code_page().contains(&address.0))
             || self.in_stub(address)
     }
 
-    pub(crate) fn in_stub(&self, address: u64) -> bool {
-        self.stubs.iter().any(|guarded| guarded.stubs.contains(&address))
+    pub(crate) fn in_stub(&self, address: ProcessAddress) -> bool {
+        self.stubs.iter().any(|guarded| guarded.stubs.contains(&address.0))
     }
 
-    pub fn code_at(&self, address: u64) -> Option<(Arc<Binary>, FileAddress)> {
-        let module = self.modules.iter().find(|module| module.code.contains(&address))?;
-        Some((module.binary.clone(), FileAddress(address.wrapping_sub(module.bias))))
+    pub fn code_at(&self, address: ProcessAddress) -> Option<(Arc<Binary>, FileAddress)> {
+        let module = self.modules.iter().find(|module| module.code.contains(&address.0))?;
+        Some((module.binary.clone(), module.bias.in_file(address)))
     }
 
     /// Maps the shadow and turns the module's own code towards it. No thread may be in that code.
-    pub fn instrument(&mut self, injector: &mut Injector, shadow: Arc<Shadow>, bias: u64) -> io::Result<Mapped> {
+    pub fn instrument(&mut self, injector: &mut Injector, shadow: Arc<Shadow>, bias: Bias) -> io::Result<Mapped> {
         let link = self.link.as_mut().ok_or(io::ErrorKind::NotConnected)?;
         let earlier = || self.shadows.iter().filter(|mapped| Arc::ptr_eq(&mapped.shadow, &shadow));
         let mapped = match earlier().find(|mapped| mapped.bias == bias) {
@@ -144,8 +144,8 @@ impl Space {
         let facts = mapped.shadow.facts();
         let relied_on = || facts.text.iter().chain(&facts.constants);
         let (start, end) = (relied_on().map(|it| it.start).min(), relied_on().map(|it| it.end).max());
-        let (start, end) = (mapped.in_process(start.unwrap_or(0)), mapped.in_process(end.unwrap_or(0)));
-        link.watch(memory, start / PAGE * PAGE..end.next_multiple_of(PAGE))?;
+        let relied_on = bias.mapped(&(start.unwrap_or(0)..end.unwrap_or(0)));
+        link.watch(memory, relied_on.start / PAGE * PAGE..relied_on.end.next_multiple_of(PAGE))?;
         if let Err(error) = mapped.patch_home(|address, bytes| memory.write(address, bytes)) {
             // Where the first patch could not be written, nothing needs to be.
             let undone = Retired::new(mapped.clone()).and_then(|retired| retired.mend(memory, &mapped.home()));
@@ -157,7 +157,8 @@ impl Space {
 
     /// Makes the dynamic linker, if there is one, stop for the recorder whenever its libraries change.
     pub fn hook_loader(&mut self) -> io::Result<()> {
-        let hook_of = |module: &Loaded| Some(module.binary.export(DEBUGGER_HOOK)?.wrapping_add(module.bias));
+        let hook_of =
+            |module: &Loaded| Some(module.bias.in_process(FileAddress(module.binary.export(DEBUGGER_HOOK)?)).0);
         let (Some(link), Some(address)) = (&self.link, self.modules.iter().find_map(hook_of)) else { return Ok(()) };
         let mut replaced = [0; 5];
         self.memory.read(address, &mut replaced)?;

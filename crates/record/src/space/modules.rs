@@ -6,14 +6,13 @@ use crate::memory::{Mapping, Memory, PAGE};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
-use tallyprof_binary::{Binary, Catalog, FileAddress, Segment};
+use tallyprof_binary::{Bias, Binary, Catalog, FileAddress, Segment};
 use tallyprof_rewrite::Mapped;
 
 #[derive(Clone)]
 pub struct Loaded {
     pub binary: Arc<Binary>,
-    /// What the process adds to the file's addresses.
-    pub bias: u64,
+    pub bias: Bias,
     /// Of its executable segments.
     pub code: Range<u64>,
     /// The pages that come from its file.
@@ -63,17 +62,17 @@ impl Loaded {
         let segments = binary.segments();
         let first =
             segments.iter().find(|segment| segment.executable && segment.offset / PAGE * PAGE == mapping.offset)?;
-        let bias = mapping.range.start.wrapping_sub(first.address / PAGE * PAGE);
+        let bias = Bias(mapping.range.start.wrapping_sub(first.address / PAGE * PAGE));
+        let loaded = |address| bias.in_process(FileAddress(address)).0;
         let is_mapped =
             |address: u64| mappings.iter().any(|other| other.inode == mapping.inode && other.range.contains(&address));
-        if !segments.iter().all(|segment| segment.file_size == 0 || is_mapped(segment.address.wrapping_add(bias))) {
+        if !segments.iter().all(|segment| segment.file_size == 0 || is_mapped(loaded(segment.address))) {
             return None;
         }
         let last = segments.iter().rfind(|segment| segment.executable)?;
-        let code = mapping.range.start..last.address.wrapping_add(last.file_size).wrapping_add(bias);
+        let code = mapping.range.start..loaded(last.address.wrapping_add(last.file_size));
         let end = segments.iter().map(|segment| segment.address.saturating_add(segment.file_size)).max()?;
-        let start = (segments[0].address / PAGE * PAGE).wrapping_add(bias);
-        let extent = start..end.checked_next_multiple_of(PAGE)?.wrapping_add(bias);
+        let extent = bias.mapped(&(segments[0].address / PAGE * PAGE..end.checked_next_multiple_of(PAGE)?));
         Some(Self { binary, bias, code, extent, mapped: None, guarded: None, inode: mapping.inode })
     }
 
@@ -83,7 +82,7 @@ impl Loaded {
         let is_compared = |&(index, segment): &(usize, &Segment)| index == 0 || (most > PAGE && segment.executable);
         segments.iter().enumerate().filter(is_compared).all(|(_, segment)| {
             let bytes = self.binary.bytes_at(FileAddress(segment.address), segment.file_size.min(most));
-            bytes.is_some_and(|bytes| memory.holds(segment.address.wrapping_add(self.bias), bytes))
+            bytes.is_some_and(|bytes| memory.holds(self.bias.in_process(FileAddress(segment.address)).0, bytes))
         })
     }
 

@@ -10,7 +10,7 @@ use crate::memory::Memory;
 use std::io;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
-use tallyprof_binary::FileAddress;
+use tallyprof_binary::ProcessAddress;
 use tallyprof_profile::Note;
 use tallyprof_rewrite::Mapped;
 use tallyprof_rewrite::x86_64::resident::layout;
@@ -42,7 +42,7 @@ impl Retired {
 
     fn original(&self, address: u64, length: usize) -> &[u8] {
         let binary = self.mapped.shadow.binary();
-        binary.bytes_at(FileAddress(self.mapped.in_file(address)), length as u64).unwrap_or_default()
+        binary.bytes_at(self.mapped.bias.in_file(ProcessAddress(address)), length as u64).unwrap_or_default()
     }
 
     /// Takes every patch out.

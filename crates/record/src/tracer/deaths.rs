@@ -3,7 +3,7 @@
 use super::Tracer;
 use super::occasions::Occasion;
 use crate::process;
-use crate::tracee::{FAULTS, Registers, SignalInfo, Tracee, signal_bit};
+use crate::tracee::{FAULTS, Registers, SignalInfo, Tracee, next_instruction, signal_bit};
 use std::io;
 use tallyprof_binary::FileAddress;
 use tallyprof_profile::Note;
@@ -55,10 +55,10 @@ impl Tracer<'_, '_> {
     fn explain_fault(&mut self, tracee: Tracee, registers: &Registers, info: &SignalInfo) -> io::Result<()> {
         const NEAR: u64 = 4096;
         let (_, image) = self.parts(tracee)?;
-        let (process, space, rip) = (image.name.clone(), image.space.borrow(), registers.rip);
+        let (process, space, rip) = (image.name.clone(), image.space.borrow(), next_instruction(registers));
         let place = space.place(rip).map(|(_, place)| place);
         let copied = space.mapped_at(rip).and_then(|mapped| {
-            let entry = mapped.shadow.function_at(mapped.in_file(place.map_or(rip, |place| place.original)))?;
+            let entry = mapped.shadow.function_at(mapped.bias.in_file(place.map_or(rip, |place| place.original)).0)?;
             Some((mapped.shadow.binary(), FileAddress(entry)))
         });
         if copied.is_none() && !space.in_routine(rip) {

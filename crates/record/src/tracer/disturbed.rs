@@ -6,7 +6,7 @@
 use super::Tracer;
 use crate::calls::{self, Credit, Rest, Timeout};
 use crate::log::log;
-use crate::tracee::{Registers, SYSCALL_INSTRUCTION, SystemCall, Tracee, signal_bit};
+use crate::tracee::{Registers, SYSCALL_INSTRUCTION, SystemCall, Tracee, next_instruction, signal_bit};
 use libc::c_int;
 use std::io;
 use std::os::unix::fs::FileTypeExt;
@@ -211,7 +211,7 @@ impl Tracer<'_, '_> {
             registers.rax = RESTART_UNLESS_HANDLED as u64;
         }
         // The C library does not look at this register again; the program's own code might.
-        let module = self.space_of(tracee)?.borrow().code_at(registers.rip);
+        let module = self.space_of(tracee)?.borrow().code_at(next_instruction(&registers));
         if let Some(Alarm { deadline, .. }) = alarm.filter(|_| module.is_some_and(|(binary, _)| binary.is_system()))
             && [libc::SYS_epoll_wait, libc::SYS_epoll_pwait].contains(&number)
         {

@@ -6,10 +6,11 @@
 use super::Tracer;
 use super::signals::depart;
 use crate::tally::{Reading, SlabCopy, Tally};
-use crate::tracee::Tracee;
+use crate::tracee::{Tracee, next_instruction};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::io;
 use std::sync::Arc;
+use tallyprof_binary::ProcessAddress;
 use tallyprof_sample::{ImageId, Task};
 
 #[derive(Default)]
@@ -38,7 +39,7 @@ impl Tracer<'_, '_> {
             let copy = asleep.as_ref().map(|_| SlabCopy::of(&space, slab)).transpose()?;
             match (asleep.zip(copy), gathering.images.get_mut(&thread.image)) {
                 (Some((at, copy)), Some((tally, copies))) if task.usage() == before && !task.is_runnable() => {
-                    depart(&space, at.ip, at.sp, tally, false);
+                    depart(&space, ProcessAddress(at.ip), at.sp, tally, false);
                     copies.push(copy);
                 }
                 // One that has ended meanwhile reports that, which is a stop too.
@@ -65,7 +66,7 @@ impl Tracer<'_, '_> {
         let space = image.space.borrow();
         copies.push(SlabCopy::of(&space, slab)?);
         let registers = tracee.registers()?;
-        depart(&space, registers.rip, registers.rsp, tally, false);
+        depart(&space, next_instruction(&registers), registers.rsp, tally, false);
         Ok(())
     }
 

@@ -14,6 +14,7 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use tallyprof_binary::ProcessAddress;
 use tallyprof_rewrite::x86_64::Check;
 
 /// Address space that is left for the growth of a stack, which no call announces.
@@ -226,7 +227,8 @@ fn hurt_by(space: &Space, range: &Range<u64>, change: Change) -> Vec<Occasion> {
             occasions.push(Occasion::ChangesGuardedCode);
         }
         let Some(mapped) = &module.mapped else { continue };
-        let in_file = mapped.in_file(range.start.max(module.extent.start))..mapped.in_file(range.end);
+        let in_file = |address| module.bias.in_file(ProcessAddress(address)).0;
+        let in_file = in_file(range.start.max(module.extent.start))..in_file(range.end);
         let holds_tables = || meets(&module.extent) && mapped.shadow.relies_on_data_in(&in_file);
         if (harms_code && meets(&module.code)) || (harms_tables && holds_tables()) {
             occasions.push(match change {

@@ -5,7 +5,7 @@ use crate::Error;
 use crate::log::log;
 use crate::memory::mappings;
 use crate::space::{SharedSpace, Space};
-use crate::tracee::{Registers, Resume, Status, Tracee};
+use crate::tracee::{Registers, Resume, Status, Tracee, next_instruction};
 use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
@@ -184,7 +184,13 @@ impl Tracer<'_, '_> {
             self.check(tracee, "looking at GS", noticed);
         }
         if let (Some(registers), Ok((_, image))) = (&registers, self.parts(tracee)) {
-            super::signals::depart(&image.space.borrow(), registers.rip, registers.rsp, &mut image.tally, false);
+            super::signals::depart(
+                &image.space.borrow(),
+                next_instruction(registers),
+                registers.rsp,
+                &mut image.tally,
+                false,
+            );
         }
         // No hook has told of the libraries of a process that is not counted, and they may be counted in others.
         let has_unseen_libraries = |(_, image): (_, &mut Image)| {

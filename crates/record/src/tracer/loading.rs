@@ -44,7 +44,10 @@ impl Tracer<'_, '_> {
         let is_sealed = status.seccomp_filters() > self.session.seccomp_filters;
         // Rewriting first gives the kernel time to prepare for perf events.
         let loaded = match self.obstacle_at_exec(tracee, executable.as_deref(), is_sealed) {
-            Some(occasion) => Ok(self.step_back(tracee, occasion)),
+            Some(occasion) => {
+                self.step_back(tracee, occasion);
+                Ok(())
+            }
             None => self.load_first_modules(tracee, executable.map_or(0, |binary| binary.data().len() as u64)),
         };
         if is_first && let Err(error) = self.session.start_sampling(true) {

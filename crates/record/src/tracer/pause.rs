@@ -6,11 +6,12 @@ use super::{Order, Tracer};
 use crate::results::Measured;
 use crate::space::SharedSpace;
 use crate::tally::Tally;
-use crate::tracee::{self, FAULTS, Resume, Status, Tracee};
+use crate::tracee::{self, FAULTS, Resume, Status, Tracee, next_instruction};
 use rustc_hash::FxHashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use tallyprof_binary::ProcessAddress;
 use tallyprof_sample::ImageId;
 
 const POLL_INTERVAL: Duration = Duration::from_micros(50);
@@ -98,7 +99,7 @@ impl Tracer<'_, '_> {
         tally.read_bindings(&space);
         let threads = self.live_threads(id).into_iter().filter(|&tracee| Some(tracee) != except);
         for registers in threads.filter_map(|tracee| tracee.registers().ok()) {
-            depart(&space, registers.rip, registers.rsp, &mut tally, false);
+            depart(&space, next_instruction(&registers), registers.rsp, &mut tally, false);
         }
         tally
     }
@@ -131,7 +132,7 @@ impl Tracer<'_, '_> {
     }
 
     /// `entered` is a thread in the probe at the entry of `--start-at`'s function, with that probe's address.
-    pub(super) fn reset(&mut self, entered: Option<(Tracee, u64)>) {
+    pub(super) fn reset(&mut self, entered: Option<(Tracee, ProcessAddress)>) {
         let starter = entered.map(|(tracee, _)| tracee);
         // Other threads may be asking for the same.
         self.session.waiting_to_start = false;
@@ -147,7 +148,7 @@ impl Tracer<'_, '_> {
             baseline.take(&space, reading);
             // That call is the first that counts.
             if let Some((mapped, place)) = entered.filter(|_| is_here).and_then(|(_, address)| space.place(address))
-                && let Some(counter) = mapped.shadow.entry_counter(mapped.in_file(place.original))
+                && let Some(counter) = mapped.shadow.entry_counter(mapped.bias.in_file(place.original))
             {
                 baseline.module(&mapped.shadow).take_off(counter, 1);
             }

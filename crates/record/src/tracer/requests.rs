@@ -4,6 +4,7 @@ use super::Tracer;
 use crate::log::log;
 use crate::tracee::{Registers, Resume, SignalInfo, Status, SystemCall, Tracee};
 use std::io;
+use tallyprof_binary::ProcessAddress;
 use tallyprof_rewrite::x86_64::{Request, RequestFrame};
 
 impl Tracer<'_, '_> {
@@ -67,16 +68,18 @@ impl Tracer<'_, '_> {
             Request::LIBRARIES => self.update_modules(tracee, true)?,
             Request::TRANSLATE => {
                 let (space, slot) = (space.borrow(), frame.rsp.wrapping_add_signed(frame.argument.into()));
-                let target = space.memory.word(slot)?;
-                log!("{} jumps to {target:#x}, which no table foresaw", tracee.0);
+                let target = ProcessAddress(space.memory.word(slot)?);
+                log!("{} jumps to {:#x}, which no table foresaw", tracee.0, target.0);
                 if let Some((mapped, place)) =
                     space.mapped_at(target).and_then(|mapped| Some((mapped, mapped.copy_of(target)?)))
                 {
-                    space.memory.set_word(slot, place.resume)?;
+                    space.memory.set_word(slot, place.resume.0)?;
                     image.tally.depart(mapped, place.flow, -1);
                 }
             }
-            Request::START if self.session.waiting_to_start => self.reset(Some((tracee, frame.return_address))),
+            Request::START if self.session.waiting_to_start => {
+                self.reset(Some((tracee, ProcessAddress(frame.return_address))))
+            }
             Request::START => {}
             _ => {
                 let registers = Registers { r8, r9, r10, ..*registers };

@@ -4,9 +4,10 @@ use super::Tracer;
 use super::deaths::{DUMPING, is_dumping};
 use crate::space::{SharedSpace, Space};
 use crate::tally::Tally;
-use crate::tracee::{FAULTS, Registers, Resume, SignalInfo, Status, Tracee, signal_bit};
+use crate::tracee::{FAULTS, Registers, Resume, SignalInfo, Status, Tracee, next_instruction, signal_bit};
 use libc::c_int;
 use std::io;
+use tallyprof_binary::ProcessAddress;
 use tallyprof_rewrite::x86_64::resident::RESIDENT;
 use tallyprof_rewrite::{FlowPoint, Mapped, Place, Standing};
 
@@ -21,8 +22,8 @@ const MOST_FRAMES: usize = 4096;
 #[derive(Clone, Copy)]
 struct HandlerFrame {
     context: u64,
-    original: u64,
-    resume: u64,
+    original: ProcessAddress,
+    resume: ProcessAddress,
     flow: Option<FlowPoint>,
 }
 
@@ -44,8 +45,7 @@ impl Handlers {
 
     /// For a thread whose code is the original again in these modules.
     pub fn forget_frames_in(&mut self, retiring: &[Mapped]) {
-        let is_there = |it: &Mapped, address| it.range().contains(&address) || it.home().contains(&address);
-        self.frames.retain(|frame| !retiring.iter().any(|mapped| is_there(mapped, frame.resume)));
+        self.frames.retain(|frame| !retiring.iter().any(|mapped| mapped.holds(frame.resume)));
     }
 }
 
@@ -68,8 +68,8 @@ impl Tracer<'_, '_> {
 
         let (thread, image) = self.parts(tracee)?;
         let space = image.space.borrow();
-        let place = space.place(registers.rip).map(|(_, place)| place);
-        let is_inside = is_inside_probe(&space, registers.rip);
+        let place = space.place(next_instruction(&registers)).map(|(_, place)| place);
+        let is_inside = is_inside_probe(&space, next_instruction(&registers));
         // A handler for a fault elsewhere may still send the thread into counted code.
         let concerns_us = place.is_some() || is_inside || (info.is_fault() && space.mapped().next().is_some());
         drop(space);
@@ -94,7 +94,7 @@ impl Tracer<'_, '_> {
                 return self.resume(tracee, signal);
             }
         } else if let Some(place) = place {
-            tracee.move_fault(registers.rip, place.original)?;
+            tracee.move_fault(next_instruction(&registers), place.original)?;
         }
         let (thread, image) = self.parts(tracee)?;
         thread.handlers.entering = Some(signal);
@@ -139,7 +139,7 @@ impl Tracer<'_, '_> {
     /// was at. Returns false if something else stopped it first, which is then in the backlog.
     pub(super) fn step_out(&mut self, tracee: Tracee) -> io::Result<bool> {
         let space = self.space_of(tracee)?;
-        if !is_inside_probe(&space.borrow(), tracee.registers()?.rip) {
+        if !is_inside_probe(&space.borrow(), next_instruction(&tracee.registers()?)) {
             return Ok(true);
         }
         let (mask, info) = (tracee.signal_mask()?, tracee.signal_info()?);
@@ -173,12 +173,12 @@ impl Tracer<'_, '_> {
         let unblocking_call = space.borrow().link.as_ref().map_or(0, |link| link.base + RESIDENT.unblocking_call);
         let (mut has_stepped, mut is_in_unblocking_call, mut was_sent_trap) = (true, false, false);
         let is_out = loop {
-            let rip = tracee.registers()?.rip;
+            let rip = next_instruction(&tracee.registers()?);
             if has_stepped && !is_inside_probe(&space.borrow(), rip) {
                 break true;
             }
             // That call blocks SIGTRAP, so no step may end in it.
-            let steps = rip != unblocking_call && !is_in_unblocking_call;
+            let steps = rip.0 != unblocking_call && !is_in_unblocking_call;
             tracee.resume(if steps { Resume::Step } else { Resume::UntilSystemCall }, 0)?;
             let status = tracee.wait()?;
             has_stepped = false;
@@ -243,20 +243,21 @@ fn resend(tracee: Tracee, status: Status) {
     }
 }
 
-fn is_inside_probe(space: &Space, address: u64) -> bool {
+fn is_inside_probe(space: &Space, address: ProcessAddress) -> bool {
     space.in_routine(address) || space.place(address).is_some_and(|(_, place)| place.standing == Standing::InsideProbe)
 }
 
-fn copy_of(space: &Space, address: u64) -> Option<(&Mapped, Place)> {
+fn copy_of(space: &Space, address: ProcessAddress) -> Option<(&Mapped, Place)> {
     let mapped = space.mapped_at(address)?;
     Some((mapped, mapped.copy_of(address)?))
 }
 
 fn enter_handler(handlers: &mut Handlers, space: &Space, context: u64, tally: &mut Tally) -> io::Result<()> {
     let [rsp, rip] = space.memory.words(context + SAVED_RSP)?;
+    let rip = ProcessAddress(rip);
     let mut frame = HandlerFrame { context, original: rip, resume: rip, flow: None };
     if let Some((_, place)) = space.place(rip) {
-        space.memory.set_word(context + SAVED_RIP, place.original)?;
+        space.memory.set_word(context + SAVED_RIP, place.original.0)?;
         frame = HandlerFrame { context, original: place.original, resume: place.resume, flow: place.flow };
         depart(space, rip, rsp, tally, true);
     }
@@ -272,7 +273,7 @@ fn enter_handler(handlers: &mut Handlers, space: &Space, context: u64, tally: &m
 fn leave_handler(handlers: &mut Handlers, space: &Space, context: u64, tally: &mut Tally) -> io::Result<()> {
     let frame =
         handlers.frames.iter().rposition(|frame| frame.context == context).map(|index| handlers.frames.remove(index));
-    let rip = space.memory.word(context + SAVED_RIP)?;
+    let rip = ProcessAddress(space.memory.word(context + SAVED_RIP)?);
     let (mapped, resume, flow) = match frame.filter(|frame| frame.original == rip) {
         Some(frame) => (space.mapped_at(frame.resume), frame.resume, frame.flow),
         // The handler chose where to go on, or the frame was never changed.
@@ -284,20 +285,22 @@ fn leave_handler(handlers: &mut Handlers, space: &Space, context: u64, tally: &m
         },
     };
     mapped.into_iter().for_each(|mapped| tally.depart(mapped, flow, -1));
-    space.memory.set_word(context + SAVED_RIP, resume)
+    space.memory.set_word(context + SAVED_RIP, resume.0)
 }
 
 /// Notes that a thread leaves the graph where it stands, and at each call that it made in the copy. With `rewrite`, those
 /// calls get their original return addresses, and will come back through their doors.
-pub fn depart(space: &Space, mut rip: u64, mut rsp: u64, tally: &mut Tally, rewrite: bool) {
+pub fn depart(space: &Space, mut rip: ProcessAddress, mut rsp: u64, tally: &mut Tally, rewrite: bool) {
     /// Further than any routine's own frame reaches.
     const ROUTINE_WORDS: u64 = 512;
     if space.in_stub(rip) {
         return;
     }
     if space.in_routine(rip) {
-        let mut words = (0..ROUTINE_WORDS).map_while(|index| space.memory.word(rsp + 8 * index).ok());
-        let is_caller = |&word: &u64| space.in_stub(word) || space.mapped().any(|it| it.place_in_copy(word).is_some());
+        let mut words =
+            (0..ROUTINE_WORDS).map_while(|index| space.memory.word(rsp + 8 * index).ok()).map(ProcessAddress);
+        let is_caller =
+            |&word: &ProcessAddress| space.in_stub(word) || space.mapped().any(|it| it.place_in_copy(word).is_some());
         let Some(caller) = words.find(is_caller) else { return };
         rip = caller;
     }
@@ -305,8 +308,11 @@ pub fn depart(space: &Space, mut rip: u64, mut rsp: u64, tally: &mut Tally, rewr
     loop {
         tally.depart(mapped, place.flow, 1);
         let Some(slot) = place.return_slot.map(|height| rsp.wrapping_add(height.into())) else { return };
-        let Some(caller) = space.memory.word(slot).ok().and_then(|address| mapped.after_call(address)) else { return };
-        if rewrite && space.memory.set_word(slot, caller.original).is_err() {
+        let Some(caller) = space.memory.word(slot).ok().and_then(|address| mapped.after_call(ProcessAddress(address)))
+        else {
+            return;
+        };
+        if rewrite && space.memory.set_word(slot, caller.original.0).is_err() {
             return;
         }
         (place, rsp) = (caller, slot + 8);

@@ -5,7 +5,7 @@ use super::signals::depart;
 use super::{Order, Tracer};
 use crate::log::log;
 use crate::space::{SharedSpace, Space};
-use crate::tracee::{Registers, Resume, Setback, Status, Tracee};
+use crate::tracee::{Registers, Resume, Setback, Status, Tracee, next_instruction};
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -164,15 +164,15 @@ impl Tracer<'_, '_> {
         }
         let (registers, (_, image)) = (tracee.registers()?, self.parts(tracee)?);
         let space = image.space.borrow();
-        let Some((mapped, place)) = space.place(registers.rip) else { return Ok(()) };
+        let Some((mapped, place)) = space.place(next_instruction(&registers)) else { return Ok(()) };
         if !retiring.iter().any(|it| it.base == mapped.base) {
             return Ok(());
         }
-        depart(&space, registers.rip, registers.rsp, &mut image.tally, true);
+        depart(&space, next_instruction(&registers), registers.rsp, &mut image.tally, true);
         if is_fault {
-            tracee.move_fault(registers.rip, place.original)?;
+            tracee.move_fault(next_instruction(&registers), place.original)?;
         }
-        tracee.set_registers(&Registers { rip: place.original, ..registers })
+        tracee.jump(&registers, place.original)
     }
 
     /// A stale jump into a copy still needs counters to write to.
@@ -219,7 +219,10 @@ impl Tracer<'_, '_> {
     fn guard_original(&mut self, caller: Tracee, threads: &[Tracee], mapped: &Mapped) -> io::Result<()> {
         /// No stub takes over more bytes than this.
         const LONGEST_RUN_UP: u64 = 256;
-        let places: Vec<u64> = threads.iter().filter_map(|it| Some(mapped.in_file(it.registers().ok()?.rip))).collect();
+        let places: Vec<u64> = threads
+            .iter()
+            .filter_map(|it| Some(mapped.bias.in_file(next_instruction(&it.registers().ok()?)).0))
+            .collect();
         let is_in_use = |call: u64| places.iter().any(|&place| place < call && call - place < LONGEST_RUN_UP);
         let guards = Arc::new(Guards::plan(mapped.shadow.binary(), is_in_use));
         let space = self.space_of(caller)?;
@@ -235,17 +238,16 @@ impl Tracer<'_, '_> {
     /// For a fault in a process that has stepped back. Returns whether a stale patch caused it, and it was dealt with.
     pub(super) fn recover_from_stale_patch(&mut self, tracee: Tracee, registers: &Registers) -> io::Result<bool> {
         let space = self.space_of(tracee)?;
-        let is_here =
-            |mapped: &Mapped| mapped.range().contains(&registers.rip) || mapped.home().contains(&registers.rip);
-        let retired = space.borrow().retired.iter().find(|it| is_here(&it.mapped)).cloned();
+        let rip = next_instruction(registers);
+        let retired = space.borrow().retired.iter().find(|it| it.mapped.holds(rip)).cloned();
         let Some(retired) = retired.filter(|_| space.borrow().may_hold_patches) else {
             return Ok(false);
         };
-        let is_in_copy = retired.mapped.range().contains(&registers.rip);
-        let original = retired.mapped.place_in_copy(registers.rip).map_or(registers.rip, |place| place.original);
-        let mended = retired.mend(&space.borrow().memory, &(original..original + 1))?;
-        if mended.iter().any(|range| range.start <= original + 1 && original < range.end) {
-            tracee.set_registers(&Registers { rip: original, ..*registers })?;
+        let is_in_copy = retired.mapped.range().contains(&rip.0);
+        let original = retired.mapped.place_in_copy(rip).map_or(rip, |place| place.original);
+        let mended = retired.mend(&space.borrow().memory, &(original.0..original.0 + 1))?;
+        if mended.iter().any(|range| range.start <= original.0 + 1 && original.0 < range.end) {
+            tracee.jump(registers, original)?;
         } else if is_in_copy && retired.is_closed {
             // The jump was moved to a trampoline, which stands for the function as it was. So does the copy.
             self.inject(tracee, |injector| space.borrow_mut().set_copies_closed(injector, false))?;
@@ -259,8 +261,8 @@ impl Tracer<'_, '_> {
     pub(super) fn after_vfork(tracee: Tracee, space: &Space) -> io::Result<()> {
         space.silence(0)?;
         let registers = tracee.registers()?;
-        match space.retired.iter().find_map(|retired| retired.mapped.place_in_copy(registers.rip)) {
-            Some(place) => tracee.set_registers(&Registers { rip: place.original, ..registers }),
+        match space.retired.iter().find_map(|retired| retired.mapped.place_in_copy(next_instruction(&registers))) {
+            Some(place) => tracee.jump(&registers, place.original),
             None => Ok(()),
         }
     }

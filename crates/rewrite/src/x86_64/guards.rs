@@ -11,7 +11,7 @@ use crate::{OutOfReach, instruction};
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashSet;
 use std::ops::Range;
-use tallyprof_binary::{Binary, FileAddress, FunctionBounds};
+use tallyprof_binary::{Bias, Binary, FileAddress, FunctionBounds};
 
 const SYSCALL: &[u8] = &[0x0f, 0x05];
 /// After a prefix, `wrgsbase` has these bytes, and then one of `0xd8` to `0xdf`.
@@ -86,12 +86,12 @@ impl Guards {
     }
 
     /// The stubs as they must be at `base`, in a process whose resident pages start at `resident`.
-    pub fn stubs(&self, base: u64, bias: u64, resident: u64) -> Result<Vec<u8>, OutOfReach> {
+    pub fn stubs(&self, base: u64, bias: Bias, resident: u64) -> Result<Vec<u8>, OutOfReach> {
         let mut bytes = self.code.bytes.clone();
         bytes[..8].copy_from_slice(&(resident + RESIDENT.guard).to_le_bytes());
         for &at in &self.code.home_uses {
             if let Some(field) = bytes[at as usize..].first_chunk_mut::<4>() {
-                *field = distance(base, bias.wrapping_add_signed(i32::from_le_bytes(*field).into()))?;
+                *field = distance(base, bias.0.wrapping_add_signed(i32::from_le_bytes(*field).into()))?;
             }
         }
         Ok(bytes)
@@ -103,10 +103,10 @@ impl Guards {
     }
 
     /// What replaces each of [`Guards::patched`], for stubs at `base`.
-    pub fn jumps(&self, base: u64, bias: u64) -> Result<Vec<(u64, [u8; 5])>, OutOfReach> {
+    pub fn jumps(&self, base: u64, bias: Bias) -> Result<Vec<(FileAddress, [u8; 5])>, OutOfReach> {
         let jump = |&(at, stub): &(u64, u32)| {
-            let [a, b, c, d] = distance(at.wrapping_add(bias) + LONG_JUMP, base + u64::from(stub))?;
-            Ok((at, [0xe9, a, b, c, d]))
+            let [a, b, c, d] = distance(bias.in_process(FileAddress(at)).0 + LONG_JUMP, base + u64::from(stub))?;
+            Ok((FileAddress(at), [0xe9, a, b, c, d]))
         };
         self.jumps.iter().map(jump).collect()
     }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-use tallyprof_binary::Binary;
+use tallyprof_binary::{Bias, Binary, ProcessAddress};
 use tallyprof_profile::Profile;
-use tallyprof_rewrite::{Detail, Mapped, OutOfReach, Plan, Shadow};
+use tallyprof_rewrite::{CopyAddress, Detail, Mapped, OutOfReach, Plan, Shadow};
 use tallyprof_testkit::{Rng, Scratch, SmallRng, fuzz, fuzz_bytes, mutate};
 
 const SHAPES: &str = include_str!("programs/shapes.cpp");
@@ -32,7 +32,7 @@ fn alter_in_place(rng: &mut SmallRng, original: &[u8]) -> Vec<u8> {
 /// Does with a shadow all that the recorder does. Gives whether it could be linked.
 fn link_and_solve(rng: &mut SmallRng, shadow: Shadow) -> bool {
     let layout = shadow.layout();
-    let bias = if shadow.facts().fixed_address { 0 } else { 0x5555_0000_0000 };
+    let bias = Bias(if shadow.facts().fixed_address { 0 } else { 0x5555_0000_0000 });
     let Some(base) = shadow.bases(bias).map(|base| base.address).last() else { return false };
     let mapped = Mapped { shadow: Arc::new(shadow), bias, base, counters_offset: tallyprof_rewrite::slab::COUNTERS };
     let mut code = vec![0; layout.code as usize];
@@ -47,10 +47,10 @@ fn link_and_solve(rng: &mut SmallRng, shadow: Shadow) -> bool {
     mapped.write_table(&mut vec![0; layout.table as usize]);
     let mut departures = BTreeMap::new();
     for (start, size) in patches.into_inner().unwrap() {
-        assert!(mapped.after_probes(base + rng.random_range(0..layout.code)).is_sorted());
+        assert!(mapped.after_probes(CopyAddress(rng.random_range(0..layout.code) as u32)).is_sorted());
         for _ in 0..20 {
-            let home = start + rng.random_range(0..size);
-            let copy = base + rng.random_range(0..layout.code.min(2 * size));
+            let home = ProcessAddress(start + rng.random_range(0..size));
+            let copy = ProcessAddress(base + rng.random_range(0..layout.code.min(2 * size)));
             let places = [mapped.place(home), mapped.copy_of(home), mapped.place(copy), mapped.after_call(copy)];
             let points = places.into_iter().flatten().filter_map(|place| place.flow);
             departures.extend(points.filter_map(|point| Some((point, *[-1, 1].get(rng.random_range(0..20))?))));

@@ -20,7 +20,7 @@ impl Mapped {
         &self,
         write: impl Fn(u64, &[u8]) -> Result<(), E> + Sync,
     ) -> Result<(), E> {
-        let patch = |region: &Region| write(self.in_process(region.span().start), &self.patched(region)?);
+        let patch = |region: &Region| write(self.linked(region.span().start), &self.patched(region)?);
         self.shadow.module.patches.regions.par_iter().try_for_each(patch)
     }
 
@@ -46,7 +46,7 @@ impl Mapped {
     /// `None` where no code follows the door, as after a call that never returns.
     fn route(&self, door: &Door) -> Result<Option<Route>, OutOfReach> {
         let Some(arrival) = self.arrival(door.unit as usize, door.address) else { return Ok(None) };
-        let after = self.in_process(door.long_jump + LONG_JUMP);
+        let after = self.linked(door.long_jump + LONG_JUMP);
         let straight = distance(after, arrival)?;
         if door.traps_with(straight) {
             return Ok(Some(Route::Straight(straight)));
@@ -88,7 +88,7 @@ impl Mapped {
             CallForm::Short => put(place.start, &CALL_RAX),
             CallForm::Home if call.site.flow == Flow::Call => {
                 let callee = self.address_of(self.shadow.module.way_to(call.site.target, Some(call.unit as usize)))?;
-                let [a, b, c, d] = distance(self.in_process(place.end), callee)?.to_le_bytes();
+                let [a, b, c, d] = distance(self.linked(place.end), callee)?.to_le_bytes();
                 put(place.start, &[CALL, a, b, c, d]);
             }
             CallForm::Home => put(place.start, self.shadow.source().bytes(&place)),
