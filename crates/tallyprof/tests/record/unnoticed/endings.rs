@@ -82,3 +82,12 @@ fn under_tight_limits_it_records_or_says_why_not() {
         }
     }
 }
+
+#[test]
+fn threads_that_end_with_their_process_leave_no_doubt() {
+    for way in ways_with("racing_ends.c", &[]) {
+        way.record(&["sh", "-c", "for run in 1 2 3 4 5 6 7 8 9 10; do ./racing_ends; done"]).success();
+        assert_eq!((way.calls("step"), way.calls("work")), (Exact(16_000), Exact(160)));
+        assert_eq!(way.notes_with("thread") - way.notes_with("short threads"), 0, "{}", way.report()["warnings"]);
+    }
+}
