@@ -11,14 +11,15 @@ import { replace } from "../state.js";
 import { table } from "../table.js";
 
 /** @import { Column } from "../table.js" */
-/** @import { View } from "../types.js" */
+/** @import { Child, View } from "../types.js" */
 /** @typedef {[covered: number, total: number]} Tally */
-/** @typedef {{file: number, tallies: Tally[], firstMissed: number | null, uncalled: number[]}} FileCoverage */
+/** @typedef {{file: number, isPartial: boolean, tallies: Tally[], firstMissed: number | null, uncalled: number[]}} FileCoverage */
 /** @typedef {{byRegions: boolean, isLowerBound: boolean, warnings: string[], files: FileCoverage[]}} Coverage */
 
 /**
  * A file, or a folder with the sums of its files.
- * @typedef {{name: string, path: string, depth: number, tallies: Tally[], of?: FileCoverage, children: Entry[]}} Entry
+ * @typedef {{name: string, path: string, depth: number, tallies: Tally[], isPartial: boolean, of?: FileCoverage,
+ *   children: Entry[]}} Entry
  */
 
 const TALLY_TITLES = ["lines", "branch ways", "regions", "functions"];
@@ -62,11 +63,17 @@ function entriesOf(files, above = "", depth = 0) {
     if (!byName.get(name)?.push(file)) byName.set(name, [file]);
   }
   return [...byName].map(([name, own]) => {
-    const [path, tallies] = [above + name, summedTallies(own)];
-    if (!name.endsWith("/")) return { name, path, depth, tallies, of: own[0], children: [] };
-    const children = entriesOf(own, path, depth + 1);
+    const entry = {
+      name,
+      path: above + name,
+      depth,
+      tallies: summedTallies(own),
+      isPartial: own.some((it) => it.isPartial),
+    };
+    if (!name.endsWith("/")) return { ...entry, of: own[0], children: [] };
+    const children = entriesOf(own, entry.path, depth + 1);
     const [only] = children;
-    if (children.length > 1 || only.of) return { name, path, depth, tallies, children };
+    if (children.length > 1 || only.of) return { ...entry, children };
     return { ...only, name: name + only.name, depth, children: entriesOf(own, only.path, depth + 1) };
   });
 }
@@ -75,7 +82,7 @@ function entriesOf(files, above = "", depth = 0) {
  * @param {Coverage} coverage
  * @param {boolean} isSearch A search lists the files that match, without their folders.
  */
-function folderTable({ files, isLowerBound }, isSearch) {
+function folderTable({ files }, isSearch) {
   /** @param {Entry} entry */
   const isOpen = ({ path, depth }) => recall(`folder ${path}`, files.length <= OPEN_FILES || depth === 0);
   /** @param {Entry} entry */
@@ -95,10 +102,10 @@ function folderTable({ files, isLowerBound }, isSearch) {
       `${isOpen(entry) ? "▾" : "▸"} ${short}`,
     );
   };
-  /** @param {Tally} tally */
-  const cell = (tally) =>
+  /** @type {(tally: Tally, isLowerBound: boolean) => Child} */
+  const cell = (tally, isLowerBound) =>
     tally[1] > 0 && [
-      h("span", "faint", `${grouped(tally[0])} of ${grouped(tally[1])}`),
+      h("span", "faint", `${isLowerBound ? "≥" : ""}${grouped(tally[0])} of ${grouped(tally[1])}`),
       h("span", "cell", coveredText(tally, isLowerBound)),
       h("span", { class: "meter", style: `--part: ${(tally[0] / tally[1]) * 100}%` }),
     ];
@@ -108,7 +115,7 @@ function folderTable({ files, isLowerBound }, isSearch) {
       total > 0 && [
         TALLY_TITLES[at],
         "number",
-        ({ tallies }) => cell(tallies[at]),
+        ({ tallies, isPartial }) => cell(tallies[at], isPartial),
         // The least covered first.
         ({ tallies }) => (tallies[at][1] > 0 ? -tallies[at][0] / tallies[at][1] : null),
       ],
@@ -116,7 +123,7 @@ function folderTable({ files, isLowerBound }, isSearch) {
   /** @type {(of: FileCoverage) => Entry} */
   const alone = (of) => {
     const { path } = tables.files[of.file];
-    return { name: path, path, depth: 0, tallies: of.tallies, of, children: [] };
+    return { name: path, path, depth: 0, tallies: of.tallies, isPartial: of.isPartial, of, children: [] };
   };
   return table({
     id: "folders",

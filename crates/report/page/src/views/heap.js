@@ -16,7 +16,7 @@ import { orderOf, table } from "../table.js";
 /**
  * As in `tallyprof heap --by line --json`.
  * @typedef {"bytes" | "allocations" | "peak_bytes" | "exit_bytes" | "leaked_bytes" | "short_lived"} HeapField
- * @typedef {Record<HeapField, number | null> & {sizes: {at_most: number, allocations: number}[]}} HeapFigures
+ * @typedef {Record<HeapField, number | null> & {lower_bounds: boolean, sizes: {at_most: number, allocations: number}[]}} HeapFigures
  * @typedef {{name: string, pid: number | null, peak_bytes: number, peak_seconds: number,
  *   timeline: {seconds: number, bytes: number}[]}} HeapProcess
  * @typedef {{kind: string, count: number, stack: Spot[], allocated_at: Spot[] | null, freed_at: Spot[] | null}} BadFree
@@ -33,6 +33,19 @@ const HEAP_FIGURES = [
   ["at-exit", "exit_bytes", "live at exit", byteSize],
   ["leaked", "leaked_bytes", "leaked", byteSize],
 ];
+
+/**
+ * Where allocations may have been missed, a figure is a lower bound, and 0 says nothing.
+ * @param {HeapFigures} figures
+ * @param {HeapField} field
+ * @param {(value: number) => string} text
+ */
+function heapText(figures, field, text) {
+  const value = figures[field];
+  return value === null || (figures.lower_bounds && value === 0)
+    ? "unknown"
+    : `${figures.lower_bounds ? "≥" : ""}${text(value)}`;
+}
 
 /** @param {HeapProcess} process */
 function heapTimeline({ timeline, peak_bytes: peak, peak_seconds: peakSeconds }) {
@@ -83,10 +96,11 @@ function sitesCard(context, heap) {
   const [, , order] = HEAP_FIGURES.find(([metric]) => metric === context.metric) ?? HEAP_FIGURES[0];
   /** @type {Column<Spot & HeapFigures>[]} */
   const columns = HEAP_FIGURES.filter(([, field]) => heap[field] !== 0).map(([, field, title, text]) => {
-    /** @param {number | null} value */
-    const cell = (value) =>
-      value === null ? "unknown" : value > 0 && barCell(value / (heap[field] ?? Infinity), text(value), grouped(value));
-    return [title, "number", (site) => cell(site[field]), (site) => site[field]];
+    /** @param {HeapFigures} site */
+    const cell = (site) =>
+      site[field] !== 0 &&
+      barCell((site[field] ?? 0) / (heap[field] ?? Infinity), heapText(site, field, text), grouped(site[field]));
+    return [title, "number", cell, (site) => site[field]];
   });
   // The callers are weighed by what the sites are sorted by.
   const [sorted] = HEAP_FIGURES.find(([, , title]) => title === orderOf("sites", order).title) ?? HEAP_FIGURES[0];
@@ -151,12 +165,13 @@ export const heapView = {
   hasData: () => hasChunk("heap"),
   async finding() {
     /** @type {Heap} */
-    const { allocations, peak_bytes: peak, leaked_bytes: leaked, bad_frees: frees } = await chunk("heap");
+    const heap = await chunk("heap");
+    const { allocations, leaked_bytes: leaked, bad_frees: frees } = heap;
     const faults = [
       leaked && `${byteSize(leaked)} leaked`,
       frees.length > 0 && `bad frees in ${counted(frees.length, "place")}`,
     ];
-    return `${[counted(allocations ?? 0, "allocation"), `a peak of ${byteSize(peak ?? 0)}`, ...faults].filter(Boolean).join(", ")}.`;
+    return `${[(heap.lower_bounds ? "at least " : "") + counted(allocations ?? 0, "allocation"), `a peak of ${heapText(heap, "peak_bytes", byteSize)}`, ...faults].filter(Boolean).join(", ")}.`;
   },
   async render(context) {
     /** @type {Heap} */
@@ -165,7 +180,7 @@ export const heapView = {
       const value = heap[field];
       return /** @type {[string, Node]} */ ([
         title,
-        h("span", { id: field, title: grouped(value) }, value === null ? "unknown" : text(value)),
+        h("span", { id: field, title: grouped(value) }, heapText(heap, field, text)),
       ]);
     });
     /** @type {[string, number][]} */

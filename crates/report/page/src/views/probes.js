@@ -37,6 +37,7 @@ import { table } from "../table.js";
  * @property {{matches: number, stack: Spot[]}[] | null} stacks
  * @property {Spot[]} places
  * @property {string[]} notes
+ * @property {boolean} lower_bounds
  */
 
 const COMMON_VALUES = 12;
@@ -117,6 +118,7 @@ function matchesCard({ details, expressions, left_out: leftOut }, index) {
  */
 function probeSection(probe, index) {
   const { spec, hits, matches, undecided, places, stacks } = probe;
+  const bound = probe.lower_bounds ? "≥" : "";
   const where = places.slice(0, PLACES_NAMED).map((place) => h("span", "spot", spotLink(place)));
   const stackRows =
     stacks &&
@@ -140,8 +142,8 @@ function probeSection(probe, index) {
     hits === null
       ? note("It never bound, so its hits are unknown.")
       : tiles([
-          ["hits", grouped(hits)],
-          ["matches", grouped(matches)],
+          ["hits", bound + grouped(hits)],
+          ["matches", bound + grouped(matches)],
           !!undecided && ["hits whose condition lacked a value", grouped(undecided)],
         ]),
     !!matches &&
