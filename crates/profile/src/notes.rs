@@ -16,6 +16,8 @@ pub enum Note {
     /// The program got its own code back, in one module or in all. `reason` reads on from "because it".
     SteppedBack { process: String, module: Option<String>, reason: String, is_unsampled: bool },
     /// A fault ended the process in the copy of a function: `is_in_ours` at an instruction that the program lacks.
+    /// A process other than the recorded one ended by a fault. The status is 128 + the signal.
+    ChildCrashed { process: String, status: i32 },
     DiedInCopy { process: String, signal: String, function: Option<String>, is_in_ours: bool, command: String },
     RecorderFailed { step: String, cause: String },
     NoSharedMemory { process: String, cause: String },

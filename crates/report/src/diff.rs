@@ -66,8 +66,8 @@ pub(crate) fn warnings(diff: &Diff) -> Vec<String> {
         Caveat::UnlikeClocks => "Times are not compared, because their clocks differ.".into(),
         Caveat::OneWithoutTimes => "Times are not compared, because only one profile has any.".into(),
         Caveat::TimedAndSampled => "Times are not compared, because only one profile timed its calls.".into(),
-        Caveat::UnlikeDetail { module } => {
-            format!("{module} was counted in different detail in the two, so the totals are not alike.")
+        Caveat::CountedLess { side, name } => {
+            format!("The {} profile did not count {name}, so the totals are not compared.", SIDES[*side])
         }
         Caveat::LowerBounds { side } => {
             format!("The {} profile counted only a part of its run, so those counts are not compared.", SIDES[*side])

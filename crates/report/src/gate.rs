@@ -48,6 +48,9 @@ pub fn obstacle(obstacle: &Obstacle, profiles: Named) -> String {
         Obstacle::Crashed { side, signal } => {
             format!("the run in {} crashed: it {}", path(side), ending(Some(128 + signal)))
         }
+        Obstacle::ChildCrashed { side, process, status } => {
+            format!("in {}, the program started {process}, which crashed: it {}", path(side), ending(Some(*status)))
+        }
         Obstacle::UnlikeEndings([old, new]) if old == new => "a different share of their runs failed".into(),
         Obstacle::UnlikeEndings([old, new]) => {
             format!("the run in {} {}, and that in {} {}", path(&1), ending(*new), path(&0), ending(*old))

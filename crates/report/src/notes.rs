@@ -41,6 +41,8 @@ pub fn sentence(note: &Note) -> String {
             "Counting {}stopped in {process}, because it {reason}.{}",
             module.as_ref().filter(|&module| module != process).map_or(String::new(), |module| format!("of {module} ")),
             if *is_unsampled { " Without perf events, its later time was not sampled either." } else { "" }),
+        ChildCrashed { process, status } =>
+            format!("{process}, which the program started, {}.", crate::gate::ending(Some(*status))),
         DiedInCopy { process, signal, function, is_in_ours, command } => format!(
             "{process} died of {signal} {} {}. If it does not on its own, this leaves that code alone: {command}",
             if *is_in_ours { "in code that tallyprof added to" } else { "in tallyprof's copy of" },

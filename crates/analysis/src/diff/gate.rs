@@ -7,7 +7,7 @@ use super::uncounted::{self, Growth, Unchecked};
 use super::{Change, Fate, Figures, Presence, Side, source_name};
 use crate::lookup::{LookupError, find_function};
 use std::collections::{BTreeMap, BTreeSet};
-use tallyprof_profile::{Counting, FunctionId, Module, Profile, Run, Unit};
+use tallyprof_profile::{Counting, FunctionId, Module, Note, Profile, Run, Unit};
 
 /// SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGKILL, SIGSEGV and SIGSYS. A server may well end by SIGTERM or SIGINT.
 const CRASH_SIGNALS: [i32; 8] = [4, 5, 6, 7, 8, 9, 11, 31];
@@ -40,6 +40,12 @@ pub enum Obstacle {
     Crashed {
         side: usize,
         signal: i32,
+    },
+    /// A process that the program started, and that did not crash on the other side.
+    ChildCrashed {
+        side: usize,
+        process: String,
+        status: i32,
     },
     /// A status is `None` for a run that had not ended.
     UnlikeEndings([Option<i32>; 2]),
@@ -76,7 +82,9 @@ impl Gate<'_> {
         let unit = sides[1].flat.measure.map(|measure| measure.unit).filter(|unit| unit.is_of_heap());
         check_runs(profiles)?;
         if unit.is_none() {
-            check_counting(sides)?;
+            check_counting(sides)?
+        } else {
+            check_heaps(profiles)?
         }
         let mut verdict = Verdict::default();
         let whole = sides.map(super::whole_figures);
@@ -144,6 +152,11 @@ fn check_runs(profiles: [&Profile; 2]) -> Result<(), Obstacle> {
         if let Some(signal) = signals.find(|signal| CRASH_SIGNALS.contains(signal)) {
             return Err(Obstacle::Crashed { side, signal });
         }
+        let mut crashed = crashed_children(profiles[side]);
+        let crashes_there = |status| crashed_children(profiles[1 - side]).any(|(_, other)| other == status);
+        if let Some((process, status)) = crashed.find(|&(_, status)| !crashes_there(status)) {
+            return Err(Obstacle::ChildCrashed { side, process: process.into(), status });
+        }
         if profiles[side].runs.iter().any(|run| run.partial) {
             return Err(Obstacle::LowerBounds { side });
         }
@@ -161,6 +174,14 @@ fn check_runs(profiles: [&Profile; 2]) -> Result<(), Obstacle> {
         [true, false] => Err(Obstacle::BeganLate { side: 0 }),
         _ => Ok(()),
     }
+}
+
+/// A test suite may well crash a child on purpose.
+fn crashed_children(profile: &Profile) -> impl Iterator<Item = (&str, i32)> {
+    profile.notes.iter().filter_map(|note| match note {
+        Note::ChildCrashed { process, status } => Some((process.as_str(), *status)),
+        _ => None,
+    })
 }
 
 /// An exit status of each side, if the runs did not end alike.
@@ -188,6 +209,17 @@ fn is_same_mix<K: Ord>(old: &BTreeMap<K, usize>, new: &BTreeMap<K, usize>) -> bo
         && old.iter().all(|(kind, runs)| new.get(kind).map(|it| it * all_old) == Some(runs * all_new))
 }
 
+fn check_heaps(profiles: [&Profile; 2]) -> Result<(), Obstacle> {
+    let is_partial = |profile: &Profile| {
+        profile.heaps.iter().any(|heap| heap.is_partial)
+            || profile.notes.iter().any(|note| matches!(note, Note::LeaksUnknown { .. }))
+    };
+    [1, 0]
+        .into_iter()
+        .find(|&side| is_partial(profiles[side]))
+        .map_or(Ok(()), |side| Err(Obstacle::LowerBounds { side }))
+}
+
 fn check_counting(sides: [&Side; 2]) -> Result<(), Obstacle> {
     for side in [1, 0] {
         if !sides[side].is_whole {
@@ -206,7 +238,7 @@ fn check_counting(sides: [&Side; 2]) -> Result<(), Obstacle> {
 }
 
 /// A module or a function whose instructions are in the total of `other`, and are missing from that of `side`.
-fn counted_less(side: &Side, other: &Side) -> Option<(String, Option<String>)> {
+pub(super) fn counted_less(side: &Side, other: &Side) -> Option<(String, Option<String>)> {
     let has_instructions = |module: &Module| module.counting == Counting::Lines;
     // A library keeps this much of its name from one version to the next.
     let stem = |module: &Module| module.path.base_name().split(".so").next().unwrap_or_default().to_owned();

@@ -69,8 +69,10 @@ pub enum Caveat {
     OneWithoutTimes,
     /// Timed calls give no time to the functions that were not timed.
     TimedAndSampled,
-    UnlikeDetail {
-        module: String,
+    /// A module or a function that only the other side counted.
+    CountedLess {
+        side: usize,
+        name: String,
     },
     LowerBounds {
         side: usize,
@@ -155,7 +157,14 @@ impl Diff {
             None
         });
         caveats.extend(unlike_counts(sides));
-        let whole = change(sides, measures, &Pair::default(), Presence::Both, sides.map(whole_figures));
+        let mut whole = change(sides, measures, &Pair::default(), Presence::Both, sides.map(whole_figures));
+        for caveat in &caveats {
+            // Beside the other side's total, this one is only a lower bound.
+            if let Caveat::CountedLess { side, .. } = *caveat {
+                let Figures { calls, instructions, .. } = &mut whole.figures[side];
+                (*calls, *instructions) = (Count::at_least(calls.seen()), Count::at_least(instructions.seen()));
+            }
+        }
         let mut changes = all_changes(sides, measures);
         changes.retain(|change| {
             let counts = change.calls_delta().max(change.instructions_delta());
@@ -229,12 +238,9 @@ fn comparable_measures(sides: [&Side; 2]) -> Result<Option<[Measure; 2]>, Caveat
 fn unlike_counts(sides: [&Side; 2]) -> Vec<Caveat> {
     let mut caveats = Vec::from_iter(gate::unlike_endings(sides.map(|side| &side.profile)).map(Caveat::UnlikeEndings));
     caveats.extend((0..2).filter(|&side| !sides[side].is_whole).map(|side| Caveat::LowerBounds { side }));
-    let [old, new] = sides.map(|side| {
-        let modules = side.profile.modules.iter();
-        modules.map(|module| (module.path.base_name(), module.counting)).collect::<BTreeSet<_>>()
-    });
-    for (name, _) in old.difference(&new).filter(|(name, _)| new.iter().any(|other| other.0 == *name)) {
-        caveats.push(Caveat::UnlikeDetail { module: name.to_string() });
+    if sides.iter().all(|side| side.counting == Counting::Lines) {
+        let lesser = (0..2).filter_map(|side| Some((side, gate::counted_less(sides[side], sides[1 - side])?.0)));
+        caveats.extend(lesser.map(|(side, name)| Caveat::CountedLess { side, name }));
     }
     caveats
 }

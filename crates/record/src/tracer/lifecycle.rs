@@ -10,7 +10,12 @@ use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
+use tallyprof_profile::Note;
 use tallyprof_sample::ImageId;
+
+/// The signals by which a process crashes. The others are ways of telling it to end.
+const FAULTS: [i32; 7] =
+    [libc::SIGILL, libc::SIGTRAP, libc::SIGABRT, libc::SIGBUS, libc::SIGFPE, libc::SIGSEGV, libc::SIGSYS];
 
 impl Tracer<'_, '_> {
     /// `forked_from` also says whether the two share their memory.
@@ -234,6 +239,9 @@ impl Tracer<'_, '_> {
             return Ok(());
         };
         let (id, is_leader) = (thread.image, image.pid == tracee.0);
+        let crash =
+            FAULTS.contains(&(status - 128)).then(|| Note::ChildCrashed { process: image.name.clone(), status });
+        self.session.notes.extend(crash.filter(|_| is_leader && tracee.0 != self.session.root));
         // The last stop is skipped only by a thread that was in its own `exit` when it was killed, and so in no block.
         self.retire(tracee, None, true);
         self.threads.remove(&tracee);

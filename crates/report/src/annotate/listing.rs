@@ -15,7 +15,7 @@ use tallyprof_profile::{Count, Profile, RawPath};
 /// Inlining can give one line hundreds of branches.
 const BRANCHES_SHOWN: usize = 4;
 pub(super) const NEVER: &str = "never";
-const NEVER_KEY: &str = "A line with no count has no machine code of its own.";
+const NEVER_KEY: &str = "A line with no count has no machine code of its own that was counted.";
 const TOTAL_KEY: &str = "The total includes what a line calls.";
 
 pub(super) struct Listing<'a> {

@@ -99,7 +99,8 @@ fn a_run_that_crashed_failed_or_counted_less_is_refused() {
     let program = dir.compile_text("gcc", "reader.c", READER, &["-g", "-O2"]);
     dir.write("input", "100000");
     dir.record(&["-o", "old.prof"], &program, &[]).success();
-    let refusals: [(&[&str], &[&str]); 4] = [
+    let refusals: [(&[&str], &[&str]); 5] = [
+        (&["--start-at", "work"], &["only tally.prof leaves out the start"]),
         (&["--skip", "work"], &["work was counted in old.prof but not in tally.prof"]),
         (&["--skip", "reader"], &["tally.prof has none"]),
         (&["--count", "calls"], &["tally.prof has none"]),
@@ -109,6 +110,10 @@ fn a_run_that_crashed_failed_or_counted_less_is_refused() {
         dir.record(options, &program, &[]).success();
         gate(&dir, &[]).fails_with(2, words);
     }
+    dir.record(&["--skip", "work"], &program, &[]).success();
+    let text = dir.tallyprof(&["diff", "old.prof", "tally.prof"]).success().stdout;
+    assert!(text.contains("did not count work") && !text.contains("-99") && !text.contains("-100"), "{text}");
+
     dir.write("input", "no number");
     dir.record(&[], &program, &[]).exits_with(1);
     gate(&dir, &[]).fails_with(2, &["tally.prof exited with status 1"]);
@@ -116,6 +121,37 @@ fn a_run_that_crashed_failed_or_counted_less_is_refused() {
     dir.record(&[], &program, &[]).exits_with(139);
     gate(&dir, &[]).fails_with(2, &["tally.prof crashed", "SIGSEGV"]);
     assert!(dir.tallyprof(&["diff", "old.prof", "tally.prof"]).success().stdout.contains("SIGSEGV"));
+}
+
+#[test]
+fn a_child_that_crashed_or_a_process_that_stopped_counting_is_refused() {
+    let dir = Scratch::new();
+    let plugin = "int peek(long at) { return *(volatile __seg_gs char *)at; }";
+    dir.compile_to("gcc", dir.write("plugin.c", plugin), &["-shared", "-fPIC"], "plugin.so");
+    let source = "#include <dlfcn.h>\n#include <stdlib.h>\n#include <sys/wait.h>\n#include <unistd.h>
+        int main(int argc, char **argv) {
+            if (*argv[1] == 'l') dlopen(\"./plugin.so\", RTLD_NOW);
+            if (fork() == 0 && *argv[1] == 'a') abort();
+            wait(0);
+        }";
+    let program = dir.compile_text("gcc", "parent.c", source, &[]);
+    dir.record(&["-o", "old.prof"], &program, &["fine"]).success();
+    dir.record(&[], &program, &["load"]).success();
+    gate(&dir, &[]).fails_with(2, &["tally.prof counted only a part", "plugin.so"]);
+    dir.record(&[], &program, &["abort"]).success();
+    gate(&dir, &[]).fails_with(2, &["in tally.prof, the program started parent", "SIGABRT"]);
+    dir.tallyprof(&["diff", "--fail-above", "2", "tally.prof", "tally.prof"]).success();
+}
+
+#[test]
+fn a_heap_that_may_lack_allocations_is_refused() {
+    let with_heap = |is_partial| {
+        let mut profile = with_main("main 9");
+        profile.heaps.push(Heap { is_partial, allocators: vec!["malloc".into()], ..Heap::default() });
+        profile
+    };
+    gate(&pair(&with_heap(false), &with_heap(false)), &["--metric", "bytes"]).success();
+    gate(&pair(&with_heap(false), &with_heap(true)), &["--metric", "bytes"]).fails_with(2, &["only a part"]);
 }
 
 #[test]
