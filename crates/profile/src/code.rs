@@ -47,6 +47,15 @@ pub struct Module {
     pub uncounted: Option<String>,
 }
 
+impl Module {
+    /// The path of the pseudo-module that holds the kernel's own functions, and those of its modules.
+    pub const KERNEL: &str = "[kernel]";
+
+    pub fn is_kernel(&self) -> bool {
+        self.path.0 == Self::KERNEL.as_bytes()
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SourceFile {
     pub path: RawPath,

@@ -5,6 +5,9 @@ use crate::*;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
+/// A sum with twice as many rows of samples gets coarser times.
+const MAX_TIMED_ROWS: usize = 1 << 20;
+
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum MergeError {
     #[error("seconds and the weights of folded stacks cannot be summed; read them separately")]
@@ -31,6 +34,8 @@ pub struct Merger {
 
     clock: Option<Clock>,
     some_unsampled: bool,
+    /// How many rows of samples were left when their times were last made coarser.
+    bounded_rows: usize,
     /// Modules that a recording ran without counting them, or `None` for all, with that recording's processes.
     uncounted: Vec<(Option<ModuleId>, Range<usize>)>,
 }
@@ -91,6 +96,10 @@ impl Merger {
         // The views judge for themselves whether the sum has too few samples.
         profile.notes.retain(|note| note.topic() != Topic::FewSamples);
         SECTIONS.iter().for_each(|section| section.merge(&mut self.sum, &mut profile, &map));
+        if self.sum.samples().len() > 2 * self.bounded_rows.max(MAX_TIMED_ROWS) {
+            self.sum.bound_slices(MAX_TIMED_ROWS);
+            self.bounded_rows = self.sum.samples().len();
+        }
         Ok(())
     }
 

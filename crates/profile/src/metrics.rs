@@ -1,9 +1,9 @@
 //! What stacks weigh. Time, bytes and any other metric stand side by side, each with its own samples.
 
 use crate::references::references;
-use crate::section::{Section, Tasks};
+use crate::section::{Cut, Section, Tasks};
 use crate::validate::{is_weight, require, summable};
-use crate::{Invalid, Note, Profile, StackId, ThreadId};
+use crate::{Interval, Invalid, Note, Profile, StackId, ThreadId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -40,7 +40,7 @@ pub enum WeightBasis {
     Estimated,
 }
 
-/// All the samples of one thread on one stack, in one slice of time or in the whole run.
+/// All the samples of one thread on one stack, in some slices of time or in the whole run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     pub stack: StackId,
@@ -55,6 +55,36 @@ pub struct Sample {
     /// When they were taken, in steps of [`Run::slice_nanoseconds`](crate::Run::slice_nanoseconds) from its start.
     #[serde(default)]
     pub slice: Option<u32>,
+    /// The weight is spread evenly over `slice` and this many after it, so that a long wait is one row.
+    #[serde(default)]
+    pub more_slices: u32,
+    /// `None` where the input does not say. On the CPU clock that is a running thread.
+    #[serde(default)]
+    pub state: Option<ThreadState>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum ThreadState {
+    Running,
+    /// On a processor, but only to wait for other threads, as at an OpenMP barrier.
+    Spinning,
+    /// Queued for a processor.
+    Runnable,
+    Blocked,
+}
+
+impl ThreadState {
+    pub const ALL: [Self; 4] = [Self::Running, Self::Spinning, Self::Runnable, Self::Blocked];
+
+    /// As tables, JSON and the exports spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Spinning => "spinning",
+            Self::Runnable => "runnable",
+            Self::Blocked => "blocked",
+        }
+    }
 }
 
 references! {
@@ -88,10 +118,11 @@ impl Metric {
     }
 
     /// Adds up the samples that differ in nothing but their amounts.
-    pub(crate) fn combine_samples(&mut self) {
+    pub fn combine_samples(&mut self) {
         let mut row_of = FxHashMap::default();
         for sample in std::mem::take(&mut self.samples) {
-            let key = (sample.stack, sample.thread, sample.in_kernel, sample.cut, sample.slice);
+            let Sample { stack, thread, count: _, weight: _, in_kernel, cut, slice, more_slices, state } = sample;
+            let key = (stack, thread, in_kernel, cut, slice, more_slices, state);
             let row = *row_of.entry(key).or_insert(self.samples.len());
             match self.samples.get_mut(row) {
                 Some(sum) => (sum.count, sum.weight) = (sum.count + sample.count, sum.weight + sample.weight),
@@ -121,26 +152,6 @@ impl Profile {
     pub fn show(&mut self, metric: Metric) {
         self.metrics.retain(|other| other.name != metric.name);
         self.metrics.insert(0, metric);
-    }
-
-    /// Doubles the slices of time until each metric has at most `most_samples` rows, or each run is one slice.
-    /// No total changes. Gives whether the slices did.
-    pub fn bound_slices(&mut self, most_samples: usize) -> bool {
-        let can_shrink = |metric: &Metric| {
-            metric.samples.len() > most_samples && metric.samples.iter().any(|sample| sample.slice > Some(0))
-        };
-        let mut has_changed = false;
-        while self.metrics.iter().any(can_shrink) {
-            for length in self.runs.iter_mut().filter_map(|run| run.slice_nanoseconds.as_mut()) {
-                *length = length.saturating_mul(2);
-            }
-            for metric in &mut self.metrics {
-                metric.samples.iter_mut().for_each(|sample| sample.slice = sample.slice.map(|slice| slice / 2));
-                metric.combine_samples();
-            }
-            has_changed = true;
-        }
-        has_changed
     }
 }
 
@@ -176,6 +187,11 @@ impl Section for Vec<Metric> {
     fn select(&mut self, tasks: &Tasks) -> Option<Note> {
         self.iter_mut().for_each(|metric| metric.samples.retain(|sample| tasks.has_thread(sample.thread)));
         None
+    }
+
+    fn cut_to(profile: &mut Profile, span: Interval) -> Cut {
+        profile.cut_samples_to(span);
+        Cut::Done
     }
 
     fn thin(profile: &mut Profile) -> Option<Note> {

@@ -1,6 +1,6 @@
 //! What the reader must know to trust a profile's numbers. `tallyprof-report` puts each note into words.
 
-use crate::{Invalid, Profile, Section, Tasks};
+use crate::{Cut, Interval, Invalid, Profile, Section, Tasks};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -255,5 +255,9 @@ impl Section for Vec<Note> {
 
     fn select(&mut self, _: &Tasks) -> Option<Note> {
         None
+    }
+
+    fn cut_to(_: &mut Profile, _: Interval) -> Cut {
+        Cut::Done
     }
 }

@@ -30,6 +30,7 @@ pub(crate) trait AnySection: Part {
     fn merge(&self, sum: &mut Profile, other: &mut Profile, map: &IdMap);
     fn finish_merging(&self, sum: &mut Profile);
     fn select(&self, profile: &mut Profile, tasks: &Tasks) -> Option<Note>;
+    fn cut_to(&self, profile: &mut Profile, span: Interval);
 }
 
 /// The way to a field of [`Profile`].
@@ -116,6 +117,12 @@ impl<S: Section> AnySection for Field<S> {
 
     fn select(&self, profile: &mut Profile, tasks: &Tasks) -> Option<Note> {
         (self.get_mut)(profile).select(tasks)
+    }
+
+    fn cut_to(&self, profile: &mut Profile, span: Interval) {
+        if S::cut_to(profile, span) == Cut::Unknown {
+            *(self.get_mut)(profile) = S::default();
+        }
     }
 }
 
@@ -243,5 +250,11 @@ impl Profile {
         if self.notes.contains(&Note::OfWholeProcess(PerProcess::Counts)) {
             self.forget_counting();
         }
+    }
+
+    /// Narrows every section to a span of the run. What does not say when it happened becomes unknown.
+    pub fn cut_to(&mut self, span: Interval) {
+        SECTIONS.iter().for_each(|section| section.cut_to(self, span));
+        self.forget_counting();
     }
 }

@@ -70,6 +70,9 @@ pub struct Process {
     pub run: RunId,
     pub pid: Option<u32>,
     pub name: String,
+    /// Those of its arguments that named a file with something in it. The others may hold secrets.
+    #[serde(default)]
+    pub files: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! What each section of a profile must say about itself. `parts.rs` lists them.
 
-use crate::{Invalid, Note, ProcessId, Profile, References, ThreadId};
+use crate::{Interval, Invalid, Note, ProcessId, Profile, References, ThreadId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -18,6 +18,11 @@ pub trait Section: Default + References + Serialize + DeserializeOwned {
     /// Keeps what belongs to the chosen tasks, and says so where that cannot be told apart.
     fn select(&mut self, tasks: &Tasks) -> Option<Note>;
 
+    /// Keeps what is known to have happened within a span of the run, which of most sections is nothing.
+    fn cut_to(_: &mut Profile, _: Interval) -> Cut {
+        Cut::Unknown
+    }
+
     /// Follows the last [`Self::merge`].
     fn finish_merging(_: &mut Profile) {}
 
@@ -28,6 +33,14 @@ pub trait Section: Default + References + Serialize + DeserializeOwned {
 
     /// Keeps the rest of a profile truthful once this section of it has been lost.
     fn make_up_for_loss(_: &mut Profile) {}
+}
+
+/// What became of a section in a span of the run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cut {
+    Done,
+    /// It is of the whole run, and has to go.
+    Unknown,
 }
 
 /// The processes and threads that a view is of.

@@ -218,7 +218,7 @@ impl Findings {
 
 fn add_process(namer: &mut Namer, pid: i32, name: String) -> ProcessId {
     let processes = &mut namer.profile_mut().processes;
-    processes.push(Process { run: RunId(0), pid: Some(pid.cast_unsigned()), name });
+    processes.push(Process { run: RunId(0), pid: Some(pid.cast_unsigned()), name, files: Vec::new() });
     ProcessId::from_index(processes.len() - 1)
 }
 

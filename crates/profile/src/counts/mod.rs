@@ -150,7 +150,7 @@ impl Profile {
         let counted = || self.counts.processes.iter().filter_map(|process| self.processes.get(process.index()));
         let first = counted().next().cloned().unwrap_or_default();
         let name = if counted().all(|process| process.name == first.name) { first.name } else { "(all)".into() };
-        self.processes.push(Process { run: first.run, pid: None, name });
+        self.processes.push(Process { run: first.run, name, ..Process::default() });
         self.counts.add(ProcessId::from_index(self.processes.len() - 1), Counts { functions: Vec::new(), ..sums });
     }
 

@@ -111,6 +111,8 @@ pub fn arbitrary(rng: &mut SmallRng) -> Profile {
         in_kernel: rng.random(),
         cut: rng.random(),
         slice: maybe(rng, |rng| rng.random_range(0..4)),
+        more_slices: pick(rng, &[0, 0, 3, u32::MAX]),
+        state: maybe(rng, |rng| pick(rng, &ThreadState::ALL)),
     };
     profile.runs[0].slice_nanoseconds = Some(1000);
     profile.metrics = Vec::from_iter(maybe(rng, |rng| Metric::sampled(unit, several(rng, sample))));
