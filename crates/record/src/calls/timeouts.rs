@@ -1,6 +1,7 @@
 //! The calls whose timeout starts again when they do.
 //!
-//! The kernel itself keeps those of `poll`, `select`, `nanosleep` and `futex`, and absolute ones need no keeping.
+//! The kernel itself keeps that of `select`, and by `restart_syscall` those of `poll`, `nanosleep` and `futex`. Absolute
+//! ones need no keeping.
 
 use super::descriptor::Descriptor;
 use crate::memory::Memory;
@@ -20,7 +21,7 @@ pub struct Timeout {
 pub fn timeout_of(tracee: Tracee, memory: &Memory, call: SystemCall, result: i64) -> Option<Timeout> {
     const ERESTARTSYS: i64 = -512;
     const ENTER_EXT_ARG: u64 = 8;
-    let [first, _, third, fourth, fifth, _] = call.arguments;
+    let [first, second, third, fourth, fifth, _] = call.arguments;
     let time_at = |address: u64| {
         let [seconds, nanoseconds] = memory.words(address).ok().filter(|_| address != 0)?;
         Duration::from_secs(seconds).checked_add(Duration::from_nanos(nanoseconds))
@@ -30,6 +31,12 @@ pub fn timeout_of(tracee: Tracee, memory: &Memory, call: SystemCall, result: i64
         |number, option| Descriptor::of(tracee, number).socket_timeout(option).filter(|_| result != ERESTARTSYS);
     let (length, error) = match call.number {
         libc::SYS_epoll_wait | libc::SYS_epoll_pwait => (Duration::from_millis((fourth as i32).try_into().ok()?), 0),
+        libc::SYS_poll => (Duration::from_millis((third as i32).try_into().ok()?), 0),
+        libc::SYS_nanosleep => (time_at(first)?, 0),
+        libc::SYS_clock_nanosleep if second as i32 & libc::TIMER_ABSTIME == 0 => (time_at(third)?, 0),
+        libc::SYS_futex if second as i32 & !libc::FUTEX_PRIVATE_FLAG == libc::FUTEX_WAIT => {
+            (time_at(fourth)?, libc::ETIMEDOUT)
+        }
         libc::SYS_epoll_pwait2 => (time_at(fourth)?, 0),
         libc::SYS_rt_sigtimedwait => (time_at(third)?, libc::EAGAIN),
         libc::SYS_semtimedop => (time_at(fourth)?, libc::EAGAIN),

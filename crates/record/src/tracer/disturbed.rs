@@ -16,6 +16,8 @@ use tallyprof_rewrite::x86_64::resident::Stamp;
 const INTERRUPTED: i64 = -(libc::EINTR as i64);
 /// Makes the kernel start the call again, unless a handler runs: then it becomes EINTR, as it should.
 const RESTART_UNLESS_HANDLED: i64 = -514;
+/// Makes it go on with a wait by `restart_syscall`, which knows how much time is left.
+pub const RESTART_WITH_BLOCK: i64 = -516;
 const RESTART_CODES: std::ops::RangeInclusive<i64> = -516..=-512;
 const STOPPING: u64 =
     signal_bit(libc::SIGSTOP) | signal_bit(libc::SIGTSTP) | signal_bit(libc::SIGTTIN) | signal_bit(libc::SIGTTOU);
@@ -91,6 +93,7 @@ impl Tracer<'_, '_> {
         if signal.is_some_and(is_noticed) {
             return self.leave_disturbed(tracee, registers);
         }
+        let own_filters = self.session.seccomp_filters;
         let (thread, image) = self.parts(tracee)?;
         if thread.calls.completing.is_some() || call.number < 0 {
             return Ok(());
@@ -98,12 +101,17 @@ impl Tracer<'_, '_> {
         // A call made with `int 0x80` has other numbers and other registers.
         let is_native = tracee.system_call_stop()?.is_native;
         let memory = image.space.borrow().memory.clone();
+        // A filter of the program's may kill it for any call but the one that it made.
+        let is_filtered = image.space.borrow().link.is_none() && tracee.status().seccomp_filters() > own_filters;
         let rest = (is_native && !was_cut).then(|| calls::rest_of(tracee, &memory, call, result)).flatten();
+        let rest = rest.filter(|rest| !is_filtered || rest.call.number == call.number);
+        let must_repeat = result == INTERRUPTED || (result == RESTART_WITH_BLOCK && is_filtered && is_native);
         if !was_cut && rest.is_none() {
             self.alarms.remove(&tracee);
             return Ok(());
         }
-        let timeout = is_native.then(|| calls::timeout_of(tracee, &memory, call, result)).flatten();
+        let is_ours_to_time = is_native && (result != RESTART_WITH_BLOCK || must_repeat);
+        let timeout = is_ours_to_time.then(|| calls::timeout_of(tracee, &memory, call, result)).flatten();
         let began = || {
             let words = memory.words(registers.rsp.wrapping_sub(Stamp::DEPTH)).ok()?;
             Some(self.session.ticks.instant_of(Stamp::ticks(words, call.number as u64)?))
@@ -125,7 +133,7 @@ impl Tracer<'_, '_> {
         match rest {
             Some(rest) => self.begin_rest(tracee, registers, rest),
             // Its descriptor is closed all the same.
-            None if result != INTERRUPTED || (is_native && call.number == libc::SYS_close) => Ok(()),
+            None if !must_repeat || (is_native && call.number == libc::SYS_close) => Ok(()),
             None => {
                 self.parts(tracee)?.0.calls.keep_watching();
                 registers.rax = RESTART_UNLESS_HANDLED as u64;

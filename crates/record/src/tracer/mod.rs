@@ -10,6 +10,7 @@ mod lifecycle;
 mod loading;
 mod occasions;
 mod pause;
+mod release;
 mod requests;
 mod signals;
 mod slabs;

@@ -5,9 +5,8 @@ use super::signals::depart;
 use super::{Order, Tracer};
 use crate::log::log;
 use crate::space::{SharedSpace, Space};
-use crate::tracee::{Registers, Resume, Setback, Status, Tracee, next_instruction};
+use crate::tracee::{Registers, Setback, Status, Tracee, next_instruction};
 use std::io;
-use std::rc::Rc;
 use std::sync::Arc;
 use tallyprof_profile::{Note, Sampler};
 use tallyprof_rewrite::Mapped;
@@ -98,7 +97,7 @@ impl Tracer<'_, '_> {
         }
     }
 
-    fn note_on(&self, id: ImageId, occasion: &Occasion, extent: Extent) -> Option<Note> {
+    pub(super) fn note_on(&self, id: ImageId, occasion: &Occasion, extent: Extent) -> Option<Note> {
         let has_perf = self.session.sampling.as_ref().is_some_and(|it| it.sampler() == Sampler::Perf);
         Some(Note::SteppedBack {
             process: self.images.get(&id)?.name.clone(),
@@ -108,38 +107,8 @@ impl Tracer<'_, '_> {
         })
     }
 
-    /// The process's memory is closed to us, so our code stays in it. That works without us.
-    fn leave_code_in(&mut self, id: ImageId, occasion: &Occasion) {
-        let note = self.note_on(id, occasion, occasion.extent());
-        if occasion.extent() == Extent::Tracing {
-            self.pause(|_, image| image == id, None);
-            self.releases.push((id, note.clone()));
-        }
-        let Some((image, cause)) = self.images.get_mut(&id).zip(note) else { return };
-        image.keeps_slabs = true;
-        let modules = image.space.borrow().mapped().map(|it| (it.shadow.binary().clone(), cause.clone())).collect();
-        image.own_gaps = modules;
-        image.unseen_libraries = Some(cause);
-    }
-
-    /// It runs in its parent's memory until `exec`, and the parent need not lose its counts for that moment.
-    fn let_vfork_child_go(&mut self, id: ImageId, occasion: &Occasion) {
-        self.pause(|_, image| image == id, None);
-        self.send_image_home(id, &[]);
-        self.session.extensions.iter_mut().for_each(|extension| extension.stepped_back(id));
-        let note = self.note_on(id, occasion, Extent::Tracing);
-        let Some(image) = self.images.get_mut(&id) else { return };
-        // It still writes to its slab, which nobody else may get.
-        image.keeps_slabs = true;
-        let own_id = Tracee(image.pid).status().ids().pop().unwrap_or(image.pid);
-        let silenced = image.space.borrow().silence(own_id);
-        self.note_failure("letting go of a child of vfork", silenced);
-        self.releases.push((id, note.clone()));
-        self.session.notes.extend(note);
-    }
-
     /// Takes the image's threads out of these copies, and its last counts from them.
-    fn send_image_home(&mut self, id: ImageId, retiring: &[Mapped]) {
+    pub(super) fn send_image_home(&mut self, id: ImageId, retiring: &[Mapped]) {
         for tracee in self.live_threads(id) {
             let sent = self.send_thread_home(tracee, retiring);
             self.check(tracee, "moving a thread to its own code", sent);
@@ -257,52 +226,6 @@ impl Tracer<'_, '_> {
         Ok(true)
     }
 
-    /// The thread could not be stopped while it waited for its child, and may have missed a change.
-    pub(super) fn after_vfork(tracee: Tracee, space: &Space) -> io::Result<()> {
-        space.silence(0)?;
-        let registers = tracee.registers()?;
-        match space.retired.iter().find_map(|retired| retired.mapped.place_in_copy(next_instruction(&registers))) {
-            Some(place) => tracee.jump(&registers, place.original),
-            None => Ok(()),
-        }
-    }
-
-    /// Measures the image as it stands, and detaches from its threads, which are paused.
-    pub(super) fn release(&mut self, id: ImageId, cause: Option<Note>) {
-        let threads = self.live_threads(id);
-        self.let_extensions_read(id);
-        self.secure_binaries();
-        let Some(image) = self.images.get_mut(&id) else { return };
-        let space = image.space.clone();
-        self.root_is_released |= image.pid == self.session.root;
-        if let Some(cause) = cause {
-            if image.is_vfork_child {
-                image.own_gaps.extend(space.borrow().mapped().map(|it| (it.shadow.binary().clone(), cause.clone())));
-            }
-            image.released_for = Some(cause);
-        }
-        for tracee in threads {
-            if self.threads.get(&tracee).is_some_and(|thread| thread.in_vfork) {
-                self.stragglers.insert(tracee, Rc::clone(&space));
-            } else if let Some(index) = self.backlog.iter().position(|&(stopped, _)| stopped == tracee)
-                && let Some((_, status)) = self.backlog.remove(index)
-            {
-                let detached = self.detach(tracee, status);
-                self.check(tracee, "detaching", detached);
-            }
-        }
-        self.session.sample(|sampling| sampling.image_released(id));
-        self.close_image(id, false);
-    }
-
-    fn detach(&mut self, tracee: Tracee, status: Status) -> io::Result<()> {
-        let signal = match status {
-            Status::Signal(signal) | Status::Held(signal) => signal,
-            _ => 0,
-        };
-        self.settle_system_call(tracee)?;
-        tracee.resume(Resume::Detach, signal)
-    }
 }
 
 /// Takes out of the code all that `extent` covers.

@@ -28,7 +28,8 @@ static void seccomp(void) {
 #define KILL_AT(call) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS)
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), KILL_AT(SYS_mremap), KILL_AT(SYS_memfd_create), KILL_AT(SYS_tkill),
-        KILL_AT(SYS_rt_tgsigqueueinfo), KILL_AT(SYS_ppoll), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        KILL_AT(SYS_rt_tgsigqueueinfo), KILL_AT(SYS_ppoll), KILL_AT(SYS_restart_syscall),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
     CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
     CHECK(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &(struct sock_fprog){sizeof rules / sizeof *rules, rules}) == 0);
@@ -37,6 +38,9 @@ static void seccomp(void) {
     handle(SIGALRM, on_signal, 0);
     raise(SIGALRM);
     CHECK(system("exec echo done") == 0);
+    // A traced thread is woken for the ignored SIGCHLD.
+    if (fork() == 0) _exit(usleep(20000));
+    CHECK(usleep(100000) == 0);
 }
 
 // Generated code reads a guest's memory through GS.
