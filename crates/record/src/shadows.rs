@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tallyprof_binary::{Binary, FileAddress, ProcessAddress};
 use tallyprof_profile::{Counting, Note};
 use tallyprof_rewrite::x86_64::Guards;
-use tallyprof_rewrite::{Detail, Plan, Shadow};
+use tallyprof_rewrite::{Detail, Plan, Shadow, Unmovable};
 
 const SKIPPED: &str = "--skip names it";
 
@@ -20,6 +20,8 @@ pub struct Choice {
     pub shadow: Option<Arc<Shadow>>,
     /// Why it is not counted, in some process or in all.
     pub obstacle: Option<String>,
+    /// Code that would have been counted uses the GS register.
+    pub uses_gs: bool,
     /// Some process ran its shadow.
     pub used: bool,
     /// For the code that the shadow does not copy.
@@ -76,6 +78,7 @@ impl Shadows {
             counting: Counting::None,
             shadow,
             obstacle,
+            uses_gs: false,
             used,
             guards,
             looks_for_tracer,
@@ -112,7 +115,7 @@ impl Shadows {
         }
         match Shadow::build(binary.clone(), plan) {
             Ok(shadow) => choice.shadow = Some(Arc::new(shadow)),
-            Err(reason) => choice.obstacle = Some(reason.into()),
+            Err(reason) => (choice.obstacle, choice.uses_gs) = (Some(reason.to_string()), reason == Unmovable::UsesGs),
         }
         Ok(choice)
     }

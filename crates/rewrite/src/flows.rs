@@ -1,4 +1,6 @@
 //! Recovers every count in a unit from its few counters, since what flows into a node flows out of it.
+//!
+//! `docs/rewriting.md` says why that holds across signals and deaths.
 
 use crate::counts::{BlockRun, BranchRun, EdgeRun, FunctionRun};
 use crate::graph::{Block, EDGES, Edge, Graph, OUTSIDE, Way, node_after, node_before};

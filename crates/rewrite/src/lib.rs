@@ -1,8 +1,8 @@
 //! Code bytes and a plan of probes in; shadow code, patches and address maps out.
 //!
-//! Each function is copied, with probes between its instructions, into a *shadow*. Its original, the *home*, keeps only
-//! its calls, so that return addresses stay what they were, and *doors*: jumps into the copy, wherever control can
-//! arrive from outside. A function with its cold parts is a *unit*. Addresses are those of the ELF file, except in
+//! Each function is copied, with counters and probes between its instructions, into a *shadow*. Its original, the *home*,
+//! keeps only its calls, so that return addresses stay what they were, and *doors*: jumps into the copy. Its other
+//! instructions become *traps*. `docs/rewriting.md` has the other words, and says why the counts are exact. Addresses are those of the ELF file, except in
 //! [`Mapped`], which speaks of one process.
 //!
 //! Internal to tallyprof: this API may change in any release.
@@ -32,5 +32,5 @@ pub use link::{Layout, OutOfReach};
 pub use mapped::{CopyAddress, FlowPoint, Mapped, Place, Standing};
 pub use module::{Coverage, Uncounted};
 pub use plan::{Detail, Event, Plan, Probes, Site};
-pub use shadow::Shadow;
+pub use shadow::{Shadow, Unmovable};
 pub use x86_64::arrangement::Base;

@@ -14,6 +14,23 @@ use rayon::prelude::*;
 use std::sync::{Arc, OnceLock};
 use tallyprof_binary::{Binary, CodeFacts, CodeRange, FileAddress, Import};
 
+/// Why none of a module can be moved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unmovable {
+    /// This rules out counting anything in its process.
+    #[error("it uses the GS register, which the counters need")]
+    UsesGs,
+    #[error("it is too large for a copy to lie within reach of it")]
+    TooLarge,
+    #[error("it has neither symbols nor unwind tables to show where its functions are")]
+    NoFunctions,
+    #[error("a probe could not be encoded")]
+    BadProbe,
+    /// See [`CodeFacts::hazard`].
+    #[error("{0}")]
+    Hazard(&'static str),
+}
+
 /// What is worked out again, and kept, for the units that turn out to matter.
 #[derive(Default)]
 struct Details {
@@ -40,8 +57,7 @@ pub struct Shadow {
 }
 
 impl Shadow {
-    /// Fails with the reason that none of the module can be moved.
-    pub fn build(binary: Arc<Binary>, plan: Plan) -> Result<Self, &'static str> {
+    pub fn build(binary: Arc<Binary>, plan: Plan) -> Result<Self, Unmovable> {
         let mut facts = checked_facts(&binary)?;
         for range in plan.probes.iter().flat_map(|probes| probes.unlisted_functions()) {
             let place = facts.ranges.partition_point(|code| code.range.end <= range.start);
@@ -54,7 +70,7 @@ impl Shadow {
         let source = Source { file: binary.data(), facts: &facts };
         let (module, bodies) = Module::decide(source, &plan);
         if module.uses_thread_base {
-            return Err(Self::USES_GS);
+            return Err(Unmovable::UsesGs);
         }
         let copy = |asm: &mut Asm, (unit, body): (usize, Option<PackedBody>)| match body {
             Some(body) if module.is_moved(unit) => {
@@ -69,12 +85,12 @@ impl Shadow {
         plan.probes.iter().for_each(|probes| probes.routines(&mut asm));
         let routines = asm.finish();
         if routines.failed || copies.iter().any(|copy| copy.code.failed) {
-            return Err("a probe could not be encoded");
+            return Err(Unmovable::BadProbe);
         }
 
         let table = table_size(&facts, &module);
         let arrangement =
-            Arrangement::of(&facts, &module, &copies, routines.bytes.len() as u64, table).ok_or(TOO_LARGE)?;
+            Arrangement::of(&facts, &module, &copies, routines.bytes.len() as u64, table).ok_or(Unmovable::TooLarge)?;
         let (mut first_counters, mut counters) = (Vec::new(), 0);
         for copy in &copies {
             first_counters.push(counters);
@@ -102,14 +118,11 @@ impl Shadow {
         })
     }
 
-    /// A module that fails with this rules out counting anything in its process.
-    pub const USES_GS: &'static str = "it uses the GS register, which the counters need";
-
     /// What [`Shadow::build`] would count, without writing the code.
-    pub fn survey(binary: &Binary) -> Result<Coverage, &'static str> {
+    pub fn survey(binary: &Binary) -> Result<Coverage, Unmovable> {
         let facts = checked_facts(binary)?;
         let (module, _) = Module::decide(Source { file: binary.data(), facts: &facts }, &Plan::default());
-        if module.uses_thread_base { Err(Self::USES_GS) } else { Ok(module.coverage) }
+        if module.uses_thread_base { Err(Unmovable::UsesGs) } else { Ok(module.coverage) }
     }
 
     pub fn binary(&self) -> &Arc<Binary> {
@@ -203,17 +216,15 @@ impl Shadow {
     }
 }
 
-const TOO_LARGE: &str = "it is too large for a copy to lie within reach of it";
-
-fn checked_facts(binary: &Binary) -> Result<CodeFacts, &'static str> {
+fn checked_facts(binary: &Binary) -> Result<CodeFacts, Unmovable> {
     const LARGEST_TEXT: u64 = 400 << 20;
     let facts = binary.code_facts();
     let text = crate::link::text_span(&facts);
     match facts.hazard {
-        Some(hazard) => Err(hazard),
-        None if text.end - text.start > LARGEST_TEXT => Err(TOO_LARGE),
+        Some(hazard) => Err(Unmovable::Hazard(hazard)),
+        None if text.end - text.start > LARGEST_TEXT => Err(Unmovable::TooLarge),
         None if facts.ranges.is_empty() => {
-            Err("it has neither symbols nor unwind tables to show where its functions are")
+            Err(Unmovable::NoFunctions)
         }
         None => Ok(facts),
     }

@@ -61,10 +61,10 @@ fn landing_pads(bytes: &[u8], address: u64, function: u64) -> Option<Vec<u64>> {
     let mut sites = table.split(usize::try_from(length).ok()?).ok()?;
     // Each part of a function has a table with the same base, whose stated length runs on over those of the later parts.
     let next_table_follows = |sites: &Reader| {
-        let offset =
-            (address + sites.offset_from(Reader::new(bytes, LittleEndian)) as u64).next_multiple_of(4) - address;
-        let mut next = Reader::new(bytes.get(offset as usize..).unwrap_or_default(), LittleEndian);
-        stated_base.is_some() && read_base(&mut next, address + offset) == Some(stated_base)
+        let offset = sites.offset_from(Reader::new(bytes, LittleEndian));
+        let alignment = bytes[offset..].iter().take(3).take_while(|&&byte| byte == 0).count();
+        let starts_at = |at: usize| read_base(&mut Reader::new(&bytes[at..], LittleEndian), address + at as u64) == Some(stated_base);
+        stated_base.is_some() && (offset..=offset + alignment).any(starts_at)
     };
     let mut pads = Vec::new();
     while !sites.is_empty() && !next_table_follows(&sites) {

@@ -97,7 +97,7 @@ fn debug_info(binary: &Binary) -> Option<DebugInfo> {
 fn countable(binary: &Binary) -> Countable {
     let coverage = match Shadow::survey(binary) {
         Ok(coverage) => coverage,
-        Err(reason) => return uncountable(binary, reason),
+        Err(reason) => return uncountable(binary, &reason.to_string()),
     };
     let mut by_reason: BTreeMap<&str, Obstacle> = BTreeMap::new();
     for part in &coverage.uncounted {

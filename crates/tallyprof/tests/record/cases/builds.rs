@@ -68,6 +68,10 @@ pub fn of_case(source: &Path, text: &str) -> Vec<Build> {
     builds.retain(|build| Script::parse(text, &build.tags()).all("not-built").next().is_none());
     let script = Script::parse(text, &[]);
     builds.extend(script.all("also").map(|also| Build { command: also.text.clone(), modes: vec![DEFAULT] }));
+    // A case that leaves out the build for the other sampler has it in its last.
+    if let Some(last) = builds.len().checked_sub(1).filter(|_| builds.iter().all(|it| !it.modes.contains(&PTRACE))) {
+        builds[last].modes.extend((matrix == C).then_some(PTRACE));
+    }
     builds
 }
 
@@ -78,6 +82,11 @@ pub fn of_seed(seed: u64) -> Build {
 impl Build {
     pub fn name(&self) -> String {
         self.command.replace(' ', "")
+    }
+
+    /// The builds that are also sampled by ptrace run as an ordinary user.
+    pub fn folder(&self) -> Scratch {
+        if self.modes.contains(&PTRACE) { Scratch::for_ordinary_user() } else { Scratch::new() }
     }
 
     /// The compiler, its flags without their dash, `static` for any static link, and the vector units of this processor.

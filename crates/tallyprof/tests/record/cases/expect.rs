@@ -179,12 +179,7 @@ impl Checker<'_> {
         for block in &counts.blocks {
             *in_blocks.entry(block.function).or_insert(0) += u128::from(block.count) * u128::from(block.instructions);
         }
-        // The dynamic linker calls IFUNC resolvers before their library can be counted; docs/limits.md says so.
-        let in_linker = |id: FunctionId| {
-            self.profile[id].module.is_some_and(|module| self.profile[module].path.base_name().starts_with("ld-linux"))
-        };
-        let arcs = counts.arcs.iter().filter(|arc| !in_linker(arc.caller) || in_linker(arc.callee));
-        arcs.for_each(|arc| *over_arcs.entry(arc.callee).or_insert(0) += u128::from(arc.calls));
+        counts.arcs.iter().for_each(|arc| *over_arcs.entry(arc.callee).or_insert(0) += u128::from(arc.calls));
         for row in &counts.functions {
             let name = &self.profile[row.function].name;
             let [blocks, arcs] = [&in_blocks, &over_arcs].map(|sums| sums.get(&row.function).copied().unwrap_or(0));

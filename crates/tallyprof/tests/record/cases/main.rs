@@ -28,7 +28,7 @@ fn main() {
         for build in builds::of_case(&source, &text) {
             let name = format!("{}::{}", source.strip_prefix(PROGRAMS).expect("a case").display(), build.name());
             let source = source.clone();
-            trials.push(trial(name, move || check(&Scratch::new(), &source, &build)));
+            trials.push(trial(name, move || check(&build.folder(), &source, &build)));
         }
     }
     let count = std::env::var("TALLYPROF_RANDOM_PROGRAMS").map(|text| text.parse().expect("a number of programs"));
