@@ -115,7 +115,7 @@ impl Shadows {
         }
         match Shadow::build(binary.clone(), plan) {
             Ok(shadow) => choice.shadow = Some(Arc::new(shadow)),
-            Err(reason) => (choice.obstacle, choice.uses_gs) = (Some(reason.to_string()), reason == Unmovable::UsesGs),
+            Err(cause) => (choice.obstacle, choice.uses_gs) = (Some(cause.reason().into()), cause == Unmovable::UsesGs),
         }
         Ok(choice)
     }

@@ -15,20 +15,27 @@ use std::sync::{Arc, OnceLock};
 use tallyprof_binary::{Binary, CodeFacts, CodeRange, FileAddress, Import};
 
 /// Why none of a module can be moved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unmovable {
     /// This rules out counting anything in its process.
-    #[error("it uses the GS register, which the counters need")]
     UsesGs,
-    #[error("it is too large for a copy to lie within reach of it")]
     TooLarge,
-    #[error("it has neither symbols nor unwind tables to show where its functions are")]
     NoFunctions,
-    #[error("a probe could not be encoded")]
     BadProbe,
     /// See [`CodeFacts::hazard`].
-    #[error("{0}")]
     Hazard(&'static str),
+}
+
+impl Unmovable {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::UsesGs => "it uses the GS register, which the counters need",
+            Self::TooLarge => "it is too large for a copy to lie within reach of it",
+            Self::NoFunctions => "it has neither symbols nor unwind tables to show where its functions are",
+            Self::BadProbe => "a probe could not be encoded",
+            Self::Hazard(reason) => reason,
+        }
+    }
 }
 
 /// What is worked out again, and kept, for the units that turn out to matter.
@@ -223,9 +230,7 @@ fn checked_facts(binary: &Binary) -> Result<CodeFacts, Unmovable> {
     match facts.hazard {
         Some(hazard) => Err(Unmovable::Hazard(hazard)),
         None if text.end - text.start > LARGEST_TEXT => Err(Unmovable::TooLarge),
-        None if facts.ranges.is_empty() => {
-            Err(Unmovable::NoFunctions)
-        }
+        None if facts.ranges.is_empty() => Err(Unmovable::NoFunctions),
         None => Ok(facts),
     }
 }

@@ -63,7 +63,9 @@ fn landing_pads(bytes: &[u8], address: u64, function: u64) -> Option<Vec<u64>> {
     let next_table_follows = |sites: &Reader| {
         let offset = sites.offset_from(Reader::new(bytes, LittleEndian));
         let alignment = bytes[offset..].iter().take(3).take_while(|&&byte| byte == 0).count();
-        let starts_at = |at: usize| read_base(&mut Reader::new(&bytes[at..], LittleEndian), address + at as u64) == Some(stated_base);
+        let starts_at = |at: usize| {
+            read_base(&mut Reader::new(&bytes[at..], LittleEndian), address + at as u64) == Some(stated_base)
+        };
         stated_base.is_some() && (offset..=offset + alignment).any(starts_at)
     };
     let mut pads = Vec::new();

@@ -9,8 +9,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use tallyprof_binary::Bias;
 use tallyprof_rewrite::OutOfReach;
-use tallyprof_rewrite::x86_64::Guards;
 use tallyprof_rewrite::x86_64::resident::layout;
+use tallyprof_rewrite::x86_64::{Check, Guards};
 
 /// The stubs of a module, in one process.
 #[derive(Clone)]
@@ -94,13 +94,19 @@ impl Space {
     pub(crate) fn unguard_all(&mut self) -> io::Result<()> {
         self.mend_stale_patches(&(0..u64::MAX));
         (0..self.modules.len()).try_for_each(|index| self.unguard(index))?;
-        self.hook.take().map_or(Ok(()), |(address, bytes)| self.memory.write(address, &bytes))
+        self.hook.drain(..).try_for_each(|(address, bytes)| self.memory.write(address, &bytes))
     }
 
     /// Under a limit on address space, each new mapping may need the room that ours take.
     pub(crate) fn watch_address_limit(&mut self) -> io::Result<()> {
         self.has_address_limit = true;
         self.linked()?.always_check(&self.memory, &[libc::SYS_mmap, libc::SYS_mremap, libc::SYS_brk])
+    }
+
+    /// glibc's dynamic linker sets FS once it has mapped the first libraries, and before it runs their IFUNC resolvers.
+    pub(crate) fn watch_for_first_thread(&self, is_awaited: bool) -> io::Result<()> {
+        let check = if is_awaited { Check::Always } else { Check::ArchPrctl };
+        self.memory.write(self.linked()?.base + layout::CHECKS + libc::SYS_arch_prctl as u64, &[check as u8])
     }
 
     pub(crate) fn set_closed(&mut self, is_closed: bool) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! The modules of one address space, and their shadows.
 
 mod guarding;
+mod loader_hook;
 mod modules;
 mod retired;
 
@@ -36,8 +37,8 @@ pub struct Space {
     pub shadows: Vec<Mapped>,
     /// Where the next module's counters go.
     pub counters_end: u32,
-    /// The address of the patch in the dynamic linker, with the bytes that it replaced.
-    pub(crate) hook: Option<(u64, [u8; 5])>,
+    /// The addresses of the patches in the dynamic linker, with the bytes that they replaced.
+    pub(crate) hook: Vec<(u64, [u8; 5])>,
     /// Every set of stubs that was ever mapped, kept as the shadows are.
     pub(crate) stubs: Vec<Guarded>,
     pub(crate) retired: Vec<Retired>,
@@ -61,7 +62,7 @@ impl Space {
             modules: Vec::new(),
             shadows: Vec::new(),
             counters_end: first_counter,
-            hook: None,
+            hook: Vec::new(),
             stubs: Vec::new(),
             retired: Vec::new(),
             stopped_by: None,
@@ -153,23 +154,5 @@ impl Space {
             return Err(error);
         }
         Ok(mapped)
-    }
-
-    /// Makes the dynamic linker, if there is one, stop for the recorder whenever its libraries change.
-    pub fn hook_loader(&mut self) -> io::Result<()> {
-        let hook_of =
-            |module: &Loaded| Some(module.bias.in_process(FileAddress(module.binary.export(DEBUGGER_HOOK)?)).0);
-        let (Some(link), Some(address)) = (&self.link, self.modules.iter().find_map(hook_of)) else { return Ok(()) };
-        let mut replaced = [0; 5];
-        self.memory.read(address, &mut replaced)?;
-        // An empty function, then padding; or one that starts with `endbr64`.
-        let has_room = matches!(replaced, [0xc3, 0x66 | 0x0f | 0x90 | 0xcc, ..] | [0xf3, 0x0f, 0x1e, 0xfa, 0xc3]);
-        match i32::try_from(link.library_hook().wrapping_sub(address + 5) as i64) {
-            Ok(distance) if has_room => {
-                self.hook = Some((address, replaced));
-                self.memory.write(address, &[&[0xe9], &distance.to_le_bytes()[..]].concat())
-            }
-            _ => Err(io::Error::other("its dynamic linker has no room for a hook")),
-        }
     }
 }

@@ -65,7 +65,13 @@ impl Tracer<'_, '_> {
             libc::SYS_arch_prctl if first as i32 == Check::ARCH_SHSTK_ENABLE => {
                 self.step_back(tracee, Occasion::UsesShadowStack)
             }
-            libc::SYS_arch_prctl => self.step_back(tracee, Occasion::SetsGs),
+            libc::SYS_arch_prctl if first as i32 == Check::ARCH_SET_FS => {
+                space.borrow().watch_for_first_thread(false)?;
+                self.update_modules(tracee, true)?
+            }
+            libc::SYS_arch_prctl if matches!(first as i32, Check::ARCH_SET_GS | Check::ARCH_GET_GS) => {
+                self.step_back(tracee, Occasion::SetsGs)
+            }
             libc::SYS_prctl => self.before_prctl(tracee, call)?,
             // libseccomp makes calls that must fail, to learn what the kernel has.
             libc::SYS_seccomp if (first, second) == (0, 0) || (first == 1 && third != 0) => {

@@ -33,6 +33,7 @@ impl Tracer<'_, '_> {
             slab_views: Default::default(),
             live_threads: 0,
             tally: Default::default(),
+            traps: Default::default(),
             baseline: None,
             keeps_slabs: false,
             own_gaps: Vec::new(),

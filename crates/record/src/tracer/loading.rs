@@ -17,7 +17,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 use tallyprof_binary::Binary;
 use tallyprof_profile::Note;
-use tallyprof_rewrite::Shadow;
 use tallyprof_rewrite::x86_64::Guards;
 
 /// How far a thread's counters can grow: enough for some 200 MB of code.
@@ -97,7 +96,9 @@ impl Tracer<'_, '_> {
         }
         self.update_modules(tracee, false)?;
         let hooked = space.borrow_mut().hook_loader();
-        hooked.or_else(|error| self.lose_libraries(tracee, error))
+        hooked.or_else(|error| self.lose_libraries(tracee, error))?;
+        let space = space.borrow();
+        if space.hook.is_empty() { Ok(()) } else { space.watch_for_first_thread(true) }
     }
 
     fn link(&mut self, tracee: Tracee, executable_size: u64) -> io::Result<()> {
@@ -195,7 +196,7 @@ impl Tracer<'_, '_> {
         if space.borrow().link.is_none() {
             return Ok(());
         }
-        if choice.obstacle.as_deref() == Some(Shadow::USES_GS) || choice.guards.sets_gs {
+        if choice.uses_gs || choice.guards.sets_gs {
             self.step_back(tracee, Occasion::LoadsGsUser(binary.clone()));
         }
         if choice.looks_for_tracer {

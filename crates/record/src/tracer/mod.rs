@@ -61,6 +61,7 @@ struct Image {
     /// Those that have not begun to exit.
     live_threads: usize,
     tally: Tally,
+    traps: arrivals::Traps,
     /// What was counted before the last reset.
     baseline: Option<Tally>,
     /// A process that we no longer follow may still write to them.

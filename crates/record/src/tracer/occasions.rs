@@ -7,6 +7,9 @@ use tallyprof_binary::Binary;
 pub enum Occasion {
     MakesCodeWritable(Arc<Binary>),
     ReplacesCode(Arc<Binary>),
+    /// Control came to bytes of the module that are no known instruction's first.
+    EntersInstruction(Arc<Binary>),
+    EntersTooOften(Arc<Binary>),
     /// The module is not counted, but holds guards.
     ChangesGuardedCode,
     WritesThroughProc,
@@ -53,7 +56,7 @@ impl Occasion {
     pub fn extent(&self) -> Extent {
         use Occasion::*;
         match self {
-            MakesCodeWritable(_) | ReplacesCode(_) => Extent::Module,
+            MakesCodeWritable(_) | ReplacesCode(_) | EntersInstruction(_) | EntersTooOften(_) => Extent::Module,
             WritesThroughProc | MapsOverOurs | SetsGs | LoadsGsUser(_) | UsesShadowStack | LocksMemory
             | NearsAddressLimit | Failed(_) => Extent::Counting,
             ChangesGuardedCode | ForbidsTimeStamps | ForksUnreadably | FiltersSystemCalls | DumpsCore => Extent::Guards,
@@ -65,14 +68,20 @@ impl Occasion {
     /// The module, where only one is concerned.
     pub fn module(&self) -> Option<&Arc<Binary>> {
         match self {
-            Self::MakesCodeWritable(binary) | Self::ReplacesCode(binary) => Some(binary),
+            Self::MakesCodeWritable(binary)
+            | Self::ReplacesCode(binary)
+            | Self::EntersInstruction(binary)
+            | Self::EntersTooOften(binary) => Some(binary),
             _ => None,
         }
     }
 
     /// Whether the program is about to change code that it may have read, patches and all.
     pub fn may_leave_patches(&self) -> bool {
-        self.module().is_some() || matches!(self, Self::ChangesGuardedCode | Self::WritesThroughProc)
+        matches!(
+            self,
+            Self::MakesCodeWritable(_) | Self::ReplacesCode(_) | Self::ChangesGuardedCode | Self::WritesThroughProc
+        )
     }
 
     /// Whether our mappings must go too. They otherwise stay, for a stale jump that the program may have kept.
@@ -86,6 +95,8 @@ impl Occasion {
         Some(match self {
             MakesCodeWritable(_) => "changed the protection of its code or its jump tables".into(),
             ReplacesCode(_) => "dropped or remapped its code".into(),
+            EntersInstruction(_) => "jumped into the middle of an instruction, or between two functions".into(),
+            EntersTooOften(_) => "jumped into the middle of its functions too often to stop for each jump".into(),
             ChangesGuardedCode => "dropped or remapped the code that makes its system calls".into(),
             WritesThroughProc => "opened its memory for writing through /proc".into(),
             MapsOverOurs => "mapped memory where the copy of its code was".into(),

@@ -14,6 +14,7 @@ use tallyprof_rewrite::{FlowPoint, Mapped, Place, Standing};
 /// Offsets in the `ucontext_t` of a signal frame.
 const SAVED_RSP: u64 = 160;
 const SAVED_RIP: u64 = 168;
+const SAVED_MASK: u64 = 296;
 /// A handler that has not returned after this many system-call stops has probably left by `siglongjmp`.
 const WATCHED_STOPS: u32 = 2000;
 const MOST_FRAMES: usize = 4096;
@@ -22,6 +23,7 @@ const MOST_FRAMES: usize = 4096;
 #[derive(Clone, Copy)]
 struct HandlerFrame {
     context: u64,
+    stack_pointer: u64,
     original: ProcessAddress,
     resume: ProcessAddress,
     flow: Option<FlowPoint>,
@@ -228,6 +230,9 @@ impl Tracer<'_, '_> {
             }
             return Ok(());
         }
+        if stop.is_entry && stop.is_native && registers.orig_rax as i64 == libc::SYS_rt_sigprocmask && !holds_threads {
+            follow_setcontext(handlers, &space, &registers, &mut image.tally)?;
+        }
         handlers.stops_left = handlers.stops_left.saturating_sub(1);
         if handlers.stops_left == 0 {
             handlers.frames.clear();
@@ -255,10 +260,10 @@ fn copy_of(space: &Space, address: ProcessAddress) -> Option<(&Mapped, Place)> {
 fn enter_handler(handlers: &mut Handlers, space: &Space, context: u64, tally: &mut Tally) -> io::Result<()> {
     let [rsp, rip] = space.memory.words(context + SAVED_RSP)?;
     let rip = ProcessAddress(rip);
-    let mut frame = HandlerFrame { context, original: rip, resume: rip, flow: None };
+    let mut frame = HandlerFrame { context, stack_pointer: rsp, original: rip, resume: rip, flow: None };
     if let Some((_, place)) = space.place(rip) {
         space.memory.set_word(context + SAVED_RIP, place.original.0)?;
-        frame = HandlerFrame { context, original: place.original, resume: place.resume, flow: place.flow };
+        frame = HandlerFrame { original: place.original, resume: place.resume, flow: place.flow, ..frame };
         depart(space, rip, rsp, tally, true);
     }
     handlers.frames.retain(|older| older.context != context);
@@ -286,6 +291,26 @@ fn leave_handler(handlers: &mut Handlers, space: &Space, context: u64, tally: &m
     };
     mapped.into_iter().for_each(|mapped| tally.depart(mapped, flow, -1));
     space.memory.set_word(context + SAVED_RIP, resume.0)
+}
+
+/// glibc's `setcontext` keeps its context on top of the stack while it sets that context's mask. If a frame's registers are
+/// in it, a trap would lead the thread back exactly; but a door would count a second entry, and a call at home nothing.
+fn follow_setcontext(
+    handlers: &mut Handlers,
+    space: &Space,
+    registers: &Registers,
+    tally: &mut Tally,
+) -> io::Result<()> {
+    let context = registers.rsi.wrapping_sub(SAVED_MASK);
+    if registers.rdx != 0 || space.memory.word(registers.rsp)? != context {
+        return Ok(());
+    }
+    let Ok(saved) = space.memory.words(context.wrapping_add(SAVED_RSP)) else { return Ok(()) };
+    let resumed = handlers.frames.iter().rposition(|frame| [frame.stack_pointer, frame.original.0] == saved);
+    let Some(frame) = resumed.map(|index| handlers.frames.remove(index)) else { return Ok(()) };
+    let Some((mapped, _)) = space.place(frame.original) else { return Ok(()) };
+    tally.depart(mapped, frame.flow, -1);
+    space.memory.set_word(context + SAVED_RIP, frame.resume.0)
 }
 
 /// Notes that a thread leaves the graph where it stands, and at each call that it made in the copy. With `rewrite`, those

@@ -79,6 +79,7 @@ impl Check {
         [Self::PR_SET_DUMPABLE, Self::PR_SET_SECCOMP, Self::PR_SET_TSC, Self::PR_SET_SYSCALL_USER_DISPATCH];
 
     pub const ARCH_SET_GS: i32 = 0x1001;
+    pub const ARCH_SET_FS: i32 = 0x1002;
     pub const ARCH_GET_GS: i32 = 0x1004;
     pub const ARCH_SHSTK_ENABLE: i32 = 0x5001;
     pub(super) const ARCH_PRCTL_OPTIONS: [i32; 3] = [Self::ARCH_SET_GS, Self::ARCH_GET_GS, Self::ARCH_SHSTK_ENABLE];

@@ -97,7 +97,7 @@ fn debug_info(binary: &Binary) -> Option<DebugInfo> {
 fn countable(binary: &Binary) -> Countable {
     let coverage = match Shadow::survey(binary) {
         Ok(coverage) => coverage,
-        Err(reason) => return uncountable(binary, &reason.to_string()),
+        Err(unmovable) => return uncountable(binary, unmovable.reason()),
     };
     let mut by_reason: BTreeMap<&str, Obstacle> = BTreeMap::new();
     for part in &coverage.uncounted {

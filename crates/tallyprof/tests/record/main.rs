@@ -2,6 +2,7 @@
 //! What it counts in which program is the subject of `cases/`.
 
 mod bad_input;
+mod loaders;
 mod output;
 mod part_of_a_run;
 mod restricted;

@@ -1,0 +1,45 @@
+//! Libraries are counted under a dynamic linker whose hook for debuggers has no room for a jump.
+
+use crate::calls;
+use tallyprof_binary::{Catalog, FileAddress};
+use tallyprof_profile::Profile;
+use tallyprof_testkit::Scratch;
+
+const MUSL: &str = "/lib/ld-musl-x86_64.so.1";
+const PROGRAM: &str = r#"#include <dlfcn.h>
+    int linked(void);
+    int main(void) {
+        int (*loaded)(void) = dlsym(dlopen("./libloaded.so", RTLD_NOW), "loaded");
+        return linked() + linked() + loaded() - 3;
+    }"#;
+
+/// Debian pads the hook. musl's own build has the next function straight after its `ret`.
+fn musl_without_padding() -> Vec<u8> {
+    const NEXT_FUNCTION: [u8; 4] = [0x31, 0xc0, 0xc3, 0xc3];
+    let musl = Catalog::default().open(MUSL.as_ref(), MUSL.as_ref()).expect("open musl");
+    let hook = FileAddress(musl.export("_dl_debug_state").expect("the hook"));
+    let offset = musl.bytes_at(hook, 1).expect("its code").as_ptr().addr() - musl.data().as_ptr().addr();
+    let mut bytes = musl.data().to_vec();
+    bytes[offset + 1..][..NEXT_FUNCTION.len()].copy_from_slice(&NEXT_FUNCTION);
+    bytes
+}
+
+#[test]
+fn musl_with_no_padding_after_its_hook() {
+    let folder = Scratch::new();
+    // The copy keeps the permission to run.
+    std::fs::copy(MUSL, folder.join("ld.so")).expect("copy musl");
+    let loader = format!("-Wl,--dynamic-linker={}", folder.write("ld.so", musl_without_padding()).display());
+    for name in ["linked", "loaded"] {
+        let source = folder.write(format!("{name}.c"), format!("int {name}(void) {{ return 1; }}"));
+        folder.compile_to("musl-gcc", source, &["-shared", "-fPIC"], format!("lib{name}.so"));
+    }
+    let program =
+        folder.compile_text("musl-gcc", "app.c", PROGRAM, &["-L.", "-llinked", "-Wl,-rpath,$ORIGIN", &loader]);
+    for options in [&["--skip", "ld.so"][..], &["--sampler", "ptrace"]] {
+        folder.record(options, &program, &[]).success();
+        let profile = Profile::load(&folder.join("tally.prof")).expect("a profile");
+        assert!(profile.modules.iter().any(|module| module.path.base_name() == "ld.so"));
+        assert_eq!((calls(&profile, "linked"), calls(&profile, "loaded")), (2, 1), "{options:?}");
+    }
+}
