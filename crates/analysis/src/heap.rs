@@ -5,12 +5,12 @@ use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use tallyprof_profile::{
-    Blocks, Heap, HeapStack, Note, Profile, Sample, SourceLine, StackId, Thread, ThreadId, Unit, WeightBasis,
+    Blocks, Heap, HeapStack, Metric, Note, Profile, Sample, SourceLine, StackId, Thread, ThreadId, Unit, WeightBasis,
 };
 
 /// A figure that each allocating stack has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Metric {
+pub enum HeapMetric {
     Allocations,
     Bytes,
     Peak,
@@ -19,7 +19,7 @@ pub enum Metric {
     ShortLived,
 }
 
-impl Metric {
+impl HeapMetric {
     /// As `--metric` spells it.
     pub fn name(self) -> &'static str {
         match self {
@@ -92,14 +92,14 @@ impl Figures {
         Some(Blocks { count: self.at_exit.count - count, bytes: self.at_exit.bytes - bytes })
     }
 
-    pub fn get(&self, metric: Metric) -> u64 {
+    pub fn get(&self, metric: HeapMetric) -> u64 {
         match metric {
-            Metric::Allocations => self.allocated.count,
-            Metric::Bytes => self.allocated.bytes,
-            Metric::Peak => self.at_peak.bytes,
-            Metric::AtExit => self.at_exit.bytes,
-            Metric::Leaked => self.leaked.bytes,
-            Metric::ShortLived => self.short_lived,
+            HeapMetric::Allocations => self.allocated.count,
+            HeapMetric::Bytes => self.allocated.bytes,
+            HeapMetric::Peak => self.at_peak.bytes,
+            HeapMetric::AtExit => self.at_exit.bytes,
+            HeapMetric::Leaked => self.leaked.bytes,
+            HeapMetric::ShortLived => self.short_lived,
         }
     }
 }
@@ -149,7 +149,7 @@ impl<'a> Heaps<'a> {
     }
 
     /// The largest first.
-    pub fn sites(&self, grouping: Grouping, metric: Metric) -> Vec<Site> {
+    pub fn sites(&self, grouping: Grouping, metric: HeapMetric) -> Vec<Site> {
         let mut sites: FxHashMap<(usize, Option<SourceLine>), (Site, u64)> = FxHashMap::default();
         for (row, heap, is_highest) in self.rows() {
             let frame = walk::frame_of(self.profile, row.stack);
@@ -178,14 +178,14 @@ impl<'a> Heaps<'a> {
     }
 
     /// What the reader must know about one metric, or about all.
-    pub fn notes(&self, metric: Option<Metric>) -> Vec<Note> {
+    pub fn notes(&self, metric: Option<HeapMetric>) -> Vec<Note> {
         let concerns = |wanted| metric.is_none_or(|metric| metric == wanted);
-        let unscanned: BTreeSet<_> = self.unscanned().filter(|_| concerns(Metric::Leaked)).collect();
+        let unscanned: BTreeSet<_> = self.unscanned().filter(|_| concerns(HeapMetric::Leaked)).collect();
         let mut notes: Vec<_> = unscanned
             .into_iter()
             .map(|(name, why)| Note::LeaksUnknown { process: name.into(), reason: why.into() })
             .collect();
-        if concerns(Metric::Peak) && self.measured.iter().filter(|heap| !heap.stacks.is_empty()).count() > 1 {
+        if concerns(HeapMetric::Peak) && self.measured.iter().filter(|heap| !heap.stacks.is_empty()).count() > 1 {
             let process = &self.profile[self.highest.process];
             notes.push(Note::HighestPeak { process: process.name.clone(), pid: process.pid });
         }
@@ -194,9 +194,9 @@ impl<'a> Heaps<'a> {
 }
 
 /// Adds a metric of the heap to those of the profile, as the one to show. Each process gets a thread for it.
-pub fn weigh_by(profile: &mut Profile, metric: Metric) -> Result<(), Unmeasured> {
+pub fn weigh_by(profile: &mut Profile, metric: HeapMetric) -> Result<(), Unmeasured> {
     let heaps = Heaps::new(profile)?;
-    if metric == Metric::Leaked
+    if metric == HeapMetric::Leaked
         && heaps.measured.iter().all(|heap| heap.unscanned.is_some())
         && let Some((name, why)) = heaps.unscanned().next()
     {
@@ -216,8 +216,12 @@ pub fn weigh_by(profile: &mut Profile, metric: Metric) -> Result<(), Unmeasured>
         name: "all threads".into(),
     };
     profile.threads.extend((0..profile.processes.len()).map(whole_process));
-    let unit = if matches!(metric, Metric::Allocations | Metric::ShortLived) { Unit::Allocations } else { Unit::Bytes };
-    profile.show(tallyprof_profile::Metric { name: metric.name().into(), unit, basis: WeightBasis::Counted, samples });
+    let unit = if matches!(metric, HeapMetric::Allocations | HeapMetric::ShortLived) {
+        Unit::Allocations
+    } else {
+        Unit::Bytes
+    };
+    profile.show(Metric { name: metric.name().into(), unit, basis: WeightBasis::Counted, samples });
     profile.times.clear();
     profile.runs.iter_mut().for_each(|run| (run.clock, run.sampler, run.frequency) = (None, None, None));
     profile.notes.retain(|note| !note.is_of_time());

@@ -5,7 +5,7 @@
 //! give several functions one row. The tables keep their ids, but for that of stacks.
 
 use crate::generics::sum_instances;
-use crate::heap::{Metric, Unmeasured, weigh_by};
+use crate::heap::{HeapMetric, Unmeasured, weigh_by};
 use crate::lookup::find_function;
 use crate::standard_library::standard_functions;
 use crate::wrappers::skip_wrappers;
@@ -20,7 +20,7 @@ pub struct Selection {
     /// Names or thread ids; empty for all.
     pub threads: Vec<String>,
     /// What to show in place of time.
-    pub metric: Option<Metric>,
+    pub metric: Option<HeapMetric>,
     /// Charge inlined code to the function that holds it.
     pub fold_inlined: bool,
     /// Charge the standard library to the code that called it.

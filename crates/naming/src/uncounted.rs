@@ -6,6 +6,9 @@ use tallyprof_profile::{Function, FunctionId, Note, Profile};
 
 /// How many functions a list in a note names.
 const NAMED: usize = 3;
+/// A few instructions of the C runtime in every program, which state no size and so are never counted.
+const START_UP_STUBS: [&str; 6] =
+    ["_init", "_fini", "frame_dummy", "register_tm_clones", "deregister_tm_clones", "__do_global_dtors_aux"];
 
 /// For each reason, a note on those that time was spent in and one on the others.
 pub fn notes_on_uncounted(profile: &Profile) -> Vec<Note> {
@@ -17,7 +20,8 @@ pub fn notes_on_uncounted(profile: &Profile) -> Vec<Note> {
     }
     let (busy, seen): (FxHashSet<_>, _) = (busy.into_iter().collect(), seen_to_run(profile));
     let is_users = users_functions(profile, &seen);
-    let others = (0..profile.functions.len()).map(FunctionId::from_index);
+    let all = (0..profile.functions.len()).map(FunctionId::from_index);
+    let others = all.filter(|&id| !START_UP_STUBS.contains(&profile[id].name.as_str()));
     let others = others.filter(|id| !busy.contains(id) && (seen.contains(id) || is_users(&profile[*id])));
     for (reason, functions) in by_reason(profile, others) {
         let (ran, may_have_run): (Vec<_>, Vec<_>) = functions.into_iter().partition(|id| seen.contains(id));

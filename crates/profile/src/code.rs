@@ -102,6 +102,5 @@ pub struct CodeBytes {
     pub address: u64,
     pub bytes: Vec<u8>,
     /// In address order: where the code of each line starts.
-    #[serde(default)]
     pub lines: Vec<(u64, Option<SourceLine>)>,
 }

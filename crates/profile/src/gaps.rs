@@ -102,6 +102,8 @@ pub struct Completeness<'a> {
     /// Those of which some run counted the lines, and another only the calls.
     modules_in_unlike_detail: Vec<bool>,
     processes_with_gaps: Vec<bool>,
+    /// Some indirect calls are in no arc, and it is not known which.
+    lacks_arcs: bool,
 }
 
 impl<'a> Completeness<'a> {
@@ -123,7 +125,8 @@ impl<'a> Completeness<'a> {
         for module in only_called.filter_map(|row| profile[row.function].module) {
             modules_in_unlike_detail[module.index()] = profile[module].counting == Counting::Lines;
         }
-        Self { profile, has_gap_anywhere, modules_with_gaps, modules_in_unlike_detail, processes_with_gaps }
+        let lacks_arcs = profile.notes.iter().any(|note| matches!(note, Note::LostArcs { .. }));
+        Self { profile, has_gap_anywhere, modules_with_gaps, modules_in_unlike_detail, processes_with_gaps, lacks_arcs }
     }
 
     /// Whether nothing has a gap.
@@ -149,7 +152,7 @@ impl<'a> Completeness<'a> {
         !self.has_gap_anywhere && !self.modules_with_gaps[module.index()]
     }
 
-    /// Whether the calls of this function, and the arcs from it, are exact.
+    /// Whether the calls of this function are exact.
     pub fn covers(&self, function: FunctionId) -> bool {
         let function = &self.profile[function];
         let covers_module = function.module.map_or(!self.has_gap_anywhere, |module| self.covers_module(module));
@@ -161,7 +164,12 @@ impl<'a> Completeness<'a> {
         self.covers(function) && self.profile[function].module.is_none_or(|module| self.covers_module_in_detail(module))
     }
 
-    /// What is known of calls of this function, or from it.
+    /// What is known of the calls that an arc has from this function.
+    pub fn arc_count(&self, caller: FunctionId, seen: u64) -> Count {
+        Count::new(seen, self.covers(caller) && !self.lacks_arcs)
+    }
+
+    /// What is known of the calls of this function.
     pub fn count(&self, function: FunctionId, seen: u64) -> Count {
         Count::new(seen, self.covers(function))
     }

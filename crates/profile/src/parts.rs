@@ -243,11 +243,12 @@ impl Part for Embedded {
 impl Profile {
     /// Narrows every section to some tasks. The tables keep all their rows, so that no id changes.
     pub fn select(&mut self, tasks: &Tasks) {
+        let splits_counts = self.counts.processes().iter().any(|&process| tasks.has_part_of(process));
         for section in SECTIONS {
             let note = section.select(self, tasks);
             self.notes.extend(note);
         }
-        if self.notes.contains(&Note::OfWholeProcess(PerProcess::Counts)) {
+        if splits_counts {
             self.forget_counting();
         }
     }

@@ -130,6 +130,13 @@ impl Findings {
     }
 
     fn describe_modules(&mut self, namer: &mut Namer) {
+        // A sum with a run that counted a skipped module must know that it ran here too, whether or not it was sampled.
+        if namer.profile_mut().runs[0].counting > Counting::None {
+            let skipped = self.shadows.choices.iter().filter(|choice| choice.counting == Counting::None);
+            for choice in skipped.filter(|choice| !choice.binary.is_system()) {
+                namer.module(&choice.binary);
+            }
+        }
         for choice in self.shadows.choices.iter().filter(|choice| choice.counting > Counting::None) {
             let id = namer.module(&choice.binary);
             let module = &mut namer.profile_mut()[id];

@@ -4,7 +4,7 @@ use crate::input::Inputs;
 use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
 use tallyprof_analysis::estimated_stacks::add_estimated_stacks;
-use tallyprof_analysis::heap::Metric;
+use tallyprof_analysis::heap::HeapMetric;
 use tallyprof_analysis::measure::Measure;
 use tallyprof_analysis::select::Selection;
 use tallyprof_profile::Profile;
@@ -112,15 +112,15 @@ impl SelectionArgs {
     }
 
     /// `None` for time.
-    pub fn metric(&self) -> Option<Metric> {
+    pub fn metric(&self) -> Option<HeapMetric> {
         match self.metric? {
             MetricChoice::Time => None,
-            MetricChoice::Bytes => Some(Metric::Bytes),
-            MetricChoice::Allocations => Some(Metric::Allocations),
-            MetricChoice::Peak => Some(Metric::Peak),
-            MetricChoice::Leaked => Some(Metric::Leaked),
-            MetricChoice::AtExit => Some(Metric::AtExit),
-            MetricChoice::ShortLived => Some(Metric::ShortLived),
+            MetricChoice::Bytes => Some(HeapMetric::Bytes),
+            MetricChoice::Allocations => Some(HeapMetric::Allocations),
+            MetricChoice::Peak => Some(HeapMetric::Peak),
+            MetricChoice::Leaked => Some(HeapMetric::Leaked),
+            MetricChoice::AtExit => Some(HeapMetric::AtExit),
+            MetricChoice::ShortLived => Some(HeapMetric::ShortLived),
         }
     }
 }

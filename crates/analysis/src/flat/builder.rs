@@ -65,7 +65,7 @@ impl Builder<'_> {
     fn add_arc_counts(&mut self) {
         for counted in self.profile.rows(|counts| &counts.arcs).filter(|counted| counted.calls > 0) {
             self.row(counted.callee).calls_seen += counted.calls;
-            let calls = self.completeness.count(counted.caller, counted.calls);
+            let calls = self.completeness.arc_count(counted.caller, counted.calls);
             let arc = self.arc((counted.caller, counted.callee), ArcKind::Call);
             arc.calls.add_known(calls);
             if counted.tail {

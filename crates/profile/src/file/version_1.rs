@@ -21,17 +21,11 @@ struct Saved {
     samples: Option<Vec<Sample>>,
     counts: Vec<SavedCounts>,
     warnings: Vec<String>,
-    #[serde(default)]
     times: Vec<Times>,
-    #[serde(default)]
     coverage: Coverage,
-    #[serde(default)]
     named_counters: Vec<NamedCounter>,
-    #[serde(default)]
     probes: Vec<Probe>,
-    #[serde(default)]
     locality: Vec<Locality>,
-    #[serde(default)]
     heaps: Vec<Heap>,
 }
 
@@ -44,7 +38,6 @@ struct SavedCounts {
     branches: Vec<BranchCount>,
     lines: Vec<LineCount>,
     /// Only `functions` is this process's own. The first entry holds the other rows of them all.
-    #[serde(default)]
     pooled: bool,
 }
 

@@ -65,8 +65,10 @@ impl<'a> Disassembly<'a> {
             let code = &profile[function].code;
             let decoded = code.iter().flat_map(|part| decode(part, code, &|target| name_at(function, target)));
             let mut instructions: Vec<_> = if code.is_empty() { measured.stand_ins() } else { decoded.collect() };
-            let is_whole = completeness.covers_in_detail(function);
-            instructions.iter_mut().for_each(|instruction| measured.fill(profile, is_whole, instruction));
+
+            instructions
+                .iter_mut()
+                .for_each(|instruction| measured.fill(profile, &completeness, function, instruction));
             (function, instructions)
         });
         Self { profile, flat, functions: functions.collect() }
@@ -245,9 +247,14 @@ impl Measured {
         sizes.into_iter().map(|(address, size)| Instruction { address, size, ..Instruction::default() }).collect()
     }
 
-    /// `is_whole` says whether the counts cover all that ran.
-    fn fill(&self, profile: &Profile, is_whole: bool, instruction: &mut Instruction) {
-        let count = |seen| Count::new(seen, is_whole);
+    fn fill(
+        &self,
+        profile: &Profile,
+        completeness: &Completeness,
+        function: FunctionId,
+        instruction: &mut Instruction,
+    ) {
+        let count = |seen| completeness.detailed_count(function, seen);
         let (start, end) = (instruction.address, instruction.address.saturating_add(instruction.size));
         instruction.count = self.block_at(start).map(count).unwrap_or_default();
         instruction.branch = self.branches.range(start..end).next().map(|(_, ways)| ways.map(count));
@@ -256,8 +263,10 @@ impl Measured {
         let mut arcs: Vec<_> = self.arcs.range((start, FunctionId(0))..(end, FunctionId(0))).collect();
         arcs.sort_by_key(|(_, calls)| std::cmp::Reverse(**calls));
         if !arcs.is_empty() {
-            instruction.targets =
-                arcs.iter().map(|((_, callee), calls)| (profile[*callee].name.clone(), count(**calls))).collect();
+            instruction.targets = arcs
+                .iter()
+                .map(|((_, callee), calls)| (profile[*callee].name.clone(), completeness.arc_count(function, **calls)))
+                .collect();
         }
     }
 }

@@ -8,7 +8,7 @@ pub use json::json;
 use crate::numbers::{bytes, compact, counted, duration, grouped, percent};
 use crate::page::{Page, Rows, function_cell, is_main, line_label, location_cell};
 use crate::table::{BOLD, Cell, Column, DIM, PLAIN, RED, Table, heat};
-use tallyprof_analysis::heap::{Figures, Grouping, Heaps, Metric, Site};
+use tallyprof_analysis::heap::{Figures, Grouping, HeapMetric, Heaps, Site};
 use tallyprof_analysis::walk::frame_of;
 use tallyprof_profile::{BadFree, Blocks, Count, Frame, Profile, StackId};
 
@@ -19,12 +19,12 @@ const SHORT_LIVED_KEY: &str = "A short-lived block was freed before its thread a
 #[derive(Clone, Copy)]
 pub struct Options<'a> {
     pub grouping: Grouping,
-    pub order: Metric,
+    pub order: HeapMetric,
     pub rows: &'a Rows,
 }
 
 impl Options<'_> {
-    fn sites(&self, profile: &Profile, heaps: &Heaps, grouping: Grouping, order: Metric) -> Vec<Site> {
+    fn sites(&self, profile: &Profile, heaps: &Heaps, grouping: Grouping, order: HeapMetric) -> Vec<Site> {
         let mut sites = heaps.sites(grouping, order);
         sites.retain(|site| self.rows.admits_function(&profile[frame_of(profile, site.stack).function]));
         sites
@@ -43,7 +43,7 @@ pub fn text(profile: &Profile, heaps: &Heaps, options: Options, width: usize) ->
     page.more(left_out, "site");
 
     let limit = if options.rows.limit == usize::MAX { usize::MAX } else { STACKS_SHOWN };
-    let mut leaks = options.sites(profile, heaps, Grouping::Stack, Metric::Leaked);
+    let mut leaks = options.sites(profile, heaps, Grouping::Stack, HeapMetric::Leaked);
     leaks.retain(|site| site.figures.leaked.count > 0);
     for site in leaks.iter().take(limit) {
         page.gap();
@@ -124,17 +124,17 @@ fn site_table(page: &mut Page, profile: &Profile, heaps: &Heaps, sites: &[Site],
     let mut table = Table::new([
         Column::number("bytes"),
         Column::number("blocks"),
-        Column::number("at peak").optional(priority(Metric::Peak, 6)),
-        Column::number("leaked").optional(priority(Metric::Leaked, 5)),
-        Column::number("at exit").optional(priority(Metric::AtExit, 1)),
-        Column::number("short-lived").optional(priority(Metric::ShortLived, 3)),
+        Column::number("at peak").optional(priority(HeapMetric::Peak, 6)),
+        Column::number("leaked").optional(priority(HeapMetric::Leaked, 5)),
+        Column::number("at exit").optional(priority(HeapMetric::AtExit, 1)),
+        Column::number("short-lived").optional(priority(HeapMetric::ShortLived, 3)),
         Column::number("sizes").optional(2),
         Column::name("function").at_least(22),
         Column::path("where").at_least(13).optional(4),
     ]);
     for Site { stack, figures } in sites {
         let cell = |metric, text: fn(u64) -> String| match figures.get(metric) {
-            0 if metric != Metric::Bytes => Cell::default(),
+            0 if metric != HeapMetric::Bytes => Cell::default(),
             amount => Cell::new(text(amount), heat(amount as f64 / heaps.total.get(metric).max(1) as f64)),
         };
         let sizes = figures.smallest.zip(figures.largest).map(|(smallest, largest)| match smallest == largest {
@@ -143,12 +143,12 @@ fn site_table(page: &mut Page, profile: &Profile, heaps: &Heaps, sites: &[Site],
         });
         let frame = frame_of(profile, *stack);
         table.row([
-            cell(Metric::Bytes, bytes),
-            cell(Metric::Allocations, compact),
-            cell(Metric::Peak, bytes),
-            if figures.known_leaks().is_some() { cell(Metric::Leaked, bytes) } else { Cell::new("?", DIM) },
-            cell(Metric::AtExit, bytes),
-            cell(Metric::ShortLived, compact),
+            cell(HeapMetric::Bytes, bytes),
+            cell(HeapMetric::Allocations, compact),
+            cell(HeapMetric::Peak, bytes),
+            if figures.known_leaks().is_some() { cell(HeapMetric::Leaked, bytes) } else { Cell::new("?", DIM) },
+            cell(HeapMetric::AtExit, bytes),
+            cell(HeapMetric::ShortLived, compact),
             sizes.into(),
             function_cell(&profile[frame.function], PLAIN),
             place_cell(profile, frame),

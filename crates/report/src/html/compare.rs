@@ -5,12 +5,12 @@ use super::{Html, sections};
 use crate::diff::{explanation, relative, warnings};
 use serde_json::{Value, json};
 use tallyprof_analysis::diff::{Change, Diff, Presence};
-use tallyprof_analysis::heap::Metric;
+use tallyprof_analysis::heap::HeapMetric;
 use tallyprof_profile::Count;
 
 impl Html<'_> {
     /// The page's profile must be the new side of `diff`, and `metric` what its weights are.
-    pub fn add_comparison(&mut self, baseline: &str, metric: Option<Metric>, diff: &Diff) {
+    pub fn add_comparison(&mut self, baseline: &str, metric: Option<HeapMetric>, diff: &Diff) {
         let changes = diff.changes.iter().map(|change| {
             let mut row = figures(diff, change);
             row["name"] = json!(change.name);

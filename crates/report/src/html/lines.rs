@@ -109,7 +109,7 @@ pub fn add(html: &mut Html, number: usize, profile: &Profile) {
     for arc in profile.rows(|counts| &counts.arcs).filter(|arc| arc.calls > 0) {
         if let Some((file, line)) = arc.source.map(|source| html.files.place(source)) {
             let calls = sites.entry(file).or_default().entry((line, arc.callee)).or_default();
-            calls.add_known(completeness.count(arc.caller, arc.calls));
+            calls.add_known(completeness.arc_count(arc.caller, arc.calls));
         }
     }
     let files = line_facts(profile, &flat, None);

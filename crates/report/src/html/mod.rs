@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use tallyprof_analysis::flat::Flat;
-use tallyprof_analysis::heap::Metric;
+use tallyprof_analysis::heap::HeapMetric;
 use tallyprof_analysis::{groups, select};
 use tallyprof_profile::{Counting, FileId, Function, FunctionId, ModuleId, Profile, RawPath, SourceLine};
 
@@ -111,7 +111,7 @@ pub use sections::HEAP_METRICS;
 
 impl<'a> Html<'a> {
     /// Starts with the functions, stacks and lines of the whole profile. `metric` is what has taken the place of its time.
-    pub fn new(profile: &'a Profile, metric: Option<Metric>, limits: Limits) -> Self {
+    pub fn new(profile: &'a Profile, metric: Option<HeapMetric>, limits: Limits) -> Self {
         let (scopes, left_out, source_states, covered_files, without_code) = Default::default();
         let (files, document) = (FileNumbers::new(profile), Document::default());
         let metric = sections::metric_name(metric);

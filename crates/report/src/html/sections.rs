@@ -4,23 +4,29 @@ use super::{EVERYTHING, Html};
 use crate::page::Rows;
 use serde_json::{Value, json};
 use tallyprof_analysis::coverage::{Basis, Fraction, Summary};
-use tallyprof_analysis::heap::{Grouping, Heaps, Metric, Unmeasured, weigh_by};
+use tallyprof_analysis::heap::{Grouping, HeapMetric, Heaps, Unmeasured, weigh_by};
 use tallyprof_analysis::locality::{self, Advice, LocalityError};
 use tallyprof_profile::{Probe, ProbeValue, ValueSummary};
 
-pub const HEAP_METRICS: [Metric; 6] =
-    [Metric::Bytes, Metric::Allocations, Metric::ShortLived, Metric::Peak, Metric::AtExit, Metric::Leaked];
+pub const HEAP_METRICS: [HeapMetric; 6] = [
+    HeapMetric::Bytes,
+    HeapMetric::Allocations,
+    HeapMetric::ShortLived,
+    HeapMetric::Peak,
+    HeapMetric::AtExit,
+    HeapMetric::Leaked,
+];
 
 /// As `--metric` spells it.
-pub fn metric_name(metric: Option<Metric>) -> &'static str {
+pub fn metric_name(metric: Option<HeapMetric>) -> &'static str {
     match metric {
         None => "time",
-        Some(Metric::Bytes) => "bytes",
-        Some(Metric::Allocations) => "allocations",
-        Some(Metric::ShortLived) => "short-lived",
-        Some(Metric::Peak) => "peak",
-        Some(Metric::AtExit) => "at-exit",
-        Some(Metric::Leaked) => "leaked",
+        Some(HeapMetric::Bytes) => "bytes",
+        Some(HeapMetric::Allocations) => "allocations",
+        Some(HeapMetric::ShortLived) => "short-lived",
+        Some(HeapMetric::Peak) => "peak",
+        Some(HeapMetric::AtExit) => "at-exit",
+        Some(HeapMetric::Leaked) => "leaked",
     }
 }
 
@@ -78,7 +84,7 @@ impl Html<'_> {
             Err(error) => return self.leave_out(format!("The heap is not here: {error}.")),
         };
         let options =
-            crate::heap::Options { grouping: Grouping::Line, order: Metric::Bytes, rows: &Rows::top(usize::MAX) };
+            crate::heap::Options { grouping: Grouping::Line, order: HeapMetric::Bytes, rows: &Rows::top(usize::MAX) };
         let mut json = crate::heap::json(self.profile, &heaps, options);
         // The overview has the profile's other warnings.
         json["warnings"] = crate::notes::sentences(&heaps.notes(None)).into();

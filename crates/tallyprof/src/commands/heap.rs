@@ -4,7 +4,7 @@ use crate::output;
 use crate::view::{RowArgs, View};
 use anyhow::Result;
 use std::process::ExitCode;
-use tallyprof_analysis::heap::{Grouping, Heaps, Metric};
+use tallyprof_analysis::heap::{Grouping, HeapMetric, Heaps};
 use tallyprof_report::heap::{Options, json, text};
 
 const SCREENFUL: usize = 12;
@@ -49,7 +49,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         By::Stack => Grouping::Stack,
     };
     let rows = args.rows.rows(if grouping == Grouping::Stack { SCREENFUL / 2 } else { SCREENFUL });
-    let options = Options { grouping, order: args.view.selection.metric().unwrap_or(Metric::Bytes), rows: &rows };
+    let options = Options { grouping, order: args.view.selection.metric().unwrap_or(HeapMetric::Bytes), rows: &rows };
     if args.json {
         output::print_json(&json(&profile, &heaps, options))?;
     } else {

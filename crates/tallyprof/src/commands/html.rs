@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 use tallyprof_analysis::coverage::{Basis, Summary};
 use tallyprof_analysis::diff::Diff;
-use tallyprof_analysis::heap::{Metric, weigh_by};
+use tallyprof_analysis::heap::{HeapMetric, weigh_by};
 use tallyprof_profile::{Function, FunctionId, ModuleId, Profile};
 use tallyprof_report::annotate::sources::Audience;
 use tallyprof_report::html::{HEAP_METRICS, Html, Limits, functions_to_disassemble};
@@ -111,7 +111,7 @@ fn check_destination(args: &Args) -> Result<()> {
 }
 
 /// By the page's own metric, and by each of the heap's that both profiles have.
-fn compare(args: &Args, path: &Path, new: &Profile) -> Result<Vec<(Option<Metric>, Diff)>> {
+fn compare(args: &Args, path: &Path, new: &Profile) -> Result<Vec<(Option<HeapMetric>, Diff)>> {
     let (executables, own) = (&args.view.inputs.executables, args.view.selection.metric());
     let old = args.view.selection.load(path, executables)?;
     let diff = |profiles: [Profile; 2]| Diff::new(profiles.map(|it| side(it, executables)).each_ref());

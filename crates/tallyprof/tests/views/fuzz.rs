@@ -45,7 +45,7 @@ fn section_pages(rng: &mut SmallRng, profile: &Profile, rows: &Rows, width: usiz
     }
     if let Ok(heaps) = &heap::Heaps::new(profile) {
         let grouping = pick(rng, &[heap::Grouping::Function, heap::Grouping::Line, heap::Grouping::Stack]);
-        let order = pick(rng, &[heap::Metric::Bytes, heap::Metric::Peak, heap::Metric::Leaked]);
+        let order = pick(rng, &[heap::HeapMetric::Bytes, heap::HeapMetric::Peak, heap::HeapMetric::Leaked]);
         report::heap::json(profile, heaps, report::heap::Options { grouping, order, rows });
         pages.push(report::heap::text(profile, heaps, report::heap::Options { grouping, order, rows }, width));
     }

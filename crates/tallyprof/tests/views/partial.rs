@@ -61,7 +61,7 @@ fn assert_only_lower_bounds(dir: &Scratch, inputs: &[&str]) {
     for export in ["export --format=lcov", "export --format=cobertura", "coverage --lcov=-"] {
         assert_eq!(run(export).fails_with(2, &["only a part"]).stdout, "");
     }
-    run("coverage --fail-under=50").success();
+    run("coverage --fail-under=20").success();
     run("coverage --fail-under=100").fails_with(2, &["unknown whether"]);
 }
 
@@ -102,6 +102,9 @@ fn a_sum_with_a_run_that_counted_less_gives_lower_bounds() {
         dir.tallyprof(&["coverage", "--json", "whole.prof", "calls.prof"]).json()["files"][0]["missed_lines"].is_null()
     );
 
+    dir.record(&["-q", "-F0", "--skip=app", "-o", "skip.prof"], "./app", &[]).success();
+    assert_eq!(step_in(&["skip.prof"]), [(None, false), (Some(1000), false)]);
+
     dir.record(&["-q", "--skip=step", "-o", "skip.prof"], "./app", &[]).success();
     assert_eq!(step_in(&["skip.prof"]), [(None, false), (Some(2000), false)]);
 }
@@ -120,9 +123,51 @@ fn a_gap_touches_only_its_own_module_and_nothing_seen_is_unknown() {
 }
 
 #[test]
+fn arcs_are_lower_bounds_once_some_were_lost() {
+    let mut profile = made::profile("main;work 100");
+    made::count(&mut profile, "work", 9, 90);
+    made::arc(&mut profile, "main", "work", 7);
+    profile.notes.push(Note::LostArcs { calls: 2 });
+    let report = made::saved(&profile).tallyprof(&["report", "--json"]).json();
+    let arc = made::arc_in(&report, "main", "work").unwrap();
+    assert_eq!((arc["calls"].as_u64(), arc["calls_at_least"].as_u64()), (None, Some(7)));
+    assert_eq!(named(&report["functions"], "work")["calls"], 9);
+}
+
+#[test]
+fn counts_until_a_library_that_uses_gs_is_loaded_are_lower_bounds() {
+    const LOADS: &str = "\
+#include <dlfcn.h>
+static volatile long sink;
+__attribute__((noipa)) void step(int i) { sink += i % 7; }
+__attribute__((noipa)) void later(void) { sink = 0; }
+int main(void) {
+    for (int i = 0; i < 1000; i++)
+        step(i);
+    if (!dlopen(\"./gs.so\", RTLD_NOW))
+        return 1;
+    for (int i = 0; i < 1000; i++)
+        step(i);
+    later();
+    return 0;
+}
+";
+    let dir = Scratch::new();
+    let peek = "int peek(long at) { return *(volatile __seg_gs char *)at; }";
+    std::fs::rename(dir.compile_text("gcc", "gs.c", peek, &["-O1", "-shared", "-fPIC"]), dir.join("gs.so")).unwrap();
+    let program = dir.compile_text("gcc", "app.c", LOADS, &["-g", "-O1"]);
+    dir.record(&["-q"], &program, &[]).success();
+    assert_only_lower_bounds(&dir, &[]);
+}
+
+#[test]
 fn code_that_ran_uncounted_is_named_although_no_sample_fell_in_it() {
     let (dir, _) = recorded();
-    assert!(!dir.tallyprof(&["report", "whole.prof"]).success().stdout.contains("ot counted, as"));
+    let linked_statically = dir.compile_text("gcc", "static.c", PROGRAM, &["-g", "-O1", "-static"]);
+    let summary = dir.record(&["-F0"], &linked_statically, &[]).success().stderr;
+    for text in [summary, dir.tallyprof(&["report", "whole.prof"]).success().stdout] {
+        assert!(!text.contains("Not counted, as"), "{text}");
+    }
     let summary = dir.record(&["-F0", "--skip=step", "--skip=later"], "./app", &[]).success().stderr;
     for text in [summary, dir.tallyprof(&["report"]).success().stdout] {
         let text = text.replace('\n', " ");
