@@ -18,7 +18,7 @@ impl Space {
         let no_room = || io::Error::other("its dynamic linker has no room for a hook");
         let mut patches = Vec::new();
         for (place, replaced, opcode) in places(&loader, function) {
-            let address = place.wrapping_add(loader.bias);
+            let address = loader.bias.in_process(FileAddress(place)).0;
             let distance = link.library_hook().wrapping_sub(address + size_of::<Patch>() as u64) as i64;
             let distance = i32::try_from(distance).ok().filter(|_| self.memory.holds(address, &replaced));
             let [a, b, c, d] = distance.ok_or_else(no_room)?.to_le_bytes();
@@ -38,7 +38,7 @@ impl Space {
 /// Where to lead to our hook in place of the linker's empty `function`: each place with its bytes and the opcode to use.
 fn places(loader: &Loaded, function: u64) -> Vec<(u64, Patch, u8)> {
     let first_bytes = loader.binary.bytes_at(FileAddress(function), size_of::<Patch>() as u64);
-    match first_bytes.and_then(|bytes| bytes.first_chunk().copied()) {
+    match first_bytes.and_then(|bytes| Patch::try_from(bytes).ok()) {
         // It has padding after its `ret`, or `endbr64` before.
         Some(bytes @ ([0xc3, 0x0f, 0x1f, ..] | [0xc3, 0x66 | 0x90 | 0xcc, 0x66 | 0x2e | 0x0f | 0x90 | 0xcc, ..]))
         | Some(bytes @ [0xf3, 0x0f, 0x1e, 0xfa, 0xc3]) => vec![(function, bytes, JUMP)],

@@ -225,7 +225,6 @@ impl Tracer<'_, '_> {
         }
         Ok(true)
     }
-
 }
 
 /// Takes out of the code all that `extent` covers.
