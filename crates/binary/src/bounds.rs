@@ -32,7 +32,8 @@ impl<'a> FunctionBounds<'a> {
     pub fn around(&self, address: u64) -> Option<Range<u64>> {
         let by_unwind_entry = self.index.as_ref().and_then(|(header, entries, bases)| {
             let entry = header.table()?.fde_for_address(entries, bases, address, EhFrame::cie_from_offset).ok()?;
-            Some(entry.initial_address()..entry.end_address())
+            // That of a return from signal handlers starts a byte before its code.
+            Some(entry.initial_address() + u64::from(entry.is_signal_trampoline())..entry.end_address())
         });
         // A system library's symbols may have to be read from a large debug file, for nothing but a false lead.
         if by_unwind_entry.is_some() || (self.describes_most && self.binary.is_system()) {

@@ -39,9 +39,9 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         let (start, length) = (microseconds(call.start_nanoseconds), microseconds(call.nanoseconds));
         json!({"ph": "X", "name": name, "pid": pid, "tid": tid, "ts": start, "dur": length})
     });
-    let note = cap_note(profile).zip(calls.last()).map(|(note, last)| {
-        let (pid, tid) = ids(last);
-        json!({"ph": "i", "s": "g", "name": note, "pid": pid, "tid": tid, "ts": microseconds(last.start_nanoseconds)})
+    let note = cap_note(profile).and(calls.last()).map(|last| {
+        let ((pid, tid), name) = (ids(last), "the timeline is capped here");
+        json!({"ph": "i", "s": "g", "name": name, "pid": pid, "tid": tid, "ts": microseconds(last.start_nanoseconds)})
     });
     write!(out, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[")?;
     for (index, event) in names.chain(slices).chain(note).enumerate() {

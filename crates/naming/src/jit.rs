@@ -51,7 +51,7 @@ impl JitNames {
 
 fn parse_line(line: &str) -> Option<(std::ops::Range<u64>, &str)> {
     let number = |text: &str| u64::from_str_radix(text.strip_prefix("0x").unwrap_or(text), 16).ok();
-    let (start, rest) = line.trim().split_once([' ', '\t'])?;
+    let (start, rest) = line.lines().next()?.trim().split_once([' ', '\t'])?;
     let (size, name) = rest.trim_start().split_once([' ', '\t'])?;
     Some((number(start)?..number(start)?.checked_add(number(size)?)?, name.trim_start()))
 }

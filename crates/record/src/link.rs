@@ -28,6 +28,8 @@ pub struct Link {
     /// How much of a slab its thread needs mapped.
     pub slab_length: u64,
     slabs: FxHashMap<Slab, Range<u64>>,
+    /// Shorter views of slabs, which stay because a feature's code may know an address in one.
+    outgrown: Vec<Range<u64>>,
     /// Where the shadows are.
     pub copies: Vec<Range<u64>>,
     /// What the process has at [`layout::RANGES`].
@@ -62,8 +64,8 @@ impl Link {
             let (start, flags) = (base + layout::CHECKS, (MAP_PRIVATE | MAP_ANONYMOUS | libc::MAP_FIXED) as u64);
             injector.call(libc::SYS_mmap, &[start, layout::END - layout::CHECKS, PROT_READ as u64, flags, u64::MAX])?;
             memory.write(start, &Check::table())?;
-            let (arena, (slab_length, slabs, copies, watched)) = (Rc::new(RefCell::new(arena)), Default::default());
-            Ok(Self { arena, base, slab_length, slabs, copies, watched })
+            let (slab_length, slabs, outgrown, copies, watched) = Default::default();
+            Ok(Self { arena: Rc::new(RefCell::new(arena)), base, slab_length, slabs, outgrown, copies, watched })
         };
         let link = share();
         injector.call(libc::SYS_close, &[descriptor])?;
@@ -118,7 +120,7 @@ impl Link {
 
     /// The address space that the slabs and the shadows take.
     pub fn size(&self) -> u64 {
-        self.slabs.values().chain(&self.copies).map(|range| range.end - range.start).sum()
+        self.slabs.values().chain(&self.outgrown).chain(&self.copies).map(|range| range.end - range.start).sum()
     }
 
     /// Unmaps the slabs and the shadows.
@@ -126,7 +128,8 @@ impl Link {
         for copy in self.copies.clone() {
             self.unwatch(memory, &copy)?;
         }
-        let mut ranges = self.slabs.drain().map(|(_, range)| range).chain(self.copies.drain(..));
+        let slabs = self.slabs.drain().map(|(_, range)| range).chain(self.outgrown.drain(..));
+        let mut ranges = slabs.chain(self.copies.drain(..));
         ranges.try_for_each(|range| injector.call(libc::SYS_munmap, &[range.start, range.end - range.start]).map(drop))
     }
 
@@ -153,18 +156,19 @@ impl Link {
             is_whole.then(|| found.offset + (view.start - found.range.start))
         };
         self.slabs.retain(|slab, view| offset_at(view) == Some(slab.0));
+        self.outgrown.retain(|view| offset_at(view).is_some());
         self.copies.retain(|copy| offset_at(copy).is_some());
     }
 
-    /// Where the process has this slab. If it has too little of it, the slab moves, so its thread must be stopped.
+    /// Where the process has this slab. If it has too little of it, it gets a longer view elsewhere.
     pub fn slab_address(&mut self, injector: &mut Injector, slab: Slab) -> io::Result<u64> {
         let (length, may_move) = (self.slab_length, libc::MREMAP_MAYMOVE as u64);
         let address = match self.slabs.get(&slab) {
             Some(view) if view.end - view.start >= length => return Ok(view.start),
-            Some(view) => injector.call(libc::SYS_mremap, &[view.start, view.end - view.start, length, may_move])?,
+            Some(view) => injector.call(libc::SYS_mremap, &[view.start, 0, length, may_move])?,
             None => self.map(injector, slab.0, length)?,
         };
-        self.slabs.insert(slab, address..address + length);
+        self.outgrown.extend(self.slabs.insert(slab, address..address + length));
         Ok(address)
     }
 

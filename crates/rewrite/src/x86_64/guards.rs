@@ -137,7 +137,9 @@ impl Text<'_> {
     /// number was just loaded and is of no interest.
     fn likely_system_calls(&self, is_copied: &impl Fn(u64) -> bool) -> impl Iterator<Item = u64> {
         let offsets = memchr::memmem::find_iter(self.bytes, SYSCALL).filter(|&offset| match self.bytes[..offset] {
-            [.., 0xb8, low, high, 0, 0] => Check::concerns(Some(u16::from_le_bytes([low, high]).into())),
+            [.., 0xb8, low, high, 0, 0] | [.., 0x48, 0xc7, 0xc0, low, high, 0, 0] => {
+                Check::concerns(Some(u16::from_le_bytes([low, high]).into()))
+            }
             _ => true,
         });
         // Decoding from a wrong place falls into step after a few instructions.
@@ -199,14 +201,19 @@ impl<'a> SystemCall<'a> {
     ///
     /// One that is long enough by itself leaves all the others as they are, for whatever arrives there.
     fn movable(&self) -> Option<&'a [Instruction]> {
-        // A fault must happen at the address that the program knows.
-        let cannot_fault = |it: &&Instruction| {
+        // A fault should happen at the address that the program knows, but a call without a guard is the greater risk.
+        let cannot_fault = |it: &Instruction| {
             let reads_memory = it.op_kinds().any(|kind| kind == OpKind::Memory) && it.mnemonic() != Mnemonic::Lea;
-            let is_own =
-                matches!(it.memory_base(), Register::RSP | Register::RIP) || it.segment_prefix() == Register::FS;
-            (!reads_memory || is_own) && !it.is_string_instruction() && it.code() != Code::Endbr64
+            !reads_memory
+                || matches!(it.memory_base(), Register::RSP | Register::RIP)
+                || it.segment_prefix() == Register::FS
         };
-        let length = self.run_up.iter().rev().take_while(cannot_fault).count();
+        self.movable_among(cannot_fault).or_else(|| self.movable_among(|_| true))
+    }
+
+    fn movable_among(&self, is_allowed: impl Fn(&Instruction) -> bool) -> Option<&'a [Instruction]> {
+        let can_move = |it: &&Instruction| is_allowed(it) && !it.is_string_instruction() && it.code() != Code::Endbr64;
+        let length = self.run_up.iter().rev().take_while(can_move).count();
         let movable = &self.run_up[self.run_up.len() - length..];
         let end = movable.last()?.next_ip();
         let alone = movable.iter().rposition(|it| it.len() as u64 >= LONG_JUMP);

@@ -57,6 +57,7 @@ fn required(command: &str, variant: &str) -> Option<&'static str> {
     match (command, variant.split('=').next()?) {
         (_, "--format") | ("html", "--open") | ("merge" | "html", "--output") => None,
         ("export", "--include" | "--exclude") => Some("--format=lcov"),
+        ("diff", "--function") => Some("--fail-above=2"),
         ("export", _) => Some("--format=pprof"),
         ("merge" | "html", _) => Some("--output=-"),
         _ => None,

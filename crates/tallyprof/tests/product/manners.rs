@@ -28,7 +28,11 @@ fn a_profile_holds_no_environment_variables() {
     let dir = Scratch::new();
     let options = ["--embed-sources", "--trace-calls", "--probe=leaf print n", "--heap", "--locality"];
     run(dir.record_command(&options, app(&dir), &["an-argument"]).env("HUSH_NAME", "hush-value")).success();
-    let plain = zstd::decode_all(&dir.read("tally.prof")[12..]).unwrap();
+    let file = dir.read("tally.prof");
+    let directory_size = u32::from_le_bytes(file[12..16].try_into().unwrap());
+    let mut plain = Vec::new();
+    // The padding after the last section is no frame.
+    _ = zstd::stream::copy_decode(&file[20 + directory_size as usize..], &mut plain);
     let holds = |text: &str| {
         // Paths are stored as arrays, in which an ASCII byte is also itself.
         plain.windows(text.len()).any(|window| window == text.as_bytes())

@@ -54,14 +54,16 @@ fn a_recording_holds_each_hit_once_however_a_stripped_program_ends() {
     };
     let cases =
         ["return", "crash", "fork", "spawn"].map(|ending| [("dynamic", "lines", ending), ("dynamic", "none", ending)]);
-    for (program, count, ending) in cases.into_iter().flatten().chain([("static", "lines", "exec")]) {
+    for (program, count, ending) in
+        cases.into_iter().flatten().chain([("static", "lines", "exec"), ("dynamic", "lines", "exec")])
+    {
         let report = record(program, &["--count", count], ending);
         assert!(!report["warnings"].to_string().contains("named counters"), "{ending}: {}", report["warnings"]);
         let [hits] = &report["counters"].as_array().unwrap()[..] else { panic!("{ending}: {}", report["counters"]) };
         let figures = json!([hits["count"], hits["total"], hits["min"], hits["max"], hits["buckets"][0]]);
         assert_eq!(figures, json!([1000, 4500, -20, 29, {"low": -31, "high": -16, "count": 100}]), "{ending}");
     }
-    assert!(record("dynamic", &[], "exec")["warnings"].to_string().contains("called exec"));
+    assert!(record("dynamic", &["--count", "none"], "exec")["warnings"].to_string().contains("called exec"));
 }
 
 #[test]

@@ -26,7 +26,8 @@ impl Program {
         folder.compile_to("gcc", format!("{tests}/time/{name}"), &["-O2", "-g", "-pthread"], "program");
         folder.compile("gcc", format!("{tests}/record/programs/deny.c"), &["-D_GNU_SOURCE"]);
         // Another user may not be able to reach the build folder.
-        std::fs::copy(tallyprof_path(), folder.join("tallyprof")).unwrap();
+        // A file that this process wrote could still be open in a child that another test is starting.
+        folder.run("cp", &[tallyprof_path().to_str().unwrap(), "tallyprof"]).success();
         Self(folder)
     }
 

@@ -1,7 +1,6 @@
 // Small programs, chosen by the first argument.
 #define _GNU_SOURCE
 #include <alloca.h>
-#include <asm/prctl.h>
 #include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
@@ -111,10 +110,19 @@ SITE void plugins(void) {
     }
 }
 
+// Asking the kernel for GS would end the counting.
+static unsigned long find_slab(unsigned long least_size) {
+    FILE *maps = fopen("/proc/self/maps", "r");
+    char line[512], access[5];
+    unsigned long start, end;
+    while (fgets(line, sizeof line, maps) && sscanf(line, "%lx-%lx %4s", &start, &end, access) == 3)
+        if (!strcmp(access, "rw-s") && end - start >= least_size) return start;
+    abort();
+}
+
 // Fills all that the probes keep before their stream with one word after another.
 SITE void scribbling(void) {
-    unsigned long word = 88172645463325252, counters = 0x202000, slab;
-    syscall(SYS_arch_prctl, ARCH_GET_GS, &slab);
+    unsigned long word = 88172645463325252, counters = 0x202000, slab = find_slab(0x482000);
     for (int round = 0; round < 12; round++) {
         put(get(6)), left(20);
         for (unsigned long at = counters + (round % 2) * 4096; at < counters + 0x280000; at += 8) {

@@ -3,7 +3,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -26,9 +25,12 @@ __attribute__((noipa)) void again(void) { sweep(0); }
 
 /* Garbage over the places where the recorder keeps this thread's log. */
 static void scribble(void) {
-    unsigned long *slab = 0, noise = 1;
-    syscall(SYS_arch_prctl, 0x1004, &slab);
-    for (long i = 512; slab && i < (7 << 20) / 8; i++) slab[i] = noise = noise * 6364136223846793005ul + 1;
+    FILE *maps = fopen("/proc/self/maps", "r");
+    char line[512], access[5];
+    unsigned long *start, *end, noise = 1;
+    while (fgets(line, sizeof line, maps) && sscanf(line, "%p-%p %4s", &start, &end, access) == 3)
+        for (long i = 512; access[1] == 'w' && access[3] == 's' && i < end - start; i++)
+            start[i] = noise = noise * 6364136223846793005ul + 1;
 }
 
 int main(int argc, char **argv) {

@@ -25,7 +25,8 @@ impl Way {
         std::fs::remove_file(core).unwrap();
         let frames = outcome.stdout.lines().filter(|line| line.starts_with('#'));
         let names = frames.filter_map(|line| Some(line.split(" (").next()?.rsplit(' ').next()?.to_owned()));
-        (names.filter(|name| name != "spin").collect(), outcome.stderr)
+        let warnings = outcome.stderr.replace(|it: char| it.is_ascii_digit(), "");
+        (names.filter(|name| name != "spin").collect(), warnings)
     }
 }
 
