@@ -31,6 +31,8 @@ pub struct LineFacts {
     /// In the cache that was asked about.
     pub misses: Option<f64>,
     pub branches: Vec<LineBranch>,
+    /// How often its `switch` or computed `goto` led to each line; `None` for code that has no line.
+    pub arms: BTreeMap<Option<SourceLine>, Count>,
     pub regions: Vec<RegionCount>,
 }
 
@@ -91,6 +93,11 @@ pub fn line_facts<'a>(profile: &'a Profile, flat: &Flat, within: Option<&[Functi
         let instructions = completeness.detailed_count(row.function, row.instructions);
         line(&mut by_id, unite(row.source)).instructions.add_known(instructions);
     }
+    for row in profile.all_rows(|counts| &counts.jumps) {
+        let Some(source) = row.source else { continue };
+        let arm = line(&mut by_id, unite(source)).arms.entry(row.target_source.map(unite)).or_default();
+        arm.add_known(completeness.detailed_count(row.function, row.count));
+    }
     for row in flat.functions.iter().filter(|row| is_within(row.function)) {
         if let Some(source) = profile[row.function].source.filter(|_| row.has_own_calls(profile)) {
             line(&mut by_id, unite(source)).calls.add_known(row.calls);
@@ -136,6 +143,13 @@ pub fn add_misses<'a>(files: &mut Files<'a>, summary: &Locality<'a>, cache: u64,
 }
 
 impl LineFacts {
+    /// The most taken first.
+    pub fn arms_by_count(&self) -> Vec<(Option<SourceLine>, Count)> {
+        let mut arms: Vec<_> = self.arms.iter().map(|(&target, &count)| (target, count)).collect();
+        arms.sort_by_key(|(_, count)| std::cmp::Reverse(count.seen()));
+        arms
+    }
+
     /// Where lines were not counted, the calls of what a line defines are the nearest thing.
     pub fn count_or_calls(&self) -> Count {
         if self.count.is_known() { self.count } else { self.calls }
@@ -156,6 +170,7 @@ impl FileFacts {
 pub fn keep_counts_of(profile: &mut Profile, functions: &[FunctionId]) {
     profile.counts.lines.retain(|row| functions.contains(&row.function));
     profile.counts.branches.retain(|row| functions.contains(&row.function));
+    profile.counts.jumps.retain(|row| functions.contains(&row.function));
     profile.coverage.functions.retain(|row| functions.contains(&row.function));
     profile.coverage.unreached.clear();
 }

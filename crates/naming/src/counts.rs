@@ -1,11 +1,12 @@
 //! Adds what the counters found.
 
+use crate::jumps::{PlacedJump, place_jumps};
 use crate::lines::{LineRun, count_lines};
 use crate::{Namer, describe, entry_of, map_in_parallel};
 use std::sync::Arc;
 use tallyprof_binary::{Binary, DebugInfo, FileAddress, SourcePosition};
 use tallyprof_profile::{
-    ArcCount, BlockCount, BranchCount, Counts, Function, FunctionCount, FunctionId, LineCount, ProcessId,
+    ArcCount, BlockCount, BranchCount, Counts, Function, FunctionCount, FunctionId, JumpCount, LineCount, ProcessId,
 };
 use tallyprof_rewrite::FunctionRun;
 
@@ -24,18 +25,20 @@ struct Prepared {
     function: Function,
     lines: Vec<LineRun>,
     branch_positions: Vec<Option<SourcePosition>>,
+    jumps: Vec<PlacedJump>,
 }
 
 fn prepare(binary: &Binary, info: Option<&DebugInfo>, run: &FunctionRun) -> Prepared {
     Prepared {
         function: describe(binary, FileAddress(run.entry)),
-        lines: info.map(|info| count_lines(binary, info, run)).unwrap_or_default(),
+        lines: info.map(|info| count_lines(info, run)).unwrap_or_default(),
         branch_positions: run.branches.iter().map(|branch| info?.position_at(FileAddress(branch.address))).collect(),
+        jumps: place_jumps(info, run),
     }
 }
 
 impl Namer {
-    /// Adds the functions of `binary` that ran in `process`, with their blocks, branches and lines. All the counts and
+    /// Adds the functions of `binary` that ran in `process`, with their blocks, branches, jumps and lines. All the counts and
     /// arcs of one process must come before those of the next.
     pub fn counts(&mut self, process: ProcessId, binary: &Arc<Binary>, runs: &[FunctionRun]) {
         let index = self.index_of(binary);
@@ -46,7 +49,7 @@ impl Namer {
         rows.blocks.reserve(runs.iter().map(|run| run.blocks.len()).sum());
         rows.branches.reserve(runs.iter().map(|run| run.branches.len()).sum());
         rows.lines.reserve(prepared.iter().map(|prepared| prepared.lines.len()).sum());
-        for (run, Prepared { function, lines, branch_positions }) in runs.iter().zip(prepared) {
+        for (run, Prepared { function, lines, branch_positions, jumps }) in runs.iter().zip(prepared) {
             let function = self.function_in(index, entry_of(binary, FileAddress(run.entry)), || function);
             let instructions = self.add_blocks(&mut rows, binary, function, run);
             self.binaries[index].weight.0 += instructions.unwrap_or(0);
@@ -62,6 +65,14 @@ impl Namer {
                     not_taken,
                 });
             }
+            rows.jumps.extend(jumps.into_iter().map(|PlacedJump { jump, from, to }| JumpCount {
+                function,
+                address: jump.address,
+                target: jump.target,
+                source: self.line_in(index, from),
+                target_source: self.line_in(index, to),
+                count: jump.count,
+            }));
             rows.lines.extend(lines.into_iter().filter_map(|LineRun { position, count, instructions }| {
                 Some(LineCount { function, source: self.line_in(index, Some(position))?, count, instructions })
             }));

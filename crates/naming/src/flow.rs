@@ -36,13 +36,11 @@ impl Adjacency {
 }
 
 impl Flow {
-    /// `ends_in_indirect_jump` is asked about blocks that control left by no edge.
-    pub fn new(run: &FunctionRun, ends_in_indirect_jump: impl Fn(&BlockRun) -> bool) -> Self {
+    pub fn new(run: &FunctionRun) -> Self {
         let ran = |block: u32| run.blocks.get(block as usize).is_some_and(|block| block.count > 0);
         let taken = run.edges.iter().filter(|edge| edge.count > 0 && ran(edge.from) && ran(edge.to));
-        let mut edges: Vec<EdgeRun> = taken.copied().collect();
-        let mut from_outside = arrivals_by_no_edge(run, &edges);
-        link_indirect_jumps(run, &mut edges, &mut from_outside, ends_in_indirect_jump);
+        let edges: Vec<EdgeRun> = taken.copied().collect();
+        let from_outside = arrivals_by_no_edge(run, &edges);
         let edges = Adjacency::new(edges, run.blocks.len(), |edge| edge.from);
         let order = reverse_postorder(run, &edges, &from_outside);
         let mut ranks = vec![NOT_RUN; run.blocks.len()];
@@ -122,37 +120,6 @@ fn arrivals_by_no_edge(run: &FunctionRun, edges: &[EdgeRun]) -> Vec<u64> {
         arrivals[edge.to as usize] = arrivals[edge.to as usize].saturating_sub(edge.count);
     }
     arrivals
-}
-
-/// The counters do not say which jump led to which case, but a `switch` normally comes shortly before its cases.
-/// Without these edges each case would start a pass, and the lines around the `switch` would count twice.
-fn link_indirect_jumps(
-    run: &FunctionRun,
-    edges: &mut Vec<EdgeRun>,
-    arrivals: &mut [u64],
-    ends_in_indirect_jump: impl Fn(&BlockRun) -> bool,
-) {
-    if arrivals.iter().all(|&count| count == 0) {
-        return;
-    }
-    let mut has_edge = vec![false; run.blocks.len()];
-    edges.iter().for_each(|edge| has_edge[edge.from as usize] = true);
-    // Each with the jumps that have no target yet.
-    let mut jumps: Vec<(u32, u64)> = Vec::new();
-    for first_round in [true, false] {
-        for (index, block) in run.blocks.iter().enumerate() {
-            while let Some((from, left)) = jumps.last_mut().filter(|_| arrivals[index] > 0) {
-                let count = arrivals[index].min(*left);
-                edges.push(EdgeRun { from: *from, to: index as u32, count });
-                arrivals[index] -= count;
-                *left -= count;
-                jumps.pop_if(|(_, left)| *left == 0);
-            }
-            if first_round && block.count > 0 && !has_edge[index] && ends_in_indirect_jump(block) {
-                jumps.push((index as u32, block.count));
-            }
-        }
-    }
 }
 
 /// From the entry first, then from the blocks that control came to from outside.

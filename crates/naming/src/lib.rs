@@ -5,6 +5,7 @@
 mod counts;
 mod flow;
 mod jit;
+mod jumps;
 mod lines;
 mod samples;
 mod sources;

@@ -3,8 +3,8 @@
 use crate::flow::Flow;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
-use tallyprof_binary::{Binary, DebugInfo, FileAddress, InlinedCall, LineRange, Scopes, SourcePosition};
-use tallyprof_rewrite::{BlockRun, FunctionRun};
+use tallyprof_binary::{DebugInfo, FileAddress, InlinedCall, LineRange, Scopes, SourcePosition};
+use tallyprof_rewrite::FunctionRun;
 
 pub(crate) struct LineRun {
     pub position: SourcePosition,
@@ -81,13 +81,13 @@ impl Copies<'_> {
 }
 
 /// Every line that has code in the function, in order, with 0 for those that did not run.
-pub(crate) fn count_lines(binary: &Binary, info: &DebugInfo, run: &FunctionRun) -> Vec<LineRun> {
+pub(crate) fn count_lines(info: &DebugInfo, run: &FunctionRun) -> Vec<LineRun> {
     let rows = rows_of(info, run);
     if rows.is_empty() {
         return Vec::new();
     }
     let scopes = info.scopes_at(FileAddress(run.entry));
-    let flow = Flow::new(run, |block| ends_in_indirect_jump(binary, block));
+    let flow = Flow::new(run);
     let mut copies = find_copies(run, &rows, scopes, &flow);
     copies.sort_unstable_by_key(|copy| copy.position);
     let mut scratch = Vec::new();
@@ -109,15 +109,6 @@ pub(crate) fn count_lines(binary: &Binary, info: &DebugInfo, run: &FunctionRun) 
         }
     });
     lines.collect()
-}
-
-/// In x86-64 code, a `jmp` through a register or through memory, but not the tail call through a fixed slot.
-fn ends_in_indirect_jump(binary: &Binary, block: &BlockRun) -> bool {
-    let Some((&last, others)) = block.lengths.split_last() else { return false };
-    let address = block.address + others.iter().copied().map(u64::from).sum::<u64>();
-    let bytes = binary.bytes_at(FileAddress(address), last.into()).unwrap_or_default();
-    let prefixes = bytes.iter().take_while(|byte| matches!(byte, 0x3e | 0xf2 | 0x40..=0x4f)).count();
-    matches!(bytes[prefixes..], [0xff, operand, ..] if operand & 0x38 == 0x20 && operand != 0x25)
 }
 
 fn rows_of(info: &DebugInfo, run: &FunctionRun) -> Vec<LineRange> {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tallyprof_binary::{Binary, FileAddress};
 use tallyprof_naming::{self as naming, Namer};
 use tallyprof_profile::{Counting, Gap, ModuleId, Note, Process, ProcessId, Profile, Run, RunId, Sampler};
-use tallyprof_rewrite::{Callee, Shadow};
+use tallyprof_rewrite::{Callee, JumpRun, Shadow, Solution};
 use tallyprof_sample::{ImageId, Samples};
 
 /// One program in one process, as it ended or as it stands.
@@ -162,7 +162,8 @@ impl Findings {
         }
         let mut counters = vec![0; shadow.counters() as usize];
         module.counters.iter().for_each(|&(counter, count)| counters[counter as usize] = count);
-        let solution = shadow.solve(&counters, &module.departures);
+        let mut solution = shadow.solve(&counters, &module.departures);
+        add_jumps_counted_as_arcs(module, &mut solution);
         namer.counts(process, binary, &solution.functions);
 
         let is_dynamic_linker = binary.export("_rtld_global").is_some();
@@ -227,6 +228,26 @@ fn add_process(namer: &mut Namer, pid: i32, name: String) -> ProcessId {
     let processes = &mut namer.profile_mut().processes;
     processes.push(Process { run: RunId(0), pid: Some(pid.cast_unsigned()), name, files: Vec::new() });
     ProcessId::from_index(processes.len() - 1)
+}
+
+/// A jump within a function is counted as a tail call is, where it has no counter for that target.
+fn add_jumps_counted_as_arcs(module: &ModuleTally, solution: &mut Solution) {
+    let shadow = &module.shadow;
+    let runs: FxHashMap<u64, usize> = solution.functions.iter().map(|run| run.entry).zip(0..).collect();
+    for arc in solution.arcs.iter().filter(|arc| arc.tail) {
+        let Callee::Indirect { counter } = arc.callee else { continue };
+        let Some(targets) = module.indirect.get(&counter) else { continue };
+        let Some(&run) = shadow.function_at(arc.site).and_then(|entry| runs.get(&entry)) else { continue };
+        let run = &mut solution.functions[run];
+        for (code, count) in targets {
+            if let Some((binary, target)) = code
+                && Arc::ptr_eq(binary, shadow.binary())
+                && target.0 != run.entry
+            {
+                run.add_jump(JumpRun { address: arc.site, target: target.0, count: *count });
+            }
+        }
+    }
 }
 
 /// glibc's dynamic linker finishes the first call through a stub by this jump. The caller has that arc already.

@@ -8,9 +8,23 @@ pub struct FunctionRun {
     /// In address order, unreached ones included. Empty when only calls were counted.
     pub blocks: Vec<BlockRun>,
     /// The ways between blocks that were taken. What else a block's count holds came from outside: a call of this
-    /// function, an indirect jump, an exception or `longjmp`.
+    /// function, an exception or `longjmp`.
     pub edges: Vec<EdgeRun>,
     pub branches: Vec<BranchRun>,
+    /// A jump may have several rows for one target, which add up.
+    pub jumps: Vec<JumpRun>,
+}
+
+impl FunctionRun {
+    /// Adds an indirect jump and its edge, unless it leads out of the function.
+    pub fn add_jump(&mut self, jump: JumpRun) {
+        let from = self.blocks.partition_point(|block| block.address <= jump.address).checked_sub(1);
+        let to = self.blocks.binary_search_by_key(&jump.target, |block| block.address);
+        if let (Some(from), Ok(to)) = (from, to) {
+            self.edges.push(EdgeRun { from: from as u32, to: to as u32, count: jump.count });
+            self.jumps.push(jump);
+        }
+    }
 }
 
 /// Consecutive instructions that each ran `count` times.
@@ -36,6 +50,14 @@ pub struct BranchRun {
     pub address: u64,
     pub taken: u64,
     pub not_taken: u64,
+}
+
+/// How often an indirect jump led to one place in its own function.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct JumpRun {
+    pub address: u64,
+    pub target: u64,
+    pub count: u64,
 }
 
 /// The calls or tail jumps made by one instruction.

@@ -2,12 +2,12 @@
 //!
 //! `docs/rewriting.md` says why that holds across signals and deaths.
 
-use crate::counts::{BlockRun, BranchRun, EdgeRun, FunctionRun};
+use crate::counts::{BlockRun, BranchRun, EdgeRun, FunctionRun, JumpRun};
 use crate::graph::{Block, EDGES, Edge, Graph, OUTSIDE, Way, node_after, node_before};
-use crate::instruction::Flow;
 use crate::mapped::FlowPoint;
 use crate::plan::Detail;
 use crate::slab::SITE_WAYS;
+use rustc_hash::FxHashMap;
 
 /// No real count comes near this, and sums of those below it cannot overflow.
 pub const IMPLAUSIBLE: i64 = 1 << 56;
@@ -30,8 +30,10 @@ impl<'a> Flows<'a> {
         let read = |block: &Block| {
             let mut flows =
                 EDGES.map(|edge| block.counter(edge).map_or(0, |first| sum(first, block.counters_on(edge), 1)));
-            if let Some(site) = block.site_counter().filter(|_| graph.last(block).flow == Flow::IndirectCall) {
-                flows[Edge::Taken as usize] = flows[Edge::Taken as usize].wrapping_add(sum(site + 1, SITE_WAYS, 2));
+            if let Some(site) = block.site_counter().filter(|_| graph.counts_exit_by_target(block)) {
+                let by_arms = block.arm_counters().map_or(0, |arms| sum(arms.start, block.arms.into(), 1));
+                let by_target = sum(site + 1, SITE_WAYS, 2).wrapping_add(by_arms);
+                flows[Edge::Taken as usize] = flows[Edge::Taken as usize].wrapping_add(by_target);
             }
             flows
         };
@@ -110,7 +112,7 @@ impl<'a> Flows<'a> {
         self.flows[block][Edge::Body as usize].wrapping_add(correction)
     }
 
-    pub fn run(&mut self, entry: u64, detail: Detail) -> FunctionRun {
+    pub fn run(&mut self, entry: u64, detail: Detail, jumps: Vec<JumpRun>) -> FunctionRun {
         let mut run = FunctionRun { entry, calls: self.on(0, Edge::Arrival), ..FunctionRun::default() };
         if detail != Detail::Blocks {
             return run;
@@ -126,12 +128,21 @@ impl<'a> Flows<'a> {
             self.add_pieces(index, &mut run);
             pieces[index] = (first, run.blocks.len() as u32 - 1);
         }
+        let mut jumped_to = FxHashMap::<u64, u64>::default();
+        for jump in jumps {
+            let count = self.checked(jump.count as i64);
+            let total = jumped_to.entry(jump.target).or_default();
+            *total = total.saturating_add(count);
+            run.add_jump(jump);
+        }
         for index in order {
             let (block, from) = (&graph.blocks[index], pieces[index].1);
             let (taken, mut next) = (self.on(index, Edge::Taken), self.on(index, Edge::Next));
             let mut ways = [(block.taken, taken), (block.next, next)];
             if let Some(to) = block.returns_to() {
-                next = (next + self.on(to as usize, Edge::Arrival)).min(run.blocks[from as usize].count);
+                let jumped = jumped_to.get(&graph.first(&graph.blocks[to as usize]).address).copied().unwrap_or(0);
+                next = (next + self.on(to as usize, Edge::Arrival).saturating_sub(jumped))
+                    .min(run.blocks[from as usize].count);
                 ways[1] = (Way::Block(to), next);
             }
             for (way, count) in ways {

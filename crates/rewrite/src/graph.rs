@@ -6,6 +6,7 @@
 use crate::body::Body;
 use crate::instruction::{ALL_FLAGS, Flags, Flow, Instruction};
 use crate::module::{Decision, Module};
+use crate::slab::SITE_WAYS;
 use crate::tight_loops::TightLoop;
 use std::ops::Range;
 
@@ -53,6 +54,8 @@ pub struct Block {
     returns_to: u32,
     /// It ends in a call or jump whose targets are counted one by one.
     pub has_site: bool,
+    /// How many places its indirect jump has a counter for.
+    pub arms: u16,
     pub is_indirect_target: bool,
     is_jump_target: bool,
     /// A return site or a side door.
@@ -92,9 +95,15 @@ impl Block {
         self.counters[edge as usize] = counter;
     }
 
-    /// The first counter of the pairs of an indirect call or jump. A call's `Taken` counter has what they miss.
+    /// The first counter of the pairs of an indirect call or jump. A `Taken` counter has what they miss.
     pub fn site_counter(&self) -> Option<u32> {
         Some(self.site_counter).filter(|&counter| counter != NONE)
+    }
+
+    /// They follow the pairs.
+    pub fn arm_counters(&self) -> Option<Range<u32>> {
+        let first = self.site_counter().filter(|_| self.arms > 0)? + 2 * SITE_WAYS;
+        Some(first..first + u32::from(self.arms))
     }
 
     pub fn set_site_counter(&mut self, counter: u32) {
@@ -200,6 +209,7 @@ impl Graph {
                 has_arrival: first == 0 || role & (DOOR | LABEL | INDIRECT_TARGET) != 0,
                 returns_to: NONE,
                 has_site: false,
+                arms: 0,
                 is_indirect_target: role & INDIRECT_TARGET != 0,
                 is_jump_target: role & REACHED != 0,
                 has_door: role & DOOR != 0,
@@ -296,6 +306,11 @@ impl Graph {
             Edge::Taken => leaving(block.taken),
             Edge::Next => leaving(block.next),
         }
+    }
+
+    /// Whether counting the targets of a block's call or jump also counts the edge that it leaves by.
+    pub fn counts_exit_by_target(&self, block: &Block) -> bool {
+        block.arms > 0 || self.last(block).flow == Flow::IndirectCall
     }
 
     /// Whether the copy of the block before this one runs straight into it.

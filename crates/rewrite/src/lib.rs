@@ -27,7 +27,7 @@ mod tight_loops;
 mod tree;
 pub mod x86_64;
 
-pub use counts::{ArcRun, BlockRun, BranchRun, Callee, EdgeRun, FunctionRun, Solution};
+pub use counts::{ArcRun, BlockRun, BranchRun, Callee, EdgeRun, FunctionRun, JumpRun, Solution};
 pub use link::{Layout, OutOfReach};
 pub use mapped::{CopyAddress, FlowPoint, Mapped, Place, Standing};
 pub use module::{Coverage, Uncounted};

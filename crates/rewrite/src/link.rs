@@ -21,6 +21,9 @@ impl From<OutOfReach> for std::io::Error {
     }
 }
 
+/// The bytes of a target in its plane: the address of its copy, and then its place among its unit's targets.
+pub const PLANE_ENTRY: u64 = 8 + 2;
+
 /// A shadow is its code, then its table: the map of patched bytes, and the planes of indirect jumps. Each is whole pages,
 /// and has holes.
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +50,7 @@ fn patch_map_size(facts: &CodeFacts) -> u64 {
 
 fn plane_size(facts: &CodeFacts) -> u64 {
     let text = text_span(facts);
-    (text.end - text.start + 8).next_multiple_of(PAGE)
+    (text.end - text.start + PLANE_ENTRY).next_multiple_of(PAGE)
 }
 
 impl Shadow {
@@ -101,13 +104,14 @@ impl Mapped {
         }
         for &(at, fixup) in &code.fixups {
             let field = &mut bytes[at as usize..];
-            let label = address + u64::from(field.first_chunk().copied().map_or(0, u32::from_le_bytes));
+            let offset = u64::from(field.first_chunk().copied().map_or(0, u32::from_le_bytes));
+            let label = address + offset;
             let value = match fixup {
                 Fixup::Relative { target, tail } => {
                     distance(address + u64::from(at) + 4 + u64::from(tail), self.address_of(target)?)?
                 }
                 Fixup::Plane(plane) => {
-                    distance(self.linked(text_span(&self.shadow.facts).start), self.plane_address(plane))?
+                    distance(self.linked(text_span(&self.shadow.facts).start), self.plane_address(plane) + offset)?
                 }
                 Fixup::LabelFrom(_, Some(base)) => distance(self.linked(base), label)?,
                 Fixup::LabelFrom(_, None) => u32::try_from(label).map_err(|_| OutOfReach)?.cast_signed(),
@@ -132,11 +136,14 @@ impl Mapped {
         let (patch_map, table) = table.split_at_mut(patch_map_size(&shadow.facts) as usize);
         shadow.module.patches.regions.iter().for_each(|region| mark_patched(patch_map, text, region));
         for (unit, decision) in shadow.module.decisions.iter().enumerate() {
-            for &(target, plane) in &decision.targets {
+            for (arm, &(target, plane)) in decision.targets.iter().enumerate() {
                 if let Some(copy) = self.arrival(unit, target) {
                     let at = (target - text) as usize;
                     table[at] = plane;
-                    table[usize::from(plane) * plane_size + at..][..8].copy_from_slice(&copy.to_le_bytes());
+                    let entry = &mut table[usize::from(plane) * plane_size + at..][..PLANE_ENTRY as usize];
+                    entry[..8].copy_from_slice(&copy.to_le_bytes());
+                    // A unit with more targets than this can number has no arms.
+                    entry[8..].copy_from_slice(&(arm as u16).to_le_bytes());
                 }
             }
         }

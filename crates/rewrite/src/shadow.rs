@@ -4,12 +4,12 @@ use crate::body::{Body, PackedBody};
 use crate::graph::{Edge, Graph};
 use crate::link::table_size;
 use crate::module::{Coverage, Module};
-use crate::plan::Plan;
+use crate::plan::{Detail, Plan};
 use crate::tree::place_counters;
 use crate::x86_64::arrangement::Arrangement;
 use crate::x86_64::decode::Source;
 use crate::x86_64::emit::{Emitted, emit};
-use crate::x86_64::{Asm, Assembled, Mark, frame, runtime};
+use crate::x86_64::{Asm, Assembled, Mark, arms, frame, runtime};
 use rayon::prelude::*;
 use std::sync::{Arc, OnceLock};
 use tallyprof_binary::{Binary, CodeFacts, CodeRange, FileAddress, Import};
@@ -81,7 +81,7 @@ impl Shadow {
         }
         let copy = |asm: &mut Asm, (unit, body): (usize, Option<PackedBody>)| match body {
             Some(body) if module.is_moved(unit) => {
-                let graph = counted_graph(&module, &plan, unit, body.unpack(&module.units[unit]));
+                let graph = counted_graph(source, &module, &plan, unit, body.unpack(&module.units[unit]));
                 emit(asm, source, &module, &plan, &graph, unit)
             }
             _ => Emitted::default(),
@@ -196,7 +196,7 @@ impl Shadow {
             let mut body = self.source().body(&self.module.units[unit]);
             body.instructions.shrink_to_fit();
             body.references = Vec::new();
-            Box::new(counted_graph(&self.module, &self.plan, unit, body))
+            Box::new(counted_graph(self.source(), &self.module, &self.plan, unit, body))
         })
     }
 
@@ -235,8 +235,11 @@ fn checked_facts(binary: &Binary) -> Result<CodeFacts, Unmovable> {
     }
 }
 
-fn counted_graph(module: &Module, plan: &Plan, unit: usize, body: Body) -> Graph {
+fn counted_graph(source: Source, module: &Module, plan: &Plan, unit: usize, body: Body) -> Graph {
     let mut graph = Graph::build(body, module, unit);
+    if plan.detail == Detail::Blocks {
+        arms::allot(source, &module.decisions[unit], &mut graph);
+    }
     place_counters(&mut graph, plan);
     graph
 }

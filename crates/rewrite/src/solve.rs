@@ -1,13 +1,13 @@
 //! Turns a module's counters into the runs of its functions and the arcs between them.
 
-use crate::counts::{ArcRun, Callee, Solution};
+use crate::counts::{ArcRun, Callee, JumpRun, Solution};
 use crate::flows::{Flows, IMPLAUSIBLE};
 use crate::graph::{Edge, Way};
 use crate::instruction::Flow;
 use crate::mapped::FlowPoint;
 use crate::plan::Detail;
 use crate::shadow::Shadow;
-use crate::x86_64::Target;
+use crate::x86_64::{Target, arms};
 use rayon::prelude::*;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -40,7 +40,8 @@ impl Shadow {
         let entries = self.uncounted_entries(active, flows);
         let solve = |(unit, uncounted_entries): (usize, i64)| {
             let (entry, mut flows) = (self.module.units[unit].entry(), flows(unit, uncounted_entries));
-            let (arcs, run) = (self.arcs(unit, &mut flows), flows.run(entry, self.plan.detail));
+            let jumps = self.jumps(unit, own(unit));
+            let (arcs, run) = (self.arcs(unit, &mut flows), flows.run(entry, self.plan.detail, jumps));
             match flows.inconsistent {
                 true => Err(entry),
                 false => Ok((run, arcs, self.passed_kept_jump(unit, &mut flows))),
@@ -121,6 +122,25 @@ impl Shadow {
         }
         entries.sort_unstable();
         entries
+    }
+
+    /// Those that arms counted. The slab has the others among its arcs.
+    fn jumps(&self, unit: usize, counters: &[u64]) -> Vec<JumpRun> {
+        let (graph, mut jumps) = (self.graph(unit), Vec::new());
+        for block in &graph.blocks {
+            let Some(arms) = block.arm_counters() else { continue };
+            let counts = &counters[arms.start as usize..arms.end as usize];
+            if counts.iter().any(|&count| count != 0) {
+                let targets = arms::targets(self.source(), &self.module.decisions[unit], graph, block);
+                let taken = targets.into_iter().zip(counts).filter(|&(_, &count)| count != 0);
+                jumps.extend(taken.map(|(target, &count)| JumpRun {
+                    address: graph.last(block).address,
+                    target,
+                    count,
+                }));
+            }
+        }
+        jumps
     }
 
     fn arcs(&self, unit: usize, flows: &mut Flows) -> Vec<ArcRun> {

@@ -40,7 +40,7 @@ pub fn place_counters(graph: &mut Graph, plan: &Plan) {
             // On an even counter, so that no pair lies across two pages.
             next = next.next_multiple_of(2);
             block.set_site_counter(next);
-            next += 2 * SITE_WAYS;
+            next += 2 * SITE_WAYS + u32::from(block.arms);
         }
     }
     graph.counters = next;
@@ -82,10 +82,7 @@ fn edges_off_tree(graph: &Graph) -> Vec<[bool; 4]> {
         }
         match (block.taken, block.next) {
             (Way::None, _) => _ = tree.closes_cycle(graph.ends(index, Edge::Next)),
-            // Counting its arcs counts an indirect call anyway.
-            (_, Way::None) if graph.last(block).flow == Flow::IndirectCall => {
-                counted[index][Edge::Taken as usize] = true
-            }
+            (_, Way::None) if graph.counts_exit_by_target(block) => counted[index][Edge::Taken as usize] = true,
             (_, Way::None) => _ = tree.closes_cycle(graph.ends(index, Edge::Taken)),
             (taken, next) => {
                 consider(Edge::Taken, taken, DETOUR);

@@ -23,13 +23,14 @@ pub struct CountTable {
     pub blocks: Shared<Skeleton<BlockCount>>,
     pub branches: Shared<Skeleton<BranchCount>>,
     pub lines: Shared<Skeleton<LineCount>>,
+    pub jumps: Shared<Skeleton<JumpCount>>,
     /// By function, where a view hides some. Their rows stay, since they also count the lines inlined into them.
     #[serde(skip)]
     hidden: Vec<bool>,
 }
 
 references! {
-    CountTable { processes, functions, arcs, blocks, branches, lines }
+    CountTable { processes, functions, arcs, blocks, branches, lines, jumps }
 }
 
 impl CountTable {
@@ -48,6 +49,7 @@ impl CountTable {
         self.blocks.add(counts.blocks);
         self.branches.add(counts.branches);
         self.lines.add(counts.lines);
+        self.jumps.add(counts.jumps);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -76,6 +78,7 @@ impl CountTable {
         self.blocks.shrink();
         self.branches.shrink();
         self.lines.shrink();
+        self.jumps.shrink();
     }
 
     /// Whether a row is of no hidden function.
@@ -94,6 +97,7 @@ impl CountTable {
             blocks: self.blocks.rows_in(column).collect(),
             branches: self.branches.rows_in(column).collect(),
             lines: self.lines.rows_in(column).collect(),
+            jumps: self.jumps.rows_in(column).collect(),
         }
     }
 
@@ -105,6 +109,7 @@ impl CountTable {
         self.blocks.absorb(&other.blocks, columns, |_| true);
         self.branches.absorb(&other.branches, columns, |_| true);
         self.lines.absorb(&other.lines, columns, |_| true);
+        self.jumps.absorb(&other.jumps, columns, |_| true);
     }
 
     fn has_detail(&self, column: usize) -> bool {
@@ -144,8 +149,8 @@ impl Profile {
         self.counts.processes.iter().enumerate().map(move |(column, &process)| (process, rows_in(column)))
     }
 
-    /// Keeps arcs, blocks, branches and lines that are known only as the sum of all processes. They get a process of
-    /// their own, with no functions, so that no real one has another's counts.
+    /// Keeps arcs, blocks, branches, jumps and lines that are known only as the sum of all processes. They get a
+    /// process of their own, with no functions, so that no real one has another's counts.
     pub(crate) fn add_counts_of_all(&mut self, sums: Counts) {
         let counted = || self.counts.processes.iter().filter_map(|process| self.processes.get(process.index()));
         let first = counted().next().cloned().unwrap_or_default();
@@ -175,6 +180,7 @@ impl Section for CountTable {
         self.blocks.check(columns)?;
         self.branches.check(columns)?;
         self.lines.check(columns)?;
+        self.jumps.check(columns)?;
         let blocks = || self.blocks.sums().iter();
         let fits = summable(blocks().map(|row| row.count.saturating_mul(row.instructions.into())))
             && summable(self.branches.sums().iter().flat_map(|row| [row.taken, row.not_taken]));
@@ -228,6 +234,7 @@ impl Section for CountTable {
             blocks: all.blocks.sums().into(),
             branches: all.branches.sums().into(),
             lines: all.lines.sums().into(),
+            jumps: all.jumps.sums().into(),
         });
         Some(Note::Thinned(crate::Thinning::CountsByProcess))
     }

@@ -12,6 +12,8 @@ pub struct Counts {
     pub blocks: Vec<BlockCount>,
     pub branches: Vec<BranchCount>,
     pub lines: Vec<LineCount>,
+    /// Only the targets that were reached.
+    pub jumps: Vec<JumpCount>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -54,6 +56,18 @@ pub struct BranchCount {
     pub not_taken: u64,
 }
 
+/// How often an indirect jump, as a `switch` or a computed `goto` makes, led to one place in its own function.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct JumpCount {
+    pub function: FunctionId,
+    pub address: u64,
+    pub target: u64,
+    pub source: Option<SourceLine>,
+    /// Where the target is inlined code, the line of its call.
+    pub target_source: Option<SourceLine>,
+    pub count: u64,
+}
+
 /// One source line within one function's machine code. A line's total is the sum of its rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct LineCount {
@@ -70,6 +84,7 @@ references! {
     ArcCount { caller, callee, source }
     BlockCount { function }
     BranchCount { function, source }
+    JumpCount { function, source, target_source }
     LineCount { function, source }
 }
 
@@ -147,6 +162,22 @@ impl Row for BranchCount {
 
     fn with_counts(self, [taken, not_taken]: [u64; 2]) -> Self {
         Self { taken, not_taken, ..self }
+    }
+
+    fn functions(&self) -> [FunctionId; 2] {
+        [self.function; 2]
+    }
+}
+
+impl Row for JumpCount {
+    const COUNTS: usize = 1;
+
+    fn counts(&self) -> [u64; 2] {
+        [self.count, 0]
+    }
+
+    fn with_counts(self, [count, _]: [u64; 2]) -> Self {
+        Self { count, ..self }
     }
 
     fn functions(&self) -> [FunctionId; 2] {

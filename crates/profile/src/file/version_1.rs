@@ -92,7 +92,7 @@ fn add_counts(profile: &mut Profile, saved: Vec<SavedCounts>) {
             pool.branches.extend(branches);
             pool.lines.extend(lines);
         } else {
-            profile.counts.add(process, Counts { functions, arcs, blocks, branches, lines });
+            profile.counts.add(process, Counts { functions, arcs, blocks, branches, lines, ..Counts::default() });
         }
     }
     if pool != Counts::default() {

@@ -1,6 +1,6 @@
 //! Machine code under its source lines, with counts, samples and the names of what it calls.
 
-use super::listing::NEVER;
+use super::listing::{NEVER, arm_notes};
 use super::sources::Sources;
 use super::total_cell;
 use crate::counts;
@@ -32,6 +32,8 @@ struct Instruction {
     branch: Option<[Count; 2]>,
     /// Names of the functions that it reaches, with their calls where it was counted.
     targets: Vec<(String, Count)>,
+    /// Where it jumped within the function, the most taken first.
+    arms: Vec<(u64, Count)>,
 }
 
 /// What was measured in one function, by address.
@@ -41,6 +43,8 @@ struct Measured {
     blocks: BTreeMap<u64, (u64, u64)>,
     branches: BTreeMap<u64, [u64; 2]>,
     arcs: BTreeMap<(u64, FunctionId), u64>,
+    /// By the jump and its target.
+    jumps: BTreeMap<(u64, u64), u64>,
     self_times: BTreeMap<u64, Amount>,
     total_times: BTreeMap<u64, Amount>,
 }
@@ -131,11 +135,17 @@ impl<'a> Disassembly<'a> {
                 counts::set_json(&mut target, "calls", *calls);
                 target
             };
+            let arm = |&(address, count): &(u64, Count)| {
+                let mut arm = json!({"address": address});
+                counts::set_json(&mut arm, "count", count);
+                arm
+            };
             let mut object = json!({"address": row.address, "size": row.size, "text": row.text,
                    "file": row.source.map(|source| profile[source.file].path.text()),
                    "line": row.source.map(|source| source.line),
                    "self": measure.map(|_| row.self_time.weight),
                    "total": profile.metric().map(|_| row.total_time.weight),
+                   "arms": row.arms.iter().map(arm).collect::<Value>(),
                    "targets": row.targets.iter().map(target).collect::<Value>()});
             let [taken, not_taken] = row.branch.unwrap_or_default();
             for (field, count) in [("count", row.count), ("taken", taken), ("not_taken", not_taken)] {
@@ -158,8 +168,9 @@ impl Instruction {
         let ways =
             self.branch.filter(|ways| ways.iter().any(|way| way.seen() > 0)).map(|ways| ways.map(counts::in_words));
         let mut notes = Vec::from_iter(ways.map(|[taken, not]| format!("taken {taken}, not taken {not}")));
+        notes.extend(arm_notes(self.arms.iter().map(|&(target, count)| (format!("{target:x}"), count)).collect()));
         match &self.targets[..] {
-            [(name, _)] => text += &format!(" <{name}>"),
+            [(name, _)] if self.arms.is_empty() => text += &format!(" <{name}>"),
             targets => {
                 let shown = targets.iter().take(TARGETS_SHOWN);
                 notes.extend(shown.map(|(name, calls)| format!("{} to {name}", counts::in_words(*calls))));
@@ -213,6 +224,9 @@ fn measure(profile: &Profile, functions: &[FunctionId]) -> BTreeMap<FunctionId, 
             *ways = [ways[0] + row.taken, ways[1] + row.not_taken];
         });
     }
+    for row in profile.rows(|counts| &counts.jumps) {
+        note(row.function, &|to| *to.jumps.entry((row.address, row.target)).or_default() += row.count);
+    }
     for (row, address) in profile.rows(|counts| &counts.arcs).filter_map(|row| Some((row, row.address?))) {
         note(row.caller, &|to| *to.arcs.entry((address, row.callee)).or_default() += row.calls);
     }
@@ -260,6 +274,9 @@ impl Measured {
         instruction.branch = self.branches.range(start..end).next().map(|(_, ways)| ways.map(count));
         self.self_times.range(start..end).for_each(|(_, time)| instruction.self_time += *time);
         self.total_times.range(start..end).for_each(|(_, time)| instruction.total_time += *time);
+        let jumps = self.jumps.range((start, 0)..(end, 0));
+        instruction.arms = jumps.map(|(&(_, target), &seen)| (target, count(seen))).collect();
+        instruction.arms.sort_by_key(|(_, count)| std::cmp::Reverse(count.seen()));
         let mut arcs: Vec<_> = self.arcs.range((start, FunctionId(0))..(end, FunctionId(0))).collect();
         arcs.sort_by_key(|(_, calls)| std::cmp::Reverse(**calls));
         if !arcs.is_empty() {

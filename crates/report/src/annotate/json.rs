@@ -45,6 +45,7 @@ struct Line {
     total: Option<f64>,
     misses: Option<u64>,
     branches: Vec<Branch>,
+    arms: Vec<Value>,
     regions: Vec<Value>,
 }
 
@@ -99,6 +100,12 @@ impl Annotation<'_> {
             not_taken: branch.outcomes[1].and_then(Count::exact),
             not_taken_at_least: branch.outcomes[1].and_then(Count::lower_bound),
         });
+        let arms = facts.arms_by_count().into_iter().map(|(target, count)| {
+            let file = target.map(|target| self.profile[target.file].path.text());
+            let mut arm = json!({"file": file, "line": target.map(|target| target.line)});
+            crate::counts::set_json(&mut arm, "count", count);
+            arm
+        });
         Line {
             line,
             text: source.raw_line(line).map(String::from),
@@ -112,6 +119,7 @@ impl Annotation<'_> {
             total: self.profile.metric().map(|_| facts.total_time.weight),
             misses: facts.misses.map(|misses| misses.round() as u64),
             branches: branches.collect(),
+            arms: arms.collect(),
             regions: facts
                 .regions
                 .iter()

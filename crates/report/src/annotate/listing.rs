@@ -4,16 +4,17 @@ use super::sources::Sources;
 use super::{misses_cell, total_cell};
 use crate::counts;
 use crate::numbers::{counted, grouped};
-use crate::page::Page;
+use crate::page::{Page, line_label};
 use crate::table::{BOLD, CYAN, Cell, Column, DIM, PLAIN, RED, Table};
 use crate::text::cut_start;
 use std::ops::RangeInclusive;
 use tallyprof_analysis::measure::Measure;
 use tallyprof_analysis::source::{FileFacts, LineBranch, LineFacts};
-use tallyprof_profile::{Count, Profile, RawPath};
+use tallyprof_profile::{Count, Profile, RawPath, SourceLine};
 
 /// Inlining can give one line hundreds of branches.
 const BRANCHES_SHOWN: usize = 4;
+const ARMS_SHOWN: usize = 8;
 pub(super) const NEVER: &str = "never";
 const NEVER_KEY: &str = "A line with no count has no machine code of its own that was counted.";
 const TOTAL_KEY: &str = "The total includes what a line calls.";
@@ -58,7 +59,7 @@ impl<'a> Listing<'a> {
                 facts.lines.range(range.clone()).map(|(&line, _)| line).filter(|&line| line > source.line_count());
             for line in with_text.chain(beyond) {
                 let text = source.line(line).unwrap_or_default();
-                self.line(page, &mut table, line, &text, facts.lines.get(&line).unwrap_or(&nothing));
+                self.line(page, &mut table, (path, line), &text, facts.lines.get(&line).unwrap_or(&nothing));
             }
         }
         page.gap();
@@ -67,7 +68,14 @@ impl<'a> Listing<'a> {
         page.table(&table);
     }
 
-    fn line(&mut self, page: &mut Page, table: &mut Table, line: u32, text: &str, facts: &LineFacts) {
+    fn line(
+        &mut self,
+        page: &mut Page,
+        table: &mut Table,
+        (path, line): (&RawPath, u32),
+        text: &str,
+        facts: &LineFacts,
+    ) {
         self.has_counts |= facts.count.exact().is_some();
         self.has_totals |= facts.total_time.weight > facts.self_time.weight;
         let count = match facts.count {
@@ -84,13 +92,36 @@ impl<'a> Listing<'a> {
             Cell::new(text.trim_end(), if facts.count == Count::Exact(0) { DIM } else { PLAIN }),
         ]);
         let indent = &text[..text.len() - text.trim_start().len()];
-        for note in notes(facts) {
+        for note in notes(facts).into_iter().chain(self.arm_notes(path, facts)) {
             let mut cells = vec![Cell::default(); 5];
             // The numbers matter more than lining up with deeply nested code.
             cells.push(Cell::new(format!("↳ {note}"), CYAN).before(" ".repeat(indent.len().min(page.width / 8))));
             table.row(cells);
         }
     }
+
+    fn arm_notes(&self, path: &RawPath, facts: &LineFacts) -> Vec<String> {
+        let place = |target: Option<SourceLine>| match target {
+            Some(target) if self.profile[target.file].path == *path => format!("line {}", target.line),
+            Some(target) => line_label(self.profile, target),
+            None => "code with no line".into(),
+        };
+        arm_notes(facts.arms_by_count().into_iter().map(|(target, count)| (place(target), count)).collect())
+    }
+}
+
+/// `arms` has the most taken first, each with the place that it leads to.
+pub(super) fn arm_notes(arms: Vec<(String, Count)>) -> Vec<String> {
+    // A note on one rarer arm would take as much room as that arm.
+    let (shown, rarer) = arms.split_at(if arms.len() > ARMS_SHOWN + 1 { ARMS_SHOWN } else { arms.len() });
+    let mut notes: Vec<_> =
+        shown.iter().map(|(place, count)| format!("{} to {place}", counts::in_words(*count))).collect();
+    if !rarer.is_empty() {
+        let mut sum = Count::Unknown;
+        rarer.iter().for_each(|&(_, count)| sum.add_known(count));
+        notes.push(format!("{} to {}", counts::in_words(sum), counted(rarer.len() as u64, "rarer arm")));
+    }
+    notes
 }
 
 fn notes(facts: &LineFacts) -> Vec<String> {

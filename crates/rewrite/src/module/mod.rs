@@ -11,6 +11,7 @@ pub use coverage::{Coverage, Uncounted};
 use self::gaps::Gaps;
 use crate::body::PackedBody;
 use crate::instruction::{Flow, Instruction, Unit};
+use crate::link::PLANE_ENTRY;
 use crate::link::text_span;
 use crate::plan::{Detail, Plan};
 use crate::survey::Survey;
@@ -215,19 +216,19 @@ impl Module {
         }
     }
 
-    /// A plane holds each target's eight-byte address at the target's own offset, so close targets need several.
+    /// A plane holds each target's entry at the target's own offset, so close targets need several.
     fn assign_planes(&mut self, surveys: &[Survey]) {
         let moved = surveys.iter().enumerate().filter(|&(unit, _)| self.is_moved(unit));
         let mut targets: Vec<_> =
             moved.flat_map(|(unit, survey)| survey.targets.iter().map(move |&at| (at, unit))).collect();
         targets.sort_unstable();
         targets.dedup();
-        let mut free_from = [0; 8];
+        let mut free_from = [0; PLANE_ENTRY as usize];
         for (address, unit) in targets {
             let plane = free_from.iter().position(|&free| free <= address);
             // A jump to the entry is a tail call, which takes the slow way.
             if let Some(plane) = plane.filter(|_| address != self.units[unit].entry()) {
-                free_from[plane] = address + 8;
+                free_from[plane] = address + PLANE_ENTRY;
                 self.decisions[unit].targets.push((address, plane as u8 + 1));
                 self.planes = self.planes.max(plane as u8 + 1);
             }

@@ -134,8 +134,7 @@ impl Emitter<'_> {
         let (counted, saved) = (self.asm.label(), self.scratch.slot(SAVED_INDEX_REGISTER));
         let index = index_register(target);
         let index32 = index.full_register32();
-        // Together with the pairs, it counts the edge that a call leaves by.
-        let misses = block.counter(Edge::Taken).filter(|_| self.graph.last(block).flow == Flow::IndirectCall);
+        let misses = block.counter(Edge::Taken).filter(|_| self.graph.counts_exit_by_target(block));
         let other_target = self.defer(move |emitter| {
             emitter.count_call(misses, |asm, counter| asm.increment(counter));
             let (asm, salted) = (&mut *emitter.asm, MemoryOperand::with_base_displ_size(target, site.into(), 8));
@@ -170,7 +169,7 @@ impl Emitter<'_> {
         op!(self.asm, Mov_r64_rm64, index, saved);
     }
 
-    /// Once an indirect call is counted, the thread has left the graph.
+    /// Once an indirect call or jump is counted, the thread has left the graph.
     fn count_call(&mut self, misses: Option<u32>, count: impl FnOnce(&mut Asm, u32)) {
         if let Some(counter) = misses {
             count(self.asm, counter);

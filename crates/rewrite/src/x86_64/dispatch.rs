@@ -1,13 +1,13 @@
 //! Indirect jumps: to the copy of a target in the function, or on to another function as a tail call.
 //!
 //! The dispatch table lies at a fixed distance from the code, so a target indexes it as it is. Plane 0 has a byte for
-//! each address, naming the plane that holds its copy's address, or 0.
+//! each address, naming the plane that holds its entry, or 0.
 
 use super::calls::{HeldTarget, SAVED_INDEX_REGISTER, SAVED_TARGET_REGISTER, index_register};
 use super::emit::Emitter;
-use super::{Asm, Label, Request, Target};
+use super::{Asm, Label, MarkKind, Request, Target};
 use crate::graph::Block;
-use crate::plan::Event;
+use crate::plan::{Detail, Event};
 use crate::{instruction, op};
 use iced_x86::{Code, ConditionCode, MemoryOperand, Mnemonic, OpKind, Register};
 
@@ -27,13 +27,15 @@ impl<'a> Emitter<'a> {
         }
         let other_planes = self.defer(move |emitter| {
             for plane in 2..=planes {
-                let next = emitter.asm.label();
-                emitter.jump_through_plane(target, plane, next);
+                let (next, place) = (emitter.asm.label(), emitter.asm.place);
+                emitter.jump_through_plane(block, target, plane, next);
                 emitter.asm.bind(next);
+                emitter.asm.place = place;
+                emitter.asm.mark(MarkKind::Inside);
             }
             emitter.asm.jump(elsewhere);
         });
-        self.jump_through_plane(target, 1, other_planes);
+        self.jump_through_plane(block, target, 1, other_planes);
     }
 
     /// `movsxd r, [table + index*4]; add r, table; jmp r` is a `switch`, which stays within the code.
@@ -58,10 +60,11 @@ impl<'a> Emitter<'a> {
         self.asm.jump_if(condition, to);
     }
 
-    fn jump_through_plane(&mut self, target: HeldTarget, plane: u8, otherwise: Label) {
+    fn jump_through_plane(&mut self, block: &Block, target: HeldTarget, plane: u8, otherwise: Label) {
         let entry = MemoryOperand::with_base_displ_size(target.register, 0, 8);
         self.asm.add_in_plane(instruction!(Cmp_rm8_imm8, entry, u32::from(plane)), 0);
         self.asm.jump_if(ConditionCode::ne, otherwise);
+        self.count_jump_in_plane(block, target.register, plane);
         if target.changed_nothing() {
             return self.asm.add_in_plane(instruction!(Jmp_rm64, entry), plane);
         }
@@ -75,9 +78,30 @@ impl<'a> Emitter<'a> {
         op!(self.asm, Jmp_rm64, destination);
     }
 
+    fn count_jump_in_plane(&mut self, block: &Block, target: Register, plane: u8) {
+        // The arms of a jump with a mirror go by its table, which it has turned out not to use.
+        if block.arms == 0 || self.table_jump(block).is_some() {
+            return self.count_jump_as_arc(block, target);
+        }
+        let (arm, saved) = (index_register(target), self.scratch.slot(SAVED_INDEX_REGISTER));
+        let number = MemoryOperand::with_base_displ_size(target, 8, 8);
+        op!(self.asm, Mov_rm64_r64, saved, arm);
+        self.asm.add_in_plane(instruction!(Movzx_r32_rm16, arm.full_register32(), number), plane);
+        self.count_arm(block, arm);
+        op!(self.asm, Mov_r64_rm64, arm, saved);
+    }
+
+    /// For a jump within the unit that no arm counts.
+    fn count_jump_as_arc(&mut self, block: &Block, target: Register) {
+        if self.plan.detail == Detail::Blocks {
+            self.count_arc(block, target);
+        }
+    }
+
     fn jump_elsewhere(&mut self, block: &'a Block, target: HeldTarget) {
         // Home may hold a patch at an unforeseen target inside this function or another, so the recorder finds its copy.
         let unforeseen = self.defer(move |emitter| {
+            emitter.count_jump_as_arc(block, target.register);
             let destination = emitter.scratch.slot(DESTINATION);
             op!(emitter.asm, Mov_rm64_r64, destination, target.register);
             emitter.release_target(target);

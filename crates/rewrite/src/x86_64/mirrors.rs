@@ -3,11 +3,14 @@
 //! The copy has a *mirror* of the table, with the addresses of the targets' copies, and indexes that instead. Whenever
 //! the jump turns out to use another table, or an entry past the end, it is made like [any other](super::dispatch).
 
+use super::decode::Source;
 use super::emit::Emitter;
 use super::tables::Table;
 use super::{Asm, Label, MarkKind};
-use crate::graph::{Block, OUTSIDE};
+use crate::graph::{Block, Graph, OUTSIDE};
 use crate::instruction::Flow;
+use crate::module::Decision;
+use crate::plan::Detail;
 use crate::{instruction, op};
 use iced_x86::{Code, ConditionCode, MemoryOperand, OpKind, Register};
 use rustc_hash::FxHashMap;
@@ -28,11 +31,39 @@ pub struct Mirrors {
 pub struct TableJump {
     /// Of the instruction that reads the table.
     pub position: usize,
-    table: Table,
+    pub table: Table,
     /// None where the instruction holds the table's address.
     base: Register,
     index: Register,
     loaded: Option<Register>,
+}
+
+impl TableJump {
+    pub fn of(source: Source, decision: &Decision, graph: &Graph, block: &Block) -> Option<Self> {
+        let (tables, last) = (&decision.tables, graph.last(block));
+        // Probes need the instructions one by one.
+        if last.flow != Flow::IndirectJump || tables.is_empty() || block.live_out != 0 || graph.has_probes {
+            return None;
+        }
+        let jump = source.decode_at(last.address);
+        let loaded = (jump.op0_kind() == OpKind::Register).then(|| jump.op0_register());
+        let position = block.instructions().nth_back(loaded.is_some().into())?;
+        let read = source.decode_at(graph.body.instructions[position].address);
+        let is_load = |register| (read.code(), read.op0_register()) == (Code::Mov_r64_rm64, register);
+        let (base, index) = (read.memory_base(), read.memory_index());
+        let is_indexed = index.is_gpr64()
+            && read.memory_index_scale() == 8
+            && !matches!(read.segment_prefix(), Register::FS | Register::GS);
+        let table = match (base, read.memory_displacement64()) {
+            _ if !is_indexed || !loaded.is_none_or(is_load) => return None,
+            (Register::None, address) if source.facts.fixed_address => {
+                tables.get(tables.binary_search_by_key(&address, |table| table.address).ok()?)?
+            }
+            (Register::None, _) | (_, 1..) => return None,
+            (_, 0) => tables.iter().max_by_key(|table| table.length)?,
+        };
+        Some(Self { position, table: *table, base, index, loaded })
+    }
 }
 
 impl<'a> Emitter<'a> {
@@ -44,30 +75,10 @@ impl<'a> Emitter<'a> {
         }
     }
 
+    /// A jump that was left without arms has nothing to count its mirror's entries with.
     pub(super) fn table_jump(&self, block: &Block) -> Option<TableJump> {
-        let (tables, last) = (&self.module.decisions[self.unit].tables, self.graph.last(block));
-        // Probes need the instructions one by one.
-        if last.flow != Flow::IndirectJump || tables.is_empty() || block.live_out != 0 || self.graph.has_probes {
-            return None;
-        }
-        let jump = self.source.decode_at(last.address);
-        let loaded = (jump.op0_kind() == OpKind::Register).then(|| jump.op0_register());
-        let position = block.instructions().nth_back(loaded.is_some().into())?;
-        let read = self.source.decode_at(self.graph.body.instructions[position].address);
-        let is_load = |register| (read.code(), read.op0_register()) == (Code::Mov_r64_rm64, register);
-        let (base, index) = (read.memory_base(), read.memory_index());
-        let is_indexed = index.is_gpr64()
-            && read.memory_index_scale() == 8
-            && !matches!(read.segment_prefix(), Register::FS | Register::GS);
-        let table = match (base, read.memory_displacement64()) {
-            _ if !is_indexed || !loaded.is_none_or(is_load) => return None,
-            (Register::None, address) if self.source.facts.fixed_address => {
-                tables.get(tables.binary_search_by_key(&address, |table| table.address).ok()?)?
-            }
-            (Register::None, _) | (_, 1..) => return None,
-            (_, 0) => tables.iter().max_by_key(|table| table.length)?,
-        };
-        Some(TableJump { position, table: *table, base, index, loaded })
+        let jump = TableJump::of(self.source, &self.module.decisions[self.unit], self.graph, block)?;
+        (block.arms > 0 || self.plan.detail != Detail::Blocks).then_some(jump)
     }
 
     pub(super) fn jump_through_mirror(&mut self, block: &'a Block, jump: TableJump) {
@@ -87,11 +98,13 @@ impl<'a> Emitter<'a> {
         self.asm.jump_if(ConditionCode::ae, otherwise);
         let mirror = *self.mirrors.labels.entry((table, loaded)).or_insert_with(|| self.asm.label());
         if base == Register::None {
+            self.count_arm(block, index);
             // A narrow index reaches up to 4 GiB.
             let entry = MemoryOperand::with_index_scale_displ_size(index.full_register32(), 8, 0, 4);
             return self.asm.add_with_label(instruction!(Jmp_rm64, entry), mirror, None);
         }
         self.compare_and_jump(base, ConditionCode::ne, table.address, otherwise);
+        self.count_arm(block, index);
         let entry = MemoryOperand::with_base_index_scale_displ_size(base, index, 8, 0, 8);
         self.asm.add_with_label(instruction!(Jmp_rm64, entry), mirror, Some(table.address));
     }

@@ -1,5 +1,6 @@
 //! Everything that knows x86-64's instructions.
 
+pub(crate) mod arms;
 pub(crate) mod arrangement;
 mod asm;
 mod calls;

@@ -38,7 +38,7 @@ fn described() -> Profile {
     for own in all["counts"].as_array().unwrap() {
         let (functions, arcs, blocks) = (field(own, "functions"), field(own, "arcs"), field(own, "blocks"));
         let (branches, lines) = (field(own, "branches"), field(own, "lines"));
-        counts.add(field(own, "process"), Counts { functions, arcs, blocks, branches, lines });
+        counts.add(field(own, "process"), Counts { functions, arcs, blocks, branches, lines, ..Counts::default() });
     }
     let warnings: Vec<String> = field(&all, "warnings");
     Profile {

@@ -192,3 +192,56 @@ fn genhtml_and_callgrind_annotate_read_a_recording() {
     assert_eq!(report["instructions"], number("PROGRAM TOTALS"));
     assert_eq!(list(&report["lines"]).find(|line| line["line"] == 11).unwrap()["instructions"], number("n -= 7"));
 }
+
+/// Three jumps lead to the same labels, so only counting at each jump can tell their arms apart.
+const JUMPS: &str = "\
+static volatile int sum;
+__attribute__((noinline)) void choose(int n) {
+    switch (n) {
+    case 0: sum += 3; break;
+    case 1: sum *= 5; break;
+    case 2: sum ^= 7; break;
+    case 3: sum -= 9; break;
+    case 4: sum >>= 1; break;
+    case 5: sum |= 64; break;
+    }
+}
+__attribute__((noinline)) void interpret(const char *code) {
+    static void *const steps[] = {&&stop, &&add, &&shift};
+    goto *steps[*code++ - '0'];
+add: sum += 2;
+    goto *steps[*code++ - '0'];
+shift: sum <<= 1;
+    goto *steps[*code++ - '0'];
+stop: sum = 0;
+}
+int main(int argc, char **argv) {
+    for (int arm = 0; arm < 5; arm++)
+        for (int i = 0; i <= arm; i++) choose(arm);
+    interpret(argv[1]);
+}
+";
+
+#[test]
+fn the_arms_of_jumps_through_tables_are_shown_and_add_up_over_runs() {
+    for flags in [&["-g", "-O0"][..], &["-g", "-O2"], &["-g", "-O2", "-fno-pie", "-no-pie"]] {
+        let dir = Scratch::new();
+        let exe = dir.compile_text("clang", "jumps.c", JUMPS, flags);
+        dir.record(&[], &exe, &["1111212220"]).success();
+        dir.record(&["--append"], &exe, &["1111212220"]).success();
+        let annotation = dir.tallyprof(&["annotate", "--json"]).json();
+        let switch = list(&file(&annotation, "jumps.c")["lines"]).find(|line| line["line"] == 3).unwrap();
+        let arms = list(&switch["arms"]).map(|arm| (arm["line"].as_u64().unwrap(), arm["count"].as_u64().unwrap()));
+        assert_eq!(Vec::from_iter(arms), [(8, 10), (7, 8), (6, 6), (5, 4), (4, 2)], "{flags:?}");
+        line_with(&dir.tallyprof(&["annotate"]).success().stdout, "↳ 10 to line 8");
+
+        let code = dir.tallyprof(&["annotate", "--asm", "--function", "interpret", "--json"]).json();
+        let counts = |jump: &Value| Vec::from_iter(list(&jump["arms"]).map(|arm| arm["count"].as_u64().unwrap()));
+        let jumps = list(&code["functions"][0]["instructions"]).map(counts);
+        let mut jumps: Vec<_> = jumps.filter(|arms| !arms.is_empty()).collect();
+        jumps.sort();
+        // Unoptimised, the gotos share one jump.
+        let expected = if flags[1] == "-O0" { vec![vec![10, 8, 2]] } else { vec![vec![2], vec![4, 2, 2], vec![6, 4]] };
+        assert_eq!(jumps, expected, "{flags:?}");
+    }
+}

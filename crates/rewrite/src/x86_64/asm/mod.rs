@@ -80,7 +80,7 @@ pub(crate) enum Target {
 pub(crate) enum Fixup {
     /// A displacement from the end of the instruction, which is `tail` bytes after its own.
     Relative { target: Target, tail: u8 },
-    /// From an address at home to its place in this plane of the dispatch table.
+    /// From an address at home to its entry in this plane of the dispatch table. The field holds an offset into that.
     Plane(u8),
     /// Eight bytes: where this address of the file is in the process.
     Absolute(u64),

@@ -20,7 +20,7 @@ const SET_UP: [&str; 12] = [
     "self-counting",
     "status",
 ];
-const NEED_BLOCKS: [&str; 4] = ["branch", "instructions", "line", "line-at"];
+const NEED_BLOCKS: [&str; 5] = ["arms", "branch", "instructions", "line", "line-at"];
 
 pub fn faults<'a>(
     profile: &Profile,
@@ -98,6 +98,12 @@ impl Checker<'_> {
                     |source: Option<SourceLine>| source.is_some_and(|at| self.is_at(at, self.file, directive.line));
                 let branches = self.rows(|counts| counts.branches).filter(|branch| here(branch.source));
                 equal(sorted(branches.flat_map(|branch| [branch.taken, branch.not_taken])), numbers(ways))
+            }
+            ("arms", [name, counts @ ..]) => {
+                let mut by_target = HashMap::new();
+                let jumps = self.rows(|counts| counts.jumps).filter(|jump| self.is(jump.function, name));
+                jumps.for_each(|jump| *by_target.entry(jump.target).or_insert(0) += jump.count);
+                equal(sorted(by_target.into_values()), numbers(counts))
             }
             ("uncounted", [name]) => self.is_uncounted(name),
             ("absent", [name]) => equal(self.functions(name).map(|id| &self.profile[id].name).next(), None),

@@ -178,5 +178,13 @@ pub fn counts(rng: &mut SmallRng) -> Counts {
         count: count(rng),
         instructions: count(rng),
     });
-    Counts { functions, arcs, blocks, branches, lines }
+    let jumps = several(rng, |rng| JumpCount {
+        function: id(rng),
+        address: address(rng),
+        target: address(rng),
+        source: maybe(rng, line),
+        target_source: maybe(rng, line),
+        count: count(rng),
+    });
+    Counts { functions, arcs, blocks, branches, lines, jumps }
 }

@@ -2,6 +2,7 @@
 //@ calls pick 60 //@ calls load_and_pick 60 //@ calls changing 20
 //@ tail pick elsewhere 10 //@ tail load_and_pick elsewhere 10
 //@ instructions pick 220 //@ instructions load_and_pick 350 //@ instructions changing 130
+//@ arms pick 20 30 //@ arms load_and_pick 20 30 //@ arms changing 10 10
 //@ also gcc -no-pie -fno-pie
 #include "case.inc"
 

@@ -1,6 +1,8 @@
 // A jump table whose cases fall through, and computed gotos.
 //@ calls dispatch 800 //@ calls marked 330
 //@ calls interpret 10
+//@[!mindirect-branch=thunk !mretpoline] arms dispatch 100 100 100 100 100 100 100
+//@[!mretpoline] arms interpret 10 20 20
 //@[gcc !static !mindirect-branch=thunk] callgrind
 //@ also gcc -O2 -fcf-protection //@ also gcc -O2 -no-pie -fno-pie //@ also gcc -O2 -mindirect-branch=thunk
 //@ also clang -O2 -mretpoline
