@@ -178,6 +178,19 @@ export async function tables() {
     assert.ok(mark && code && mark.x + mark.width <= code.x && code.x < 800);
   });
 
+  await check("a view with nothing to show says why", async () => {
+    const program =
+      "volatile char once[1 << 20];\nint main(void) { for (int i = 0; i < 1 << 20; i += 64) once[i] = 1; }\n";
+    writeFileSync(join(folder, "once.c"), program);
+    run("gcc", "-g", "-O1", "once.c", "-o", "once");
+    tallyprof("record", "--locality=exact", "--heap", "-o", "once.prof", "--", "./once");
+    await show("once.prof");
+    await click("#tab-locality");
+    assert.match(await text("main"), /misses are first touches of their data/);
+    await click("#tab-heap");
+    assert.equal(await text(".nothing"), "Nothing was allocated.");
+  });
+
   await check("coverage by the compiler has the command's figures, and marks what never ran", async () => {
     await open(coveredShopPage(), "view=coverage");
     const { lines, regions } = json(

@@ -3,7 +3,7 @@
 import { barCell } from "../cells.js";
 import { chart, histogram, roundAxis } from "../charts.js";
 import { chunk, hasChunk, tables } from "../data.js";
-import { card, h, menu, note, sheet, svg, tiles } from "../dom.js";
+import { card, h, menu, note, nothing, sheet, svg, tiles } from "../dom.js";
 import { byteSize, compact, counted, duration, grouped } from "../format.js";
 import { link, spotLink, spotWords, stackCell, whereLink } from "../links.js";
 import { selecting, spotPlace } from "../place.js";
@@ -183,6 +183,11 @@ export const heapView = {
         h("span", { id: field, title: grouped(value) }, heapText(heap, field, text)),
       ]);
     });
+    const top = [tiles(figures), heap.warnings.map((warning) => note(warning))];
+    if (heap.sites.length === 0) {
+      const none = nothing(heap.lower_bounds ? "No allocation was seen." : "Nothing was allocated.");
+      return sheet("heap", top, badFreesCard(heap.bad_frees), none);
+    }
     /** @type {[string, number][]} */
     const sizes = heap.sizes.map((size) => [byteSize(size.at_most), size.allocations]);
     const sizeRows = h(
@@ -192,8 +197,7 @@ export const heapView = {
     );
     return sheet(
       "heap",
-      tiles(figures),
-      heap.warnings.map((warning) => note(warning)),
+      top,
       h("div", "cards", timelineCard(context, heap.processes), card("Sizes", sizeRows)),
       badFreesCard(heap.bad_frees),
       sitesCard(context, heap),
