@@ -6,22 +6,22 @@ use std::collections::BTreeMap;
 use tallyprof_profile::{Completeness, FunctionId, ProcessId, Profile};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Spread {
+pub struct Spread<Task = ProcessId> {
     pub minimum: f64,
     pub mean: f64,
     pub maximum: f64,
-    /// The process that has the maximum.
-    pub busiest: ProcessId,
+    /// The process or thread that has the maximum.
+    pub busiest: Task,
 }
 
-impl Spread {
+impl<Task: Copy + Ord> Spread<Task> {
     /// The maximum over the mean: 1 when the work is even.
     pub fn ratio(&self) -> f64 {
         self.maximum / self.mean
     }
 
     /// `values` leaves out those of the `peers` that did nothing.
-    fn of(values: impl Iterator<Item = (ProcessId, f64)>, peers: usize) -> Option<Self> {
+    pub(crate) fn of(values: impl Iterator<Item = (Task, f64)>, peers: usize) -> Option<Self> {
         let values: Vec<_> = values.filter(|&(_, value)| value > 0.0).collect();
         let &(busiest, maximum) = values.iter().max_by(|a, b| a.1.total_cmp(&b.1).then(b.0.cmp(&a.0)))?;
         let least = values.iter().map(|&(_, value)| value).fold(maximum, f64::min);

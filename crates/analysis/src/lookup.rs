@@ -40,7 +40,12 @@ impl fmt::Display for LookupError {
 
 /// The function that `query` means, with its inlined copies and its other builds. `FILE:NAME` tells namesakes apart.
 pub fn find_function(profile: &Profile, query: &str) -> Result<Vec<FunctionId>, LookupError> {
-    let mut found = best_matches(profile, query, |_| true);
+    // The kernel has a `memcpy` too, and `[kernel]:memcpy` names it.
+    let is_kernels = |function: &Function| function.module.is_some_and(|module| profile[module].is_kernel());
+    let mut found = best_matches(profile, query, |function| !is_kernels(function));
+    if found.is_empty() {
+        found = best_matches(profile, query, is_kernels);
+    }
     if let Some((place, name)) = split_place(query).filter(|_| found.is_empty()) {
         found = best_matches(profile, name, |function| {
             let module = function.module.map(|module| &profile[module].path);

@@ -8,9 +8,14 @@ use crate::generics::sum_instances;
 use crate::heap::{HeapMetric, Unmeasured, weigh_by};
 use crate::lookup::find_function;
 use crate::standard_library::standard_functions;
+use crate::timeline::{self, SpanError};
 use crate::wrappers::skip_wrappers;
-use crate::{tail_calls, walk};
-use tallyprof_profile::{FunctionId, Note, ProcessId, Profile, Stack, StackId, StackInterner, Tasks, ThreadId};
+use crate::{states, tail_calls, walk};
+use std::path::Path;
+use tallyprof_profile::{
+    Function, FunctionId, Interval, Note, ProcessId, Profile, Stack, StackId, StackInterner, Tasks, ThreadId,
+    ThreadState,
+};
 
 /// What the user asked to see.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +24,16 @@ pub struct Selection {
     pub processes: Vec<String>,
     /// Names or thread ids; empty for all.
     pub threads: Vec<String>,
+    /// Seconds from the start of the recording.
+    pub from: Option<f64>,
+    pub to: Option<f64>,
+    /// Empty for all.
+    pub states: Vec<ThreadState>,
+    pub hide_idle_threads: bool,
+    /// Leave the kernel's frames below the calls that entered it.
+    pub show_kernel: bool,
+    /// The output says when samples were taken. Any other is quicker with one row for each stack.
+    pub keep_times: bool,
     /// What to show in place of time.
     pub metric: Option<HeapMetric>,
     /// Charge inlined code to the function that holds it.
@@ -39,17 +54,40 @@ pub enum Error {
     NoSuchTask { kind: &'static str, query: String },
     #[error(transparent)]
     Unmeasured(#[from] Unmeasured),
+    #[error(transparent)]
+    Span(#[from] SpanError),
+    #[error("the heap is measured for the whole run and for no state; leave out --metric, or --from, --to and --state")]
+    HeapOfAPart,
+    #[error("this profile does not say when threads were {}; `tallyprof record --clock wall` does", .0.name())]
+    UnknownState(ThreadState),
 }
 
 impl Selection {
     pub fn view(&self, recorded: &Profile) -> Result<Profile, Error> {
         let mut view = recorded.clone();
         self.choose_tasks(&mut view)?;
+        let has_span = self.from.is_some() || self.to.is_some();
+        if self.metric.is_some() && (has_span || !self.states.is_empty()) {
+            return Err(Error::HeapOfAPart);
+        }
+        let span = has_span.then(|| timeline::span(recorded, self.from, self.to)).transpose()?;
+        self.choose_states(&mut view)?;
+        self.choose_kernel_frames(&mut view);
+        if has_span || self.keep_times {
+            view.notes.extend(timeline::coarseness(recorded));
+        } else {
+            view.forget_slices();
+        }
         complete_stacks(&mut view, &self.wrappers);
         self.hide_functions(&mut view);
         if self.sum_generics {
             sum_instances(&mut view);
         }
+        // Only now, since the counts of the whole run help to complete the stacks.
+        if let Some(span) = span {
+            self.cut_to(&mut view, span);
+        }
+        view.notes.extend(states::note_on_spinning(&view));
         if let Some(metric) = self.metric {
             weigh_by(&mut view, metric)?;
         }
@@ -58,16 +96,53 @@ impl Selection {
 
     fn choose_tasks(&self, view: &mut Profile) -> Result<(), Error> {
         if !self.processes.is_empty() {
-            let tasks: Vec<_> = view.processes.iter().map(|process| (process.pid, &*process.name)).collect();
+            let tasks: Vec<_> = view.processes.iter().map(|it| (it.pid, &*it.name, &*it.files)).collect();
             let kept = matching("process", &self.processes, &tasks)?;
             keep_processes(view, |process| kept[process.index()]);
         }
         if !self.threads.is_empty() {
-            let tasks: Vec<_> = view.threads.iter().map(|thread| (thread.tid, &*thread.name)).collect();
+            let tasks: Vec<_> = view.threads.iter().map(|thread| (thread.tid, &*thread.name, &[][..])).collect();
             let kept = matching("thread", &self.threads, &tasks)?;
             keep_threads(view, |thread| kept[thread.index()]);
         }
         Ok(())
+    }
+
+    fn choose_states(&self, view: &mut Profile) -> Result<(), Error> {
+        if self.states.is_empty() {
+            if self.hide_idle_threads && self.threads.is_empty() && self.metric.is_none() {
+                states::leave_out_idle_threads(view);
+            }
+            return Ok(());
+        }
+        if let Some(&unknown) = self.states.iter().find(|state| !states::known_states(view).contains(state)) {
+            return Err(Error::UnknownState(unknown));
+        }
+        crate::times::prefer_samples(view);
+        for metric in &mut view.metrics {
+            metric.samples.retain(|sample| self.states.contains(&sample.state.unwrap_or(ThreadState::Running)));
+        }
+        Ok(())
+    }
+
+    fn choose_kernel_frames(&self, view: &mut Profile) {
+        let is_kernels = |&function: &FunctionId| view[function].module.is_some_and(|module| view[module].is_kernel());
+        let names_one =
+            self.named.iter().flat_map(|name| find_function(view, name)).any(|ids| ids.iter().any(is_kernels));
+        if !self.show_kernel && !names_one {
+            fold_kernel(view);
+        } else if !view.modules.iter().any(|module| module.is_kernel()) {
+            view.notes.push(Note::NoKernelFrames);
+        }
+    }
+
+    fn cut_to(&self, view: &mut Profile, span: Interval) {
+        view.cut_to(span);
+        if !self.keep_times {
+            view.forget_slices();
+        }
+        let [from_microseconds, to_microseconds] = [span.from, span.to].map(|seconds| (seconds * 1e6).round() as u64);
+        view.notes.insert(0, Note::Span { from_microseconds, to_microseconds });
     }
 
     fn hide_functions(&self, view: &mut Profile) {
@@ -84,11 +159,24 @@ impl Selection {
     }
 }
 
-/// The view that no flag has narrowed.
+/// The view that no flag has narrowed, for people to read.
 pub fn everything(recorded: &Profile) -> Profile {
     let mut view = recorded.clone();
+    states::leave_out_idle_threads(&mut view);
+    fold_kernel(&mut view);
+    view.forget_slices();
     complete_stacks(&mut view, &[]);
+    view.notes.extend(states::note_on_spinning(&view));
     view
+}
+
+/// Charges the kernel's own frames to the code that entered it.
+pub fn fold_kernel(profile: &mut Profile) {
+    if profile.modules.iter().any(|module| module.is_kernel()) {
+        let in_kernel = |function: &Function| function.module.is_some_and(|module| profile[module].is_kernel());
+        let hidden: Vec<bool> = profile.functions.iter().map(in_kernel).collect();
+        hide_functions(profile, |function| hidden[function.index()]);
+    }
 }
 
 /// Puts back the frames that tail calls took, and charges allocations to the callers of wrappers.
@@ -97,14 +185,22 @@ fn complete_stacks(view: &mut Profile, wrappers: &[String]) {
     skip_wrappers(view, wrappers);
 }
 
-/// Marks the tasks that each query names: by number or whole name, or else by a part of the name.
-fn matching(kind: &'static str, queries: &[String], tasks: &[(Option<u32>, &str)]) -> Result<Vec<bool>, Error> {
+/// Its number, its name, and the files that it was given.
+type Task<'a> = (Option<u32>, &'a str, &'a [String]);
+
+/// Marks the tasks that each query names: by number, whole name or file, or else by a part of the name.
+fn matching(kind: &'static str, queries: &[String], tasks: &[Task]) -> Result<Vec<bool>, Error> {
     let mut kept = vec![false; tasks.len()];
     for query in queries {
         let number = query.parse::<u32>().ok();
-        let exact = |&(id, name): &(Option<u32>, &str)| name == query || (id.is_some() && id == number);
+        let exact = |&(id, name, files): &Task| {
+            // As tables show it: `cc1 lvm.c`.
+            let file = query.strip_prefix(name).and_then(|rest| rest.strip_prefix(' ')).unwrap_or(query);
+            let has_file = !file.is_empty() && files.iter().any(|path| Path::new(path).ends_with(file));
+            name == query || (id.is_some() && id == number) || has_file
+        };
         let by_part = number.is_none() && !tasks.iter().any(exact);
-        let matches = |task: &(Option<u32>, &str)| exact(task) || (by_part && task.1.contains(query));
+        let matches = |task: &Task| exact(task) || (by_part && task.1.contains(query));
         if !tasks.iter().any(matches) {
             return Err(Error::NoSuchTask { kind, query: query.clone() });
         }

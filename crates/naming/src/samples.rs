@@ -3,8 +3,8 @@
 use crate::jit::JitNames;
 use crate::{Namer, Spot};
 use rustc_hash::FxHashMap;
-use tallyprof_profile::{Metric, Note, ProcessId, Sample, StackId, Unit};
-use tallyprof_sample::{ImageId, Place, Samples, Thread};
+use tallyprof_profile::{Metric, Note, ProcessId, Sample, StackId, ThreadState, Unit};
+use tallyprof_sample::{ImageId, KernelStacks, Place, Samples, Thread, spinning_nodes};
 
 /// A system library gets lines when it holds this share of the time,
 const SHARE_WORTH_LINES: f64 = 0.1;
@@ -34,32 +34,51 @@ impl Namer {
         }
 
         let mut rows = Vec::new();
-        // Stacks that differed only in a PLT stub or within a JIT's function are now the same.
-        let mut row_of = FxHashMap::default();
+        let is_spinning = spinning_nodes(&samples.nodes, &samples.places);
+        let mut stack_of: FxHashMap<(u32, bool, Option<u32>), StackId> = FxHashMap::default();
         for source in &samples.threads {
             let thread = self.thread(process_of(source), source.tid.map(i32::cast_unsigned), &source.name);
-            for &tallyprof_sample::Sample { node, count, seconds, in_kernel, cut } in &source.samples {
-                let stack = match samples.places[samples.nodes[node as usize].place as usize] {
-                    Place::Unknown => self.stack([Spot::Label(if in_kernel { "[kernel]" } else { "[unsampled]" })]),
-                    Place::Unreadable => {
-                        let unknown = self.push(stacks[node as usize], Spot::Label("[unknown]"));
-                        self.or_unknown(unknown)
-                    }
-                    _ => self.or_unknown(stacks[node as usize]),
-                };
-                let row = *row_of.entry((stack, thread, in_kernel, cut)).or_insert_with(|| {
-                    rows.push(Sample { stack, thread, in_kernel, cut, ..Sample::default() });
-                    rows.len() - 1
+            for sample in &source.samples {
+                let &tallyprof_sample::Sample { node, count, in_kernel, cut, kernel_node, state, more_slices, .. } =
+                    sample;
+                let stack = *stack_of.entry((node, in_kernel, kernel_node)).or_insert_with(|| {
+                    let place = &samples.places[samples.nodes[node as usize].place as usize];
+                    let stack = self.sampled_stack(place, stacks[node as usize], in_kernel);
+                    self.push_kernel_frames(stack, &samples.kernel, kernel_node)
                 });
-                rows[row].count += count;
-                rows[row].weight += seconds;
+                let state = match state {
+                    None | Some(ThreadState::Running) if is_spinning[node as usize] => Some(ThreadState::Spinning),
+                    state => state,
+                };
+                let (weight, slice) = (sample.seconds, Some(sample.slice));
+                rows.push(Sample { stack, thread, count, weight, in_kernel, cut, slice, more_slices, state });
             }
         }
         self.profile.metrics.push(Metric::sampled(Unit::Seconds, rows));
         if let Some(run) = self.profile.runs.last_mut() {
             run.frequency = Some(samples.frequency);
+            run.slice_nanoseconds = Some(samples.slice_nanoseconds);
         }
         self.profile.notes.extend(samples.notes);
+    }
+
+    /// `stack` lacks the label of an innermost `place` that has no code.
+    fn sampled_stack(&mut self, place: &Place, stack: Option<StackId>, in_kernel: bool) -> StackId {
+        match place {
+            Place::Unknown => self.stack([Spot::Label(if in_kernel { "[kernel]" } else { "[unsampled]" })]),
+            Place::Unreadable => {
+                let unknown = self.push(stack, Spot::Label("[unknown]"));
+                self.or_unknown(unknown)
+            }
+            _ => self.or_unknown(stack),
+        }
+    }
+
+    fn push_kernel_frames(&mut self, stack: StackId, kernel: &KernelStacks, innermost: Option<u32>) -> StackId {
+        let node_at = |node: Option<u32>| kernel.nodes.get(node? as usize);
+        let nodes = Vec::from_iter(std::iter::successors(node_at(innermost), |node| node_at(node.caller)));
+        let spots = nodes.iter().rev().map(|node| Spot::Kernel(&kernel.names[node.place as usize]));
+        spots.fold(stack, |caller, spot| self.push(Some(caller), spot).unwrap_or(caller))
     }
 
     fn weigh_modules(&mut self, places: &[Place], seconds_at: &[f64]) {

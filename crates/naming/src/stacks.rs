@@ -14,6 +14,8 @@ pub enum Spot<'a> {
     File(&'a Arc<Binary>, FileAddress),
     /// Code that no file holds, by the name that its JIT gave it.
     Jit(Option<&'a str>),
+    /// A function of the kernel's.
+    Kernel(&'a str),
     /// No code at all, such as `[kernel]`.
     Label(&'a str),
 }
@@ -73,8 +75,13 @@ impl Namer {
         let (binary, address) = match spot {
             Spot::File(binary, address) => (binary, address),
             Spot::Label(name) => return vec![self.frame_without_address(None, name)],
+            Spot::Kernel(name) => {
+                let module = self.pseudo_module(Module::KERNEL, None);
+                self.profile[module].system = true;
+                return vec![self.frame_without_address(Some(module), name)];
+            }
             Spot::Jit(name) => {
-                let module = self.pseudo_module(JIT_MODULE, "its code was made while the program ran");
+                let module = self.pseudo_module(JIT_MODULE, Some("its code was made while the program ran"));
                 return vec![self.frame_without_address(Some(module), name.unwrap_or(JIT_MODULE))];
             }
         };
@@ -109,10 +116,10 @@ impl Namer {
         self.binaries[index].inlined.insert(id, function);
     }
 
-    fn pseudo_module(&mut self, name: &'static str, uncounted: &str) -> ModuleId {
+    fn pseudo_module(&mut self, name: &'static str, uncounted: Option<&str>) -> ModuleId {
         *self.pseudo_modules.entry(name).or_insert_with(|| {
             let asked = self.profile.runs.iter().any(|run| run.counting > tallyprof_profile::Counting::None);
-            let uncounted = asked.then(|| uncounted.into());
+            let uncounted = uncounted.filter(|_| asked).map(Into::into);
             self.profile.modules.push(Module { path: name.into(), uncounted, ..Module::default() });
             ModuleId::from_index(self.profile.modules.len() - 1)
         })

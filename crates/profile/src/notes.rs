@@ -116,6 +116,13 @@ pub enum Note {
     ArcsOfAllProcesses,
     OfWholeProcess(PerProcess),
     TimesStayUnhidden,
+    Span { from_microseconds: u64, to_microseconds: u64 },
+    CoarseTimes { microseconds: u64 },
+    /// `names` has the first few, each once.
+    IdleThreads { threads: u64, names: Vec<String>, has_more_names: bool, share: Percent },
+    Spinning { share: Percent },
+    NoKernelFrames,
+    InventedOrder,
     UnmatchedWrapper { pattern: String },
     EstimatedStacks,
     CoverageWithoutRecordings,
@@ -203,6 +210,7 @@ impl Note {
         match self {
             Self::FewSamples { .. } => Topic::FewSamples,
             Self::LostSamples { .. } | Self::Throttled | Self::ShareOfTime { .. } => Topic::Time,
+            Self::CoarseTimes { .. } | Self::IdleThreads { .. } | Self::Spinning { .. } => Topic::Time,
             Self::Worded { topic, .. } => *topic,
             _ => Topic::All,
         }

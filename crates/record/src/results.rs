@@ -16,6 +16,7 @@ pub struct Measured {
     pub image: ImageId,
     pub pid: i32,
     pub name: String,
+    pub files: Vec<String>,
     pub tally: Tally,
     /// The modules that ran in it uncounted, and why.
     pub gaps: Vec<(Arc<Binary>, Note)>,
@@ -28,7 +29,15 @@ pub struct Measured {
 impl Measured {
     pub fn without_counts(&self) -> Self {
         let (tally, gaps, released_for, unseen_libraries) = Default::default();
-        Self { name: self.name.clone(), tally, gaps, released_for, unseen_libraries, ..*self }
+        Self {
+            name: self.name.clone(),
+            files: self.files.clone(),
+            tally,
+            gaps,
+            released_for,
+            unseen_libraries,
+            ..*self
+        }
     }
 }
 
@@ -74,8 +83,8 @@ impl Findings {
         let mut ids = FxHashMap::default();
         let mut release = None;
         for measured in std::mem::take(&mut self.processes) {
-            let Measured { image, pid, name, tally, gaps, released_for, unseen_libraries } = &*measured;
-            let process = add_process(&mut namer, *pid, name.clone());
+            let Measured { image, pid, name, files, tally, gaps, released_for, unseen_libraries } = &*measured;
+            let process = add_process(&mut namer, *pid, name, files);
             ids.insert(*image, process);
             tally.modules.iter().for_each(|module| self.add_counts(&mut namer, process, tally, module));
             gaps.iter().for_each(|(binary, cause)| self.add_gap(&mut namer, process, binary, cause));
@@ -104,7 +113,7 @@ impl Findings {
             for image in &samples.images {
                 let sampled = || samples.threads.iter().any(|thread| thread.image == image.id);
                 if !ids.contains_key(&image.id) && sampled() {
-                    ids.insert(image.id, add_process(&mut namer, image.pid, image.name.clone()));
+                    ids.insert(image.id, add_process(&mut namer, image.pid, &image.name, &image.files));
                 }
             }
             namer.add_samples(samples, |thread| ids.get(&thread.image).copied().unwrap_or_default());
@@ -224,9 +233,9 @@ impl Findings {
     }
 }
 
-fn add_process(namer: &mut Namer, pid: i32, name: String) -> ProcessId {
+fn add_process(namer: &mut Namer, pid: i32, name: &str, files: &[String]) -> ProcessId {
     let processes = &mut namer.profile_mut().processes;
-    processes.push(Process { run: RunId(0), pid: Some(pid.cast_unsigned()), name, files: Vec::new() });
+    processes.push(Process { run: RunId(0), pid: Some(pid.cast_unsigned()), name: name.into(), files: files.into() });
     ProcessId::from_index(processes.len() - 1)
 }
 

@@ -24,6 +24,7 @@ pub fn report(profile: &Profile, flat: &Flat, rows: &Rows, width: usize) -> Stri
     let (shown, left_out) = rows.cut(flat.functions.iter().filter(|row| rows.admits_function(&profile[row.function])));
     let keys = function_table(&mut page, profile, flat, &shown);
     page.more(left_out, "function");
+    crate::states::add_waiting_section(&mut page, profile, rows);
     crate::named_counters::add_section(&mut page, profile);
     crate::durations::table(&mut page, profile, &shown);
     page.finish(&keys, &warnings(profile))
@@ -56,6 +57,7 @@ pub fn summary(profile: &Profile, path: &Path, width: usize) -> String {
         (true, "report", "every function"),
         (profile.heaps.iter().any(|heap| heap.is_measured()), "heap", "who allocates, the peak and the leaks"),
         (has_stacks, "tree", "the paths that lead to them"),
+        (has_stacks, "timeline", "when they ran"),
         (!has_stacks, "graph", "who calls whom"),
         (!profile.locality.is_empty(), "locality", "the loops to change for fewer cache misses"),
         (has_lines, "annotate", "the source, with counts and time"),

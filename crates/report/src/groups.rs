@@ -3,13 +3,17 @@
 use crate::counts;
 use crate::numbers::{self, grouped};
 use crate::page::{Page, Rows, function_cell, line_label, warnings, weight_cell};
+use crate::states::{self, StateSeconds};
 use crate::table::{Cell, Column, DIM, PLAIN, Table};
 use serde_json::{Value, json};
+use std::collections::HashMap;
+use std::path::Path;
 use tallyprof_analysis::flat::{Flat, Order};
 use tallyprof_analysis::groups::{self, Cost, Place};
 use tallyprof_analysis::imbalance::{Imbalance, Spread, imbalance};
 use tallyprof_analysis::measure::Measure;
-use tallyprof_profile::{FileId, FunctionId, ModuleId, ProcessId, Profile, ThreadId};
+use tallyprof_analysis::states::{States, by_thread, known_states};
+use tallyprof_profile::{FileId, FunctionId, ModuleId, ProcessId, Profile, ThreadId, ThreadState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Grouping {
@@ -20,7 +24,10 @@ pub enum Grouping {
     Process,
 }
 
-#[derive(Clone, Copy)]
+/// Of a process's files, this many are in its label.
+const FILES_SHOWN: usize = 2;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Key {
     Line(Place, FunctionId),
     File(Option<FileId>),
@@ -34,6 +41,8 @@ pub struct Groups<'a> {
     flat: &'a Flat,
     grouping: Grouping,
     rows: Vec<(Key, Cost)>,
+    /// Of threads and processes.
+    states: HashMap<Key, States>,
     wanted: &'a Rows,
 }
 
@@ -58,7 +67,17 @@ impl<'a> Groups<'a> {
                     || matches!(key, Key::Line(_, function) if wanted.admits_function(&profile[function]))
             });
         }
+        let mut states: HashMap<Key, States> = HashMap::new();
+        for (thread, own) in by_thread(profile) {
+            states.insert(Key::Thread(thread), own);
+            *states.entry(Key::Process(profile[thread].process)).or_default() += own;
+        }
+        let running = |key: &Key| states.get(key).map_or(0.0, |states| states[ThreadState::Running]);
         match order {
+            // On the wall clock, all threads that live equally long have the same time.
+            Order::Time if grouping == Grouping::Thread && states::are_told_apart(profile) => {
+                rows.sort_by(|a, b| running(&b.0).total_cmp(&running(&a.0)))
+            }
             Order::Calls => rows.sort_by_key(|(_, cost)| std::cmp::Reverse(cost.count)),
             Order::Instructions => rows.sort_by_key(|(_, cost)| std::cmp::Reverse(cost.instructions)),
             Order::Name => rows.sort_by_cached_key(|&(key, _)| match key {
@@ -67,7 +86,7 @@ impl<'a> Groups<'a> {
             }),
             Order::Time | Order::SelfTime | Order::Total | Order::PerCall => {}
         }
-        Self { profile, flat, grouping, rows, wanted }
+        Self { profile, flat, grouping, rows, states, wanted }
     }
 
     pub fn text(&self, width: usize) -> String {
@@ -80,9 +99,15 @@ impl<'a> Groups<'a> {
             Grouping::Thread => ("thread", Column::text("thread")),
             Grouping::Process => ("process", Column::text("process")),
         };
+        let (shows_states, [running, spinning, runnable, blocked]) =
+            (states::are_told_apart(profile), states::columns());
         let mut table = Table::new([
             Column::number("share"),
             Column::number("self"),
+            running,
+            spinning,
+            runnable,
+            blocked,
             Column::number(if self.grouping == Grouping::Line { "count" } else { "calls" }),
             page.instructions_column().optional(1),
             label_column,
@@ -90,9 +115,15 @@ impl<'a> Groups<'a> {
         ]);
         let (shown, left_out) = self.wanted.cut(self.rows.iter());
         for &(key, cost) in shown {
+            let [running, spinning, runnable, blocked] =
+                states::cells(measure.filter(|_| shows_states), self.states_of(key));
             table.row([
                 page.share(measure, cost.time),
                 weight_cell(measure, cost.time.weight),
+                running,
+                spinning,
+                runnable,
+                blocked,
                 counts::in_full(cost.count).into(),
                 page.large_count(cost.instructions),
                 label(profile, key).into(),
@@ -112,8 +143,14 @@ impl<'a> Groups<'a> {
         }
         if self.grouping == Grouping::Process {
             self.imbalance_table(&mut page);
+        } else if let Some(measure) = measure.filter(|_| self.grouping == Grouping::Thread) {
+            states::add_imbalance_section(&mut page, profile, measure, self.wanted);
         }
         page.finish(&[], &warnings(profile))
+    }
+
+    fn states_of(&self, key: Key) -> States {
+        self.states.get(&key).copied().unwrap_or_default()
     }
 
     fn imbalance_table(&self, page: &mut Page) {
@@ -165,7 +202,14 @@ impl<'a> Groups<'a> {
             // Every report has them.
             Grouping::Module => return Default::default(),
         };
-        let rows = self.rows.iter().map(|&(key, cost)| row_json(profile, measure, key, cost));
+        let known_states = known_states(profile);
+        let rows = self.rows.iter().map(|&(key, cost)| {
+            let mut row = row_json(profile, measure, key, cost);
+            if matches!(key, Key::Thread(_) | Key::Process(_)) {
+                StateSeconds::new(self.states_of(key), known_states).add_to(&mut row);
+            }
+            row
+        });
         let mut fields = serde_json::Map::from_iter([(field.into(), rows.collect())]);
         if self.grouping == Grouping::Process {
             let spread = |spread: Option<Spread>| {
@@ -181,6 +225,10 @@ impl<'a> Groups<'a> {
                        "instructions": spread(row.instructions), "calls": spread(row.calls)})
             });
             fields.insert("imbalance".into(), rows.collect());
+        } else if self.grouping == Grouping::Thread {
+            let places: HashMap<Key, usize> = self.rows.iter().enumerate().map(|(at, row)| (row.0, at)).collect();
+            let place_of = |thread| places.get(&Key::Thread(thread)).copied();
+            fields.insert("imbalance".into(), states::imbalance_json(profile, place_of));
         }
         fields
     }
@@ -199,7 +247,8 @@ fn row_json(profile: &Profile, measure: Option<&Measure>, key: Key, cost: Cost) 
             json!({"name": profile[id].name, "tid": profile[id].tid, "pid": profile[profile[id].process].pid})
         }
         Key::Process(id) => {
-            json!({"name": profile[id].name, "pid": profile[id].pid, "host": profile[profile[id].run].host})
+            json!({"name": profile[id].name, "pid": profile[id].pid, "files": profile[id].files,
+                   "host": profile[profile[id].run].host})
         }
     };
     match key {
@@ -224,15 +273,22 @@ fn label(profile: &Profile, key: Key) -> String {
     }
 }
 
-fn task_label(name: &str, id: Option<u32>) -> String {
+pub(crate) fn task_label(name: &str, id: Option<u32>) -> String {
     let name = if name.is_empty() { "(unnamed)" } else { name };
     id.map_or(name.into(), |id| format!("{name} {id}"))
 }
 
-/// The host is named only where there are several.
-fn process_label(profile: &Profile, process: ProcessId) -> String {
+/// `cc1 lvm.c 4711`. The host is named only where there are several.
+pub(crate) fn process_label(profile: &Profile, process: ProcessId) -> String {
     let process = &profile[process];
-    let label = task_label(&process.name, process.pid);
+    // Those that every link gets from the system tell nothing apart.
+    let is_systems = |path: &&Path| path.starts_with("/usr") || path.starts_with("/lib");
+    let own = process.files.iter().map(Path::new).filter(|path| !is_systems(path));
+    let mut files = own.filter_map(|path| path.file_name()?.to_str());
+    let mut words = vec![&*process.name];
+    words.extend(files.by_ref().take(FILES_SHOWN));
+    words.extend(files.next().map(|_| "…"));
+    let label = task_label(&words.join(" "), process.pid);
     match &profile[process.run].host {
         Some(host) if profile.runs.iter().any(|run| run.host.as_ref() != Some(host)) => format!("{label} on {host}"),
         _ => label,

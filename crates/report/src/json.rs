@@ -2,12 +2,14 @@
 
 use crate::durations::Spread;
 use crate::page::{Rows, is_timed, warnings};
+use crate::states::StateSeconds;
 use serde::Serialize;
 use serde_json::{Map, Value};
 use std::borrow::Cow;
 use tallyprof_analysis::cycles::Cycles;
 use tallyprof_analysis::flat::{ArcKind, Flat, FunctionRow};
 use tallyprof_analysis::groups;
+use tallyprof_analysis::states::{self, States};
 use tallyprof_analysis::times;
 use tallyprof_profile::{Clock, Counting, ModuleId, Profile, Sampler, WeightBasis};
 
@@ -15,6 +17,8 @@ use tallyprof_profile::{Clock, Counting, ModuleId, Profile, Sampler, WeightBasis
 pub struct Report<'a> {
     clock: Option<&'static str>,
     seconds: Option<f64>,
+    #[serde(flatten)]
+    states: StateSeconds,
     samples: Option<u64>,
     instructions: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -85,6 +89,8 @@ struct Function<'a> {
     total: Option<f64>,
     #[serde(flatten)]
     spread: Spread,
+    #[serde(flatten)]
+    states: StateSeconds,
 }
 
 #[derive(Serialize)]
@@ -133,6 +139,11 @@ impl<'a> Report<'a> {
             times::bases(profile).map(|bases| (basis_name(bases.0), basis_name(bases.1))).unzip();
         let durations = times::durations(profile);
         let spread = |row: &FunctionRow| durations.get(&row.function).map(Spread::from).unwrap_or_default();
+        let known_states = if times::replace_samples(profile) { &[] } else { states::known_states(profile) };
+        let by_function = states::by_function(profile);
+        let states_of = |row: &FunctionRow| {
+            StateSeconds::new(by_function.get(&row.function).copied().unwrap_or_default(), known_states)
+        };
         let clock = if is_timed(profile) { Some(Clock::Wall) } else { profile.clock() };
         Self {
             clock: clock.filter(|_| whole.is_some()).map(|clock| match clock {
@@ -140,6 +151,7 @@ impl<'a> Report<'a> {
                 Clock::Wall => "wall",
             }),
             seconds: whole.and_then(|whole| seconds(flat, whole.weight)),
+            states: StateSeconds::new(States::of(profile), known_states),
             samples: whole.filter(|_| is_sampled(flat)).map(|whole| whole.samples),
             instructions: flat.instructions.exact(),
             instructions_at_least: flat.instructions.lower_bound(),
@@ -156,7 +168,11 @@ impl<'a> Report<'a> {
             modules: modules(profile, flat),
             functions: listed
                 .iter()
-                .map(|row| Function { spread: spread(row), ..function(profile, flat, &cycles, row) })
+                .map(|row| Function {
+                    spread: spread(row),
+                    states: states_of(row),
+                    ..function(profile, flat, &cycles, row)
+                })
                 .collect(),
             arcs: arcs.collect(),
             counters: crate::named_counters::json(profile),
@@ -231,5 +247,6 @@ fn function<'a>(profile: &'a Profile, flat: &Flat, cycles: &Cycles, row: &Functi
         self_weight: known(flat.measure.map(|_| row.self_time.weight)),
         total: known(flat.measure.map(|_| row.total_time.weight)),
         spread: Spread::default(),
+        states: StateSeconds::default(),
     }
 }

@@ -25,8 +25,10 @@ pub mod notes;
 pub mod numbers;
 pub mod page;
 pub mod probes;
+mod states;
 pub mod table;
 pub mod text;
+pub mod timeline;
 pub mod tree;
 
 pub use flat::summary;

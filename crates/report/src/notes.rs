@@ -1,6 +1,6 @@
 //! The words of each note.
 
-use crate::numbers::counted;
+use crate::numbers::{counted, duration};
 use tallyprof_profile::{Lack, Note, PerProcess, Percent, Profile, Thinning, TimeDoubt};
 
 const PARTIAL: &str = "This profile is partial: it is the last checkpoint of a recorder that did not finish, so its \
@@ -215,6 +215,23 @@ pub fn sentence(note: &Note) -> String {
              process's own file to see its own.".into(),
         OfWholeProcess(what) => of_whole_process(*what).into(),
         TimesStayUnhidden => "Times without stacks cannot be charged to callers, so those functions stay.".into(),
+        Span { from_microseconds, to_microseconds } => format!(
+            "This is the span from {} s to {} s. Counts are for the whole run, so here they are unknown.",
+            *from_microseconds as f64 / 1e6, *to_microseconds as f64 / 1e6),
+        CoarseTimes { microseconds } => format!(
+            "The run is so long that its times are coarser, in slices of {}, to bound the profile's size; the totals \
+             are whole. Record a part of it, or lower -F, for finer ones.", duration(*microseconds as f64 / 1e6)),
+        IdleThreads { threads, names, has_more_names, share } => format!(
+            "Left out: {} that only idled ({}{}), with {}% of the time; --show-idle includes them.",
+            counted(*threads, "thread"), names.join(", "), if *has_more_names { ", …" } else { "" }, share.most),
+        Spinning { share } => format!(
+            "{}% of the time is OpenMP threads spinning while they wait for others; `report --by thread` shows who \
+             has the work, and --state running leaves the spinning out.", share.most),
+        NoKernelFrames =>
+            "This profile has no kernel frames. They need the perf sampler, root or kernel.perf_event_paranoid at 1 \
+             or less, addresses in /proc/kallsyms, and at least 50 ms and 5% of the time in the kernel.".into(),
+        InventedOrder =>
+            "This input does not say when its samples were taken, so they are laid end to end, by stack.".into(),
         UnmatchedWrapper { pattern } => format!("--wrapper '{pattern}' matches no function that ran."),
         EstimatedStacks =>
             "This profile has no call stacks, so these are estimated: self times are right, but each is shared among \

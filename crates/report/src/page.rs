@@ -39,6 +39,7 @@ impl Page {
             page.line(BOLD, &title);
         }
         let mut facts: Vec<String> = measure.iter().map(|measure| describe(profile, measure)).collect();
+        facts.extend(measure.filter(|_| !is_timed(profile)).and_then(|_| crate::states::describe(profile)));
         facts.extend(counts::with_noun(instructions, "instruction"));
         if !facts.is_empty() {
             page.paragraph(PLAIN, &facts.join(", "));

@@ -6,23 +6,30 @@
 //!
 //! Internal to tallyprof: this API may change in any release.
 
+mod account;
 mod arch;
+mod arguments;
 mod discount;
+mod kernel;
 mod look;
 pub mod maps;
+mod moments;
 mod perf;
 mod procfs;
 mod records;
 mod samples;
 mod sampling;
 mod session;
+mod spinning;
 mod tally;
 mod unwind;
 mod watched;
 
+pub use arguments::file_arguments;
 pub use procfs::{Blocked, Task, Usage};
-pub use samples::{Image, Node, Place, Sample, Samples, Thread};
+pub use samples::{Image, KernelStacks, Node, Place, Sample, Samples, Thread};
 pub use sampling::{Error, Sampling, warm_up};
+pub use spinning::spinning_nodes;
 pub use unwind::{
     AddressSpace, Ending, Frame, LiveMemory, Memory, RegisterSet, Return, Stack, StackCopy, Unwinder, WayOut, own_vdso,
 };

@@ -1,9 +1,10 @@
 //! Looking at threads from outside: which to interrupt, where they wait, and what an interrupt finds.
 
+use crate::moments::{self, During};
 use crate::session::Session;
-use crate::tally::{Key, State};
+use crate::tally::{Key, Spell, State};
 use crate::unwind::{Ending, LiveMemory, RegisterSet};
-use crate::watched::{Access, Hidden, Interrupt, Watched};
+use crate::watched::{Access, Hidden, Interrupt, USAGE_LAG, Watched};
 use crate::{ImageId, Registers, arch};
 use std::time::{Duration, Instant};
 use tallyprof_profile::{Clock, Sampler};
@@ -15,10 +16,10 @@ const HIDDEN_SHARE: f64 = 0.02;
 /// CPU seconds, or interrupts, after which a search for kernel time ends.
 const HIDDEN_PATIENCE: f64 = 0.25;
 const MAX_MISSES: u32 = 48;
-/// How far the scheduler's account of a running thread can lag.
-const USAGE_LAG: f64 = 0.010;
 /// How many cut samples one whole stack may stand for.
 const SAMPLES_PER_WHOLE_STACK: usize = 4;
+/// Nanoseconds between checks of how much room the moments take.
+const BOUNDING_INTERVAL: u64 = 250_000_000;
 
 pub struct Look {
     pub interrupt: Vec<i32>,
@@ -33,6 +34,7 @@ impl Session {
             if is_wall || self.sampler == Sampler::Ptrace { self.period } else { IDLE_INTERVAL.max(self.period) };
         let mut look = Look { interrupt: Vec::new(), interval: idle };
         let (now, period) = (Instant::now(), self.period);
+        let looked_at = moments::now();
         let (mut waiting, mut gone) = (Vec::new(), Vec::new());
         for (&tid, thread) in &mut self.threads {
             let Access { has_events, is_traced } = thread.access;
@@ -48,20 +50,25 @@ impl Session {
             if !(is_wall || !has_events || self.hides_kernel || wants_whole_stack) {
                 continue;
             }
-            let has_run = thread.refresh();
+            let (before, has_run) = (thread.usage, thread.refresh());
             // A thread that has not run is where it was. On the CPU clock it has earned no sample, even if it is
             // queued: it may just have woken.
             let mut runnable = None;
             if is_wall {
-                let elapsed = now.saturating_duration_since(thread.wall.looked_at).as_secs_f64();
-                thread.wall.looked_at = now;
-                match thread.wall.waiting_at {
-                    Some(key) if !has_run => thread.weights.add(key, 1, elapsed),
-                    _ if *runnable.insert(thread.task.is_runnable()) => {
-                        thread.wall.waiting_at = None;
-                        thread.wall.running_seconds += elapsed;
+                let elapsed = During { from: thread.wall.looked_at, to: looked_at };
+                thread.wall.looked_at = looked_at;
+                if let Some(key) = thread.wall.waiting_at.filter(|_| !has_run) {
+                    thread.add(key, 1, elapsed.seconds(), elapsed);
+                } else {
+                    let is_runnable = *runnable.insert(thread.task.is_runnable());
+                    let ended = thread.wall.waiting_at.take();
+                    let elapsed = ended.map_or(elapsed, |key| thread.end_wait(key, before, elapsed, is_runnable));
+                    thread.charge_queueing();
+                    if is_runnable {
+                        thread.wall.unblocked_seconds += elapsed.seconds();
+                    } else {
+                        waiting.push((tid, elapsed));
                     }
-                    _ => waiting.push((tid, elapsed)),
                 }
             }
             let wants_kernel_stack = self.hides_kernel && has_events && wants_kernel_stack(thread, period);
@@ -76,12 +83,15 @@ impl Session {
                 look.interrupt.push(tid);
             }
         }
-        waiting.into_iter().for_each(|(tid, seconds)| self.add_wait(tid, seconds));
+        waiting.into_iter().for_each(|(tid, during)| self.add_wait(tid, during));
         gone.into_iter().for_each(|tid| self.end_untraced_thread(tid));
+        if looked_at.saturating_sub(self.bounded_at) > BOUNDING_INTERVAL {
+            self.bound_moments();
+        }
         look
     }
 
-    fn add_wait(&mut self, tid: i32, seconds: f64) {
+    fn add_wait(&mut self, tid: i32, during: During) {
         let Some(thread) = self.threads.get(&tid) else { return };
         let image = thread.image;
         let is_unwound = thread
@@ -93,18 +103,16 @@ impl Session {
         thread.refresh();
         if thread.usage.turns != turns || !is_unwound && thread.task.is_runnable() {
             // It woke while its stack was being read, so the time is left for the next look.
-            thread.wall.looked_at -= Duration::from_secs_f64(seconds);
-            thread.wall.waiting_at = None;
+            thread.wall.looked_at = during.from;
             return;
         }
         if is_unwound && self.stack.is_in_runtime() {
             // It waits for the recorder, which is no time of the program's.
-            thread.wall.waiting_at = None;
             return;
         }
         let key =
             if is_unwound { self.tree.key(image, &self.stack, State::Waiting) } else { Key::unknown(State::Waiting) };
-        thread.weights.add(key, is_unwound.into(), seconds);
+        thread.add(Key { spell: Spell::Brief, ..key }, is_unwound.into(), during.seconds(), during);
         thread.wall.waiting_at = Some(key);
     }
 
@@ -151,13 +159,13 @@ impl Session {
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         let mut key = || self.tree.running_key(image, &self.stack, in_kernel);
         if is_only_sampler {
-            thread.charge(key(), 1, thread.owed().max(0.0));
+            thread.settle(key(), 1, thread.owed().max(0.0));
         } else if is_hidden {
             // On average, half a period is still to be sampled.
             let seconds = thread.owed() - self.period / 2.0;
             if seconds > 0.0 {
                 let key = key();
-                thread.charge(key, 1, seconds);
+                thread.settle(key, 1, seconds);
                 thread.hidden = Hidden { settled_at: thread.usage.seconds, misses: 0, last_found: key };
             }
         } else if self.stack.ending != Ending::Whole {
@@ -167,8 +175,9 @@ impl Session {
         {
             // Both samplers draw from the moments when the stack is large, so one can stand for the other.
             let moved = thread.deep.unfinished.len().min(SAMPLES_PER_WHOLE_STACK);
-            thread.deep.unfinished.drain(..moved);
-            thread.weights.add(key, 1, moved as f64 * self.period);
+            for (at, (_, during)) in Vec::from_iter(thread.deep.unfinished.drain(..moved)).into_iter().enumerate() {
+                thread.add(key, (at == 0).into(), self.period, during);
+            }
         }
     }
 }

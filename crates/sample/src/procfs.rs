@@ -17,6 +17,8 @@ pub fn threads_of(pid: i32) -> Vec<i32> {
 pub struct Usage {
     /// Exact while the thread is off the processor, and up to a scheduler tick behind while it is on it.
     pub seconds: f64,
+    /// Time spent queued for a processor, up to its last turn on one.
+    pub queued_seconds: f64,
     /// How often it was given a processor; `None` on kernels that keep no such count.
     pub turns: Option<u64>,
 }
@@ -59,7 +61,7 @@ impl Task {
             let ticks_a_second = unsafe { libc::sysconf(libc::_SC_CLK_TCK) } as f64;
             self.with_stat(|stat| {
                 let ticks: f64 = stat.split(' ').skip(11).take(2).filter_map(|field| field.parse::<f64>().ok()).sum();
-                Usage { seconds: ticks / ticks_a_second, turns: None }
+                Usage { seconds: ticks / ticks_a_second, ..Usage::default() }
             })
         })
     }
@@ -70,9 +72,10 @@ impl Task {
         let text = str::from_utf8(read(&file, &mut buffer)?).ok()?;
         self.schedstat = self.keeps_files.then_some(file);
         let mut fields = text.split_ascii_whitespace().map(|field| field.parse::<u64>().ok());
-        let (nanoseconds, turns) = (fields.next()??, fields.nth(1)??);
+        let (running, queued, turns) = (fields.next()??, fields.next()??, fields.next()??);
+        let [seconds, queued_seconds] = [running, queued].map(|nanoseconds| nanoseconds as f64 / 1e9);
         // A kernel that keeps no account shows zeros.
-        (turns > 0).then_some(Usage { seconds: nanoseconds as f64 / 1e9, turns: Some(turns) })
+        (turns > 0).then_some(Usage { seconds, queued_seconds, turns: Some(turns) })
     }
 
     /// Whether the thread is on a processor or queued for one.

@@ -1,11 +1,13 @@
 //! What perf's records do to a session.
 
-use crate::arch;
-use crate::perf::Record;
-use crate::procfs::Usage;
+use crate::moments::{During, now};
+use crate::perf::{Record, Sampled};
+use crate::procfs::{Task, Usage};
 use crate::session::Session;
-use crate::unwind::{AddressSpace, Ending, RegisterSet, StackCopy, fill_holes};
+use crate::tally::Key;
+use crate::unwind::{AddressSpace, Ending, fill_holes};
 use crate::watched::{Access, Watched};
+use crate::{arch, file_arguments};
 use std::time::Instant;
 
 /// Of a process that only records tell of.
@@ -16,6 +18,7 @@ impl Session {
     pub fn drain(&mut self) {
         let Some(mut events) = self.events.take() else { return };
         let (lost, throttles) = (self.lost, self.throttles);
+        self.since_drain = During { from: self.since_drain.to, to: now() };
         events.drain(|record| self.apply(record));
         self.events = Some(events);
         if self.hides_kernel && (self.lost, self.throttles) != (lost, throttles) {
@@ -33,7 +36,7 @@ impl Session {
 
     fn apply(&mut self, record: Record) {
         match record {
-            Record::Sample { tid, in_kernel, registers, stack } => self.add_sample(tid, in_kernel, registers, stack),
+            Record::Sample(sample) => self.add_sample(sample),
             Record::Mapped { pid, code } => {
                 if let Some(process) = self.current.get(&pid).and_then(|image| self.processes.get_mut(image)) {
                     self.unwinder.add_mapping(&mut process.space, pid, &code);
@@ -50,7 +53,10 @@ impl Session {
                 if by_exec {
                     self.current.remove(&pid).into_iter().for_each(|old| self.end_image(old));
                     let image = self.next_image();
+                    // The record is read late, and the process may have gone on to another program.
+                    let is_current = Task::new(pid, pid, false).name().as_ref() == Some(&name);
                     self.add_image(image, pid, UNTRACED, AddressSpace::default(), name);
+                    self.set_files(image, if is_current { file_arguments(pid) } else { Vec::new() });
                     self.start_thread(image, tid);
                 } else if let Some(thread) = self.threads.get_mut(&tid) {
                     thread.name = name;
@@ -101,7 +107,11 @@ impl Session {
         }
     }
 
-    fn add_sample(&mut self, tid: i32, in_kernel: bool, registers: RegisterSet, mut copy: StackCopy) {
+    fn add_sample(&mut self, sample: Sampled) {
+        let kernel = self.kernel.add(sample.kernel_frames(), self.period);
+        let Sampled { tid, time, in_kernel, registers, stack: mut copy, .. } = sample;
+        // In a time namespace the kernel's clock is not ours, and then only the time of reading is known.
+        let during = During::ending(time.clamp(self.since_drain.from, self.since_drain.to), self.period);
         let Some(thread) = self.threads.get_mut(&tid).filter(|thread| thread.access.has_events) else { return };
         let is_current = self.current.get(&thread.pid) == Some(&thread.image);
         let Some(process) = self.processes.get_mut(&thread.image).filter(|_| is_current) else { return };
@@ -118,12 +128,12 @@ impl Session {
                 process.space = space;
             }
         }
-        let key = self.tree.running_key(thread.image, &self.stack, in_kernel);
+        let key = self.tree.running_key(thread.image, &self.stack, in_kernel).map(|key| Key { kernel, ..key });
         let outgrew_copy = self.stack.ending == Ending::OutOfMemory;
         let end = copy.start.wrapping_add(copy.bytes.len() as u64);
         if outgrew_copy && copy.bytes.len() < self.stack_copy && std::mem::replace(&mut thread.deep.hole, end) != end {
             fill_holes(tid, end..end.saturating_add(self.stack_copy as u64));
         }
-        thread.charge_sample(key, in_call, outgrew_copy && thread.access.is_traced, self.period);
+        thread.charge_sample(key, in_call, outgrew_copy && thread.access.is_traced, self.period, during);
     }
 }

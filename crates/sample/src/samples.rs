@@ -3,7 +3,7 @@
 use crate::ImageId;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, FileAddress};
-use tallyprof_profile::{Note, Sampler};
+use tallyprof_profile::{Note, Sampler, ThreadState};
 
 /// Where a frame is: the sampled instruction or, in a caller, a byte of the call (as a rule its last).
 #[derive(Clone)]
@@ -33,7 +33,7 @@ pub struct Node {
     pub place: u32,
 }
 
-/// All the samples of one thread on one stack.
+/// The samples of one thread on one stack, in some slices of time.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sample {
     /// The innermost frame: an entry of [`Samples::nodes`].
@@ -45,6 +45,21 @@ pub struct Sample {
     pub in_kernel: bool,
     /// The outermost frames are missing.
     pub cut: bool,
+    /// The innermost of the kernel's frames below `node`, where [`Samples::kernel`] has them.
+    pub kernel_node: Option<u32>,
+    /// These three are as in the profile's own samples, but that [`spinning_nodes`](crate::spinning_nodes) tells
+    /// spinning from running.
+    pub state: Option<ThreadState>,
+    pub slice: u32,
+    pub more_slices: u32,
+}
+
+/// The kernel's frames, which have only names.
+#[derive(Clone, Debug, Default)]
+pub struct KernelStacks {
+    pub names: Vec<String>,
+    /// Their places are entries of `names`.
+    pub nodes: Vec<Node>,
 }
 
 /// A thread that has samples.
@@ -66,6 +81,8 @@ pub struct Image {
     pub pid: i32,
     /// The kernel's name for the process, which has at most 15 bytes.
     pub name: String,
+    /// Its [`file_arguments`](crate::file_arguments), if no tracer saw it start.
+    pub files: Vec<String>,
     /// What it had mapped while no tracer followed it.
     pub binaries: Vec<Arc<Binary>>,
 }
@@ -81,6 +98,9 @@ pub struct Samples {
     /// Each distinct place once.
     pub places: Vec<Place>,
     pub nodes: Vec<Node>,
+    pub kernel: KernelStacks,
+    /// Slices are counted from the start of sampling, or from its last reset.
+    pub slice_nanoseconds: u64,
     /// Time in the profiler's own probes, which is part of no sample.
     pub probe_seconds: f64,
     /// What was lost, cut or estimated.

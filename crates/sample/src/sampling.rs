@@ -1,5 +1,6 @@
 //! What the tracer calls, and the thread that drains perf's rings meanwhile.
 
+use crate::moments::now;
 use crate::perf::{self, Events, Wakeup};
 use crate::session::Session;
 use crate::{ImageId, Options, Registers, Samples, ShadowMap};
@@ -40,7 +41,7 @@ pub fn warm_up() {
 }
 
 /// Starts a thread that takes none of the process's signals, which the tracer waits for.
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
     // SAFETY: an all-zero `sigset_t` is valid, and every pointer is to one of these two.
     let before = unsafe {
         let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
@@ -194,7 +195,7 @@ impl Sampling {
             process.space.add_shadow(shadow);
             // The program did not wait for anything of its own while it was being rewritten.
             let threads = session.threads.values_mut().filter(|thread| thread.image == image);
-            threads.filter(|thread| thread.wall.waiting_at.is_none()).for_each(|it| it.wall.looked_at = Instant::now());
+            threads.filter(|thread| thread.wall.waiting_at.is_none()).for_each(|it| it.wall.looked_at = now());
         });
     }
 
@@ -243,8 +244,12 @@ impl Sampling {
         drained(&self.session).snapshot()
     }
 
-    pub fn finish(mut self) -> Samples {
-        self.snapshot()
+    pub fn finish(self) -> Samples {
+        let mut session = drained(&self.session);
+        let mut samples = session.snapshot();
+        session.kernel.wait_for_names();
+        samples.kernel = session.kernel.named().unwrap_or_default();
+        samples
     }
 }
 

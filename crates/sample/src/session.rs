@@ -1,11 +1,13 @@
 //! The images and threads being sampled.
 
+use crate::kernel::KernelTree;
+use crate::moments::{Axis, During, now};
 use crate::perf::{self, Events};
 use crate::procfs::{self, Task};
-use crate::tally::{Account, Key, Ledger, Method, State, Tree};
+use crate::tally::{Ledger, Method, Tree};
 use crate::unwind::{AddressSpace, Stack, Unwinder, fill_holes};
 use crate::watched::{Access, Watched};
-use crate::{Image, ImageId, Options, Samples};
+use crate::{Image, ImageId, Options, Samples, file_arguments};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -43,6 +45,12 @@ pub struct Session {
     pub unwinder: Unwinder,
     pub stack: Stack,
     pub tree: Tree,
+    pub kernel: KernelTree,
+    axis: Axis,
+    /// When the moments were last held to their limit.
+    pub bounded_at: u64,
+    /// When the records that are being read were written.
+    pub since_drain: During,
     pub processes: FxHashMap<ImageId, Process>,
     pub threads: FxHashMap<i32, Watched>,
     /// The image that each process runs now.
@@ -61,6 +69,7 @@ pub struct Session {
 
 impl Session {
     pub fn new(options: Options, period: Duration, catalog: Arc<Catalog>, events: Option<Events>) -> Self {
+        let start = now();
         Self {
             options,
             period: period.as_secs_f64(),
@@ -71,6 +80,10 @@ impl Session {
             unwinder: Unwinder::new(catalog),
             stack: Stack::default(),
             tree: Tree::default(),
+            kernel: KernelTree::default(),
+            axis: Axis::starting_at(start),
+            bounded_at: start,
+            since_drain: During { from: start, to: start },
             processes: FxHashMap::default(),
             threads: FxHashMap::default(),
             current: FxHashMap::default(),
@@ -88,7 +101,12 @@ impl Session {
     pub fn adopt(&mut self, pid: i32) {
         let image = self.next_image();
         self.start_image(image, pid, None);
+        self.set_files(image, file_arguments(pid));
         procfs::threads_of(pid).into_iter().for_each(|tid| self.start_thread(image, tid));
+    }
+
+    pub fn set_files(&mut self, image: ImageId, files: Vec<String>) {
+        self.images.entry(image).and_modify(|image| image.files = files);
     }
 
     /// Call it when the image has a new mapping.
@@ -126,7 +144,7 @@ impl Session {
     pub fn add_image(&mut self, image: ImageId, pid: i32, access: Access, space: AddressSpace, name: String) {
         let is_stale = !access.has_events;
         self.processes.insert(image, Process { pid, access, space, is_stale, read_in_vain_at: None, threads: 0 });
-        self.images.insert(image, Image { id: image, pid, name, binaries: Vec::new() });
+        self.images.insert(image, Image { id: image, pid, name, files: Vec::new(), binaries: Vec::new() });
         self.current.insert(pid, image);
     }
 
@@ -185,61 +203,28 @@ impl Session {
         }
         // After an exec, the files describe the next program.
         if self.current.get(&thread.pid) == Some(&thread.image) {
-            read_last_state(&mut thread);
+            read_last_state(&mut thread, self.options.clock);
         }
         let account = self.account(tid, &thread);
         self.ledger.add(account);
     }
 
-    /// The thread's time so far, with all that it still owes settled.
-    fn account(&self, tid: i32, thread: &Watched) -> Account {
-        let (mut weights, mut probe_seconds) = (thread.weights.clone(), thread.probe_seconds);
-        thread.deep.unfinished.iter().for_each(|&key| weights.add(key, 1, self.period));
-
-        let owed = thread.owed().max(0.0);
-        let (unsampled, hidden) = if self.hides_kernel && thread.access.has_events {
-            (owed.min(self.period), (owed - self.period).max(0.0))
-        } else {
-            (owed, 0.0)
-        };
-        let in_kernel = thread.hidden.last_found.unwrap_or(Key::unknown(State::Kernel));
-        for (key, seconds) in [(Key::unknown(State::User), unsampled), (in_kernel, hidden)] {
-            if seconds > 0.0 {
-                weights.add(key, 0, seconds);
-            }
-        }
-
-        if self.options.clock == Clock::Wall {
-            // The samples of CPU time also stand for the time queued for a processor.
-            let rest = thread.wall.looked_at.elapsed().as_secs_f64();
-            let running = thread.wall.running_seconds + if thread.wall.waiting_at.is_none() { rest } else { 0.0 };
-            thread.wall.waiting_at.into_iter().for_each(|key| weights.add(key, 0, rest));
-            let cpu = weights.seconds(|key| key.state != State::Waiting) + probe_seconds;
-            if cpu > 0.0 {
-                let running_weights = weights.0.iter_mut().filter(|(key, _)| key.state != State::Waiting);
-                running_weights.for_each(|(_, weight)| weight.seconds *= running / cpu);
-                probe_seconds *= running / cpu;
-            } else {
-                weights.add(Key::unknown(State::User), 0, running);
-            }
-        }
-        Account {
-            image: thread.image,
-            pid: thread.pid,
-            tid: Some(tid),
-            name: thread.name.clone(),
-            weights,
-            probe_seconds,
-        }
+    /// Makes the times coarser if they take too much room.
+    pub fn bound_moments(&mut self) {
+        let live = self.threads.values_mut().map(|thread| &mut thread.moments);
+        self.bounded_at = now();
+        self.axis.bound(&mut Vec::from_iter(live.chain(self.ledger.moments())), self.bounded_at);
     }
 
     pub fn reset(&mut self) {
         self.threads.values_mut().for_each(Watched::reset);
         (self.tree, self.ledger, self.lost, self.throttles) = Default::default();
+        self.axis = Axis::starting_at(now());
     }
 
     pub fn snapshot(&mut self) -> Samples {
-        self.threads.values_mut().for_each(read_last_state);
+        self.threads.values_mut().for_each(|thread| read_last_state(thread, self.options.clock));
+        self.bound_moments();
         let mut live: Vec<_> = self.threads.iter().collect();
         live.sort_unstable_by_key(|&(&tid, thread)| (thread.image, tid));
         let mut ledger = self.ledger.clone();
@@ -253,13 +238,19 @@ impl Session {
             period: self.period,
             hides_kernel: self.hides_kernel,
             lost: self.lost,
+            clock: self.options.clock,
+            axis: self.axis,
         };
-        ledger.into_samples(&self.tree, &self.unwinder, self.images.values().cloned().collect(), &how)
+        let samples = ledger.into_samples(&self.tree, &self.unwinder, self.images.values().cloned().collect(), &how);
+        Samples { kernel: self.kernel.named().unwrap_or_default(), ..samples }
     }
 }
 
-fn read_last_state(thread: &mut Watched) {
+fn read_last_state(thread: &mut Watched, clock: Clock) {
     thread.refresh();
+    if clock == Clock::Wall {
+        thread.charge_queueing();
+    }
     let has_samples = !thread.weights.0.is_empty() || !thread.deep.unfinished.is_empty();
     if let Some(name) = has_samples.then(|| thread.task.name()).flatten() {
         thread.name = name;

@@ -1,11 +1,12 @@
-//! Adding up samples. Memory follows the distinct stacks, not the length of the run.
+//! Adding up samples. Memory follows the distinct stacks and a bounded number of moments, not the length of the run.
 
 use crate::discount::discount_probes;
+use crate::moments::{Axis, During, Moments, Slices};
 use crate::unwind::{Ending, Frame, Stack, Unwinder};
-use crate::{Image, ImageId, Node, Place, Sample, Samples, Thread};
+use crate::{Image, ImageId, KernelStacks, Node, Place, Sample, Samples, Thread};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
-use tallyprof_profile::{Note, Percent, Sampler, TimeDoubt};
+use tallyprof_profile::{Clock, Note, Percent, Sampler, ThreadState, TimeDoubt};
 
 /// Beyond this many ended threads, only the busy ones keep a row of their own.
 const MAX_THREADS: usize = 256;
@@ -22,17 +23,34 @@ pub enum State {
     Waiting,
 }
 
+/// What kind of stay on a stack it was, on the wall clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Spell {
+    Plain,
+    /// For a processor, after it was last seen there.
+    Queued,
+    /// A wait that began since the look before, so that its length is an estimate.
+    Brief,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
     /// `None` for time that no sample located.
     pub node: Option<u32>,
+    /// A node of the kernel's own tree.
+    pub kernel: Option<u32>,
     pub state: State,
+    pub spell: Spell,
     pub cut: bool,
 }
 
 impl Key {
     pub fn unknown(state: State) -> Self {
-        Self { node: None, state, cut: false }
+        Self { node: None, kernel: None, state, spell: Spell::Plain, cut: false }
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.state == State::Waiting && self.spell != Spell::Queued
     }
 }
 
@@ -40,6 +58,13 @@ impl Key {
 pub struct Weight {
     pub count: u64,
     pub seconds: f64,
+}
+
+impl std::ops::AddAssign for Weight {
+    fn add_assign(&mut self, other: Self) {
+        self.count += other.count;
+        self.seconds += other.seconds;
+    }
 }
 
 #[derive(Clone, Default)]
@@ -54,6 +79,10 @@ impl Weights {
 
     pub fn seconds(&self, is_wanted: impl Fn(&Key) -> bool) -> f64 {
         self.0.iter().filter(|(key, _)| is_wanted(key)).map(|(_, weight)| weight.seconds).sum()
+    }
+
+    pub fn scale(&mut self, is_wanted: impl Fn(&Key) -> bool, factor: f64) {
+        self.0.iter_mut().filter(|(key, _)| is_wanted(key)).for_each(|(_, weight)| weight.seconds *= factor);
     }
 
     pub fn count(&self) -> u64 {
@@ -95,11 +124,11 @@ impl Tree {
             let place = number(&mut self.places, &mut self.place_numbers, place);
             Some(number(&mut self.nodes, &mut self.node_numbers, Node { caller, place }))
         });
-        Key { node, state, cut: stack.ending != Ending::Whole }
+        Key { node, cut: stack.ending != Ending::Whole, ..Key::unknown(state) }
     }
 }
 
-fn number<T: Copy + Eq + std::hash::Hash>(items: &mut Vec<T>, numbers: &mut FxHashMap<T, u32>, item: T) -> u32 {
+pub fn number<T: Copy + Eq + std::hash::Hash>(items: &mut Vec<T>, numbers: &mut FxHashMap<T, u32>, item: T) -> u32 {
     *numbers.entry(item).or_insert_with(|| {
         items.push(item);
         items.len() as u32 - 1
@@ -114,7 +143,36 @@ pub struct Account {
     pub tid: Option<i32>,
     pub name: String,
     pub weights: Weights,
+    pub moments: Moments,
+    pub life: During,
+    /// Whether the kernel tells how long the thread was queued for a processor.
+    pub knows_queueing: bool,
     pub probe_seconds: f64,
+}
+
+impl Account {
+    pub fn add(&mut self, key: Key, count: u64, seconds: f64, during: During) {
+        self.weights.add(key, count, seconds);
+        self.moments.add(key, Weight { count, seconds }, during);
+    }
+
+    /// `unknown` is the node for time that no sample located, if that is shown.
+    fn into_thread(self, how: &Method, unknown: Option<u32>) -> Option<Thread> {
+        let sample = |(key, Weight { count, seconds }, (slice, more_slices)): (Key, Weight, Slices)| {
+            let node = key.node.or(unknown).filter(|_| seconds > 0.0 || count > 0)?;
+            let state = match key.spell {
+                _ if key.is_blocked() => Some(ThreadState::Blocked),
+                Spell::Queued => Some(ThreadState::Runnable),
+                _ => (how.clock == Clock::Wall && self.knows_queueing).then_some(ThreadState::Running),
+            };
+            let (in_kernel, cut, kernel_node) = (key.state != State::User, key.cut, key.kernel);
+            Some(Sample { node, count, seconds, in_kernel, cut, kernel_node, state, slice, more_slices })
+        };
+        let pieces = self.moments.spread(&self.weights, &how.axis, self.life);
+        let samples: Vec<Sample> = pieces.into_iter().filter_map(sample).collect();
+        let Self { image, pid, tid, name, .. } = self;
+        (!samples.is_empty()).then_some(Thread { image, pid, tid, name, samples })
+    }
 }
 
 /// The accounts of threads that have ended.
@@ -136,9 +194,17 @@ impl Ledger {
         if account.tid == Some(account.pid) || has_room && account.weights.count() > 0 {
             return self.own.push(account);
         }
-        let empty = || Account { tid: None, name: "short threads".into(), weights: Weights::default(), ..account };
-        let shared = self.shared.entry(account.image).or_insert_with(empty);
+        let Some(shared) = self.shared.get_mut(&account.image) else {
+            self.shared.insert(account.image, Account { tid: None, name: "short threads".into(), ..account });
+            return;
+        };
         account.weights.0.iter().for_each(|(&key, weight)| shared.weights.add(key, weight.count, weight.seconds));
+        shared.moments.append(account.moments);
+        shared.life = During { from: shared.life.from.min(account.life.from), to: account.life.to };
+    }
+
+    pub fn moments(&mut self) -> impl Iterator<Item = &mut Moments> {
+        self.own.iter_mut().chain(self.shared.values_mut()).map(|account| &mut account.moments)
     }
 
     pub fn into_samples(self, tree: &Tree, unwinder: &Unwinder, images: Vec<Image>, how: &Method) -> Samples {
@@ -166,16 +232,7 @@ impl Ledger {
             nodes.push(Node { caller: None, place: places.len() as u32 - 1 });
             nodes.len() as u32 - 1
         });
-        let threads = accounts.into_iter().filter_map(|Account { image, pid, tid, name, weights, .. }| {
-            let mut weights: Vec<_> = weights.0.into_iter().collect();
-            weights.sort_unstable_by_key(|&(key, _)| key);
-            let sample = |(key, Weight { count, seconds }): (Key, Weight)| {
-                let node = key.node.or(unknown)?;
-                Some(Sample { node, count, seconds, in_kernel: key.state != State::User, cut: key.cut })
-            };
-            let samples: Vec<Sample> = weights.into_iter().filter_map(sample).collect();
-            (!samples.is_empty()).then_some(Thread { image, pid, tid, name, samples })
-        });
+        let threads = accounts.into_iter().filter_map(|account| account.into_thread(how, unknown));
         let (threads, notes) = (threads.collect(), notes(&shares, how));
         Samples {
             sampler: how.sampler,
@@ -184,6 +241,8 @@ impl Ledger {
             threads,
             places,
             nodes,
+            kernel: KernelStacks::default(),
+            slice_nanoseconds: how.axis.slice_nanoseconds,
             probe_seconds: self.probe_seconds + discount.removed,
             notes,
         }
@@ -200,6 +259,8 @@ pub struct Method {
     pub is_throttled: bool,
     pub hides_kernel: bool,
     pub lost: u64,
+    pub clock: Clock,
+    pub axis: Axis,
 }
 
 /// Parts of the total time; NaN where there is none, which passes no threshold.

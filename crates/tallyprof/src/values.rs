@@ -28,3 +28,9 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
         _ => Err("expected a number of seconds, such as 10 or 0.5".into()),
     }
 }
+
+/// Parses `1.5` or `1.5s`. Whether it lies within the run is for the profile to say.
+pub fn moment(text: &str) -> Result<f64, &'static str> {
+    let seconds = text.strip_suffix('s').unwrap_or(text).parse::<f64>().ok().filter(|seconds| seconds.is_finite());
+    seconds.ok_or("expected seconds from the start of the recording, such as 1.5")
+}

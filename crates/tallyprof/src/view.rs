@@ -1,13 +1,16 @@
 //! The arguments that views share, so that a flag means the same thing everywhere.
 
 use crate::input::Inputs;
-use anyhow::{Context, Result};
+use crate::values::moment;
+use anyhow::{Context, Result, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use std::path::{Path, PathBuf};
 use tallyprof_analysis::estimated_stacks::add_estimated_stacks;
 use tallyprof_analysis::heap::HeapMetric;
 use tallyprof_analysis::measure::Measure;
 use tallyprof_analysis::select::Selection;
-use tallyprof_profile::Profile;
+use tallyprof_analysis::timeline;
+use tallyprof_profile::{Interval, Profile, ThreadState};
 use tallyprof_report::annotate::sources::{Audience, Sources};
 use tallyprof_report::page::Rows;
 
@@ -22,6 +25,15 @@ pub struct View {
 }
 
 impl View {
+    /// With the defaults of what people read, unless the output is JSON.
+    pub fn for_people(&self, is_json: bool) -> Self {
+        Self { selection: self.selection.for_people(is_json), ..self.clone() }
+    }
+
+    pub fn without_idle_threads(&self, is_json: bool) -> Self {
+        Self { selection: self.selection.without_idle_threads(is_json), ..self.clone() }
+    }
+
     /// The sum of the profiles, prepared for any view or export.
     pub fn load(&self) -> Result<Profile> {
         self.selection.view(&self.inputs.load()?)
@@ -43,6 +55,26 @@ pub struct SelectionArgs {
     /// Only this thread, by name or number; repeatable
     #[arg(long = "thread", value_name = "NAME|TID", help_heading = "Selection")]
     threads: Vec<String>,
+
+    /// Only the samples from this time on, counted from the start of the recording; counts are then unknown
+    #[arg(long, value_name = "SECONDS", allow_negative_numbers = true, value_parser = moment, help_heading = "Selection")]
+    from: Option<f64>,
+
+    /// Only the samples up to this time
+    #[arg(long, value_name = "SECONDS", allow_negative_numbers = true, value_parser = moment, help_heading = "Selection")]
+    to: Option<f64>,
+
+    /// Only the time in this state; repeatable. The last two need `record --clock wall`
+    #[arg(long = "state", value_name = "STATE", value_parser = state_parser(), help_heading = "Selection")]
+    states: Vec<ThreadState>,
+
+    /// Include the threads that only idled, which tables of wall-clock time leave out
+    #[arg(long, help_heading = "Selection")]
+    pub show_idle: bool,
+
+    /// Show the kernel's own functions below the calls that entered it
+    #[arg(long, help_heading = "Selection")]
+    show_kernel: bool,
 
     /// Charge inlined code to the function that holds it
     #[arg(long, help_heading = "Selection")]
@@ -66,6 +98,21 @@ pub struct SelectionArgs {
 
     #[arg(skip)]
     named: Vec<String>,
+
+    /// Tables have defaults that JSON and exports do not get.
+    #[arg(skip)]
+    is_for_people: bool,
+
+    #[arg(skip)]
+    hides_idle: bool,
+
+    #[arg(skip)]
+    keeps_times: bool,
+}
+
+fn state_parser() -> impl TypedValueParser<Value = ThreadState> {
+    let named = |name: String| ThreadState::ALL.into_iter().find(|state| state.name() == name).ok_or("no such state");
+    PossibleValuesParser::new(ThreadState::ALL.map(ThreadState::name)).try_map(named)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -85,10 +132,44 @@ enum MetricChoice {
 }
 
 impl SelectionArgs {
+    pub fn for_people(&self, is_json: bool) -> Self {
+        Self { is_for_people: !is_json, ..self.clone() }
+    }
+
+    /// For what people read, but lacks the other defaults of tables.
+    pub fn without_idle_threads(&self, is_json: bool) -> Self {
+        Self { hides_idle: !is_json, ..self.clone() }
+    }
+
+    /// For an output that says when samples were taken.
+    pub fn with_times(&self) -> Self {
+        Self { keeps_times: true, ..self.clone() }
+    }
+
+    /// That of `--from` and `--to`, or else the whole run.
+    pub fn span(&self, recorded: &Profile) -> Result<Interval> {
+        Ok(timeline::span(recorded, self.from, self.to)?)
+    }
+
+    /// For an output that is not made of samples. `what` is its subject, with a verb.
+    pub fn require_whole_run(&self, what: &str) -> Result<()> {
+        ensure!(
+            self.from.is_none() && self.to.is_none() && self.states.is_empty(),
+            "{what} of the whole run; leave out --from, --to and --state, or record a part of the run with --delay and -d"
+        );
+        Ok(())
+    }
+
     pub fn view(&self, recorded: &Profile) -> Result<Profile> {
         let selection = Selection {
             processes: self.processes.clone(),
             threads: self.threads.clone(),
+            from: self.from,
+            to: self.to,
+            states: self.states.clone(),
+            hide_idle_threads: (self.is_for_people || self.hides_idle) && !self.show_idle,
+            show_kernel: self.show_kernel,
+            keep_times: self.keeps_times,
             metric: self.metric(),
             fold_inlined: self.no_inline,
             hide_standard_library: self.hide_std,

@@ -28,6 +28,9 @@ pub struct Bench {
     /// Leave out these other profilers, or `all` of them
     #[arg(long, value_delimiter = ',', value_name = "PEER,...")]
     pub without: Vec<String>,
+    /// Another build of tallyprof, such as one whose samples keep no times, for the `timeline` suite
+    #[arg(long, value_name = "COMMAND")]
+    pub against: Option<PathBuf>,
     /// Runs of each other profiler
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     pub peer_repeats: u32,

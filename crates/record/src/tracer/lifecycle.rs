@@ -26,6 +26,7 @@ impl Tracer<'_, '_> {
         let mut image = Image {
             pid,
             name: parent.map_or_else(|| program_name(pid), |parent| parent.name.clone()),
+            files: if parent.is_none() { tallyprof_sample::file_arguments(pid) } else { Vec::new() },
             space,
             is_vfork_child: false,
             slabs: Vec::new(),

@@ -52,6 +52,8 @@ const EVENTS_PER_TURN: usize = 64;
 struct Image {
     pid: i32,
     name: String,
+    /// The arguments that name files.
+    files: Vec<String>,
     space: SharedSpace,
     is_vfork_child: bool,
     /// Every slab that its threads have used. One that is free keeps its counts, and the next thread adds to them.
@@ -365,6 +367,7 @@ impl Image {
         self.baseline.iter().for_each(|baseline| tally.subtract(baseline));
         let (gaps, released_for) = ([&space.gaps[..], &self.own_gaps].concat(), self.released_for.clone());
         let unseen_libraries = self.unseen_libraries.clone();
-        Measured { image: id, pid: self.pid, name: self.name.clone(), tally, gaps, released_for, unseen_libraries }
+        let (name, files) = (self.name.clone(), self.files.clone());
+        Measured { image: id, pid: self.pid, name, files, tally, gaps, released_for, unseen_libraries }
     }
 }

@@ -86,8 +86,8 @@ export async function loadScope(number) {
  * @param {Scope} scope
  * @returns {Promise<LineIndex>}
  */
-export function lineIndex(scope) {
-  return chunk(`lines-${scope.number}`);
+export async function lineIndex(scope) {
+  return scope.span?.index ?? chunk(`lines-${scope.number}`);
 }
 
 /**
@@ -104,11 +104,13 @@ export function unpackLine([number, count, instructions, times, calls, branches,
 const loadedLines = new Map();
 
 /**
- * @param {number} scope
+ * @param {Pick<Scope, "number" | "span">} scope
  * @param {number} file
+ * @returns {Promise<FileLines>}
  */
-export function fileLines(scope, file) {
-  const name = `lines-${scope}-${file}`;
+export async function fileLines({ number, span }, file) {
+  if (span) return span.files.get(file) ?? { lines: new Map(), sites: [] };
+  const name = `lines-${number}-${file}`;
   const load = async () => {
     /** @type {PackedFileLines} */
     const [lines, sites] = hasChunk(name) ? await unpack(name) : [[], []];

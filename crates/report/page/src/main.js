@@ -1,12 +1,14 @@
 // Draws what the address asks for, each time that it changes.
 
 import { isCount, loadScope, tables } from "./data.js";
-import { fill, h, mounted, note } from "./dom.js";
+import { fill, h, mounted, note, nothing } from "./dom.js";
 import { restoreFocus } from "./keys.js";
 import { restorePlace } from "./memory.js";
 import { placeIn, selecting } from "./place.js";
+import { spanIn } from "./samples.js";
 import { searchInput } from "./search.js";
 import { Shell } from "./shell.js";
+import { scopeWithin } from "./span.js";
 import { amend, currentState, followSteps } from "./state.js";
 import { FunctionList, functionHeading } from "./views/functions.js";
 import { viewsFor } from "./views/index.js";
@@ -63,13 +65,15 @@ async function drawPage() {
   const drawing = ++latestDrawing;
   document.body.ariaBusy = "true";
   const state = currentState();
-  const scope = await loadScope(scopeNumber(state));
+  const [whole, span] = await Promise.all([loadScope(scopeNumber(state)), spanIn(state)]);
+  const views = viewsFor(whole);
+  const view = views.find(({ name }) => name === state.view) ?? views[0];
+  const isOfSamples = tables.scopes[whole.number].metric === tables.scopes[0].metric;
+  const scope = span && view.followsSpan && isOfSamples ? await scopeWithin(whole, span) : whole;
   const metrics = metricsOf(scope);
   const ownMetric = tables.scopes[scope.number].metric;
   const metric =
     [isCount(state.metric) ? state.metric : ownMetric].find((each) => metrics.includes(each)) ?? metrics[0];
-  const views = viewsFor(scope);
-  const view = views.find(({ name }) => name === state.view) ?? views[0];
   /** @type {Context} */
   const context = {
     state,
@@ -84,14 +88,20 @@ async function drawPage() {
     },
   };
   context.place = (await view.complete?.(context)) ?? context.place;
-  const content = await view.render(context);
+  const content = view.hasData(scope) ? await view.render(context) : nothing("No sample fell in this span.");
   if (drawing !== latestDrawing) return;
 
   const hasTask = tables.scopes.some(({ task }) => task && task === state.task);
   const ignoresTask = hasTask && (view.wholeProfile || tables.scopes[scope.number].task === "");
-  shell.show(context, views, view, metrics);
+  const ignoresSpan = span && !scope.span && view.name !== "timeline";
+  shell.show(context, views, view, metrics, span);
   showSelection(context, view);
-  fill(stage, ignoresTask && note("This view shows all processes and threads together."), content);
+  fill(
+    stage,
+    ignoresTask && note("This view shows all processes and threads together."),
+    ignoresSpan && note("This view is of the whole run."),
+    content,
+  );
   mounted();
   restorePlace();
   restoreFocus();

@@ -5,9 +5,10 @@ import { fill, h, menu } from "./dom.js";
 import { KEY_HELP, pressKey } from "./keys.js";
 import { link } from "./links.js";
 import { chooseTheme, chosenTheme } from "./memory.js";
+import { momentText, spanning } from "./samples.js";
 import { go } from "./state.js";
 
-/** @import { Context, View } from "./types.js" */
+/** @import { Context, Span, View } from "./types.js" */
 
 const helpDialog = h(
   "dialog",
@@ -49,8 +50,9 @@ export class Shell {
    * @param {View[]} views
    * @param {View} shown
    * @param {string[]} metrics
+   * @param {Span} [span]
    */
-  show(context, views, shown, metrics) {
+  show(context, views, shown, metrics, span) {
     [this.context, this.views] = [context, views];
     const chosen = tables.scopes[context.scope.number];
     /** @type {[string, string][]} */
@@ -73,6 +75,12 @@ export class Shell {
       this.bar,
       h("b", { class: "brand", title: tables.title }, "tallyprof"),
       h("nav", "", tabs),
+      span &&
+        link(
+          spanning(),
+          { id: "span", class: "tag", title: "Back to the whole run" },
+          `${momentText(span.from)} s to ${momentText(span.to)} s ×`,
+        ),
       metrics.length > 1 &&
         menu("metric", "Metric", metricNames, context.metric, (metric) => go({ metric, sort: "", zoom: "" })),
       tasks.length > 1 && menu("task", "Of", tasks, chosen.task, (task) => go({ task, zoom: "" })),

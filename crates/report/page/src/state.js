@@ -13,6 +13,8 @@ const STATE_KEYS = [
   "address",
   "metric",
   "task",
+  "from",
+  "to",
   "sort",
   "search",
   "find",

@@ -16,7 +16,7 @@ import { functions, SMALL_PATHS } from "./data.js";
  * @param {Amount} sum
  * @param {Amount} part
  */
-function addAmount(sum, part) {
+export function addAmount(sum, part) {
   sum[0] += part[0];
   sum[1] += part[1];
 }

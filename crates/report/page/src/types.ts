@@ -110,7 +110,44 @@ export type Row = {
 };
 
 /** The numbers for one choice of metric and task. */
-export type Scope = ScopeFacts & { number: number; rows: Row[]; rowOf: Map<number, Row> };
+export type Scope = ScopeFacts & { number: number; rows: Row[]; rowOf: Map<number, Row>; span?: SpanFigures };
+
+/** In seconds from the start of the recording. */
+export type Span = { from: number; to: number };
+
+/** What a scope of a span has in place of chunks. */
+export type SpanFigures = Span & {
+  index: LineIndex;
+  files: Map<number, FileLines>;
+  /** The time at each sampled address in the machine code of a function. */
+  addresses: (fn: number) => Record<"self" | "total", Map<string, Amount>>;
+};
+
+export type Timeline = Span & {
+  resolution: number;
+  note: string | null;
+  unit: string;
+  /** One that only idled `isLeftOut` of the other views. */
+  threads: { label: string; process: number; processLabel: string; isLeftOut: boolean }[];
+  stretches: (Span & { thread: number; fn: number | null; label: string })[];
+  frames: [fn: number, source: SourceLine | null, address: string | null][];
+  stacks: [back: number, frame: number][];
+};
+
+/** Times are in microseconds, each `start` from the one before. `kind` is twice the state, and 1 more in the kernel. */
+export type PackedSamples = Record<"stack" | "thread" | "start" | "length" | "weight" | "count" | "kind", number[]>;
+
+export type SampledStack = {
+  number: number;
+  fn: Fn;
+  source: SourceLine | null;
+  address: string | null;
+  caller: SampledStack | undefined;
+  callees: SampledStack[];
+  /** The nearest at or above it that is not inlined, and the nearest that is the user's. */
+  holder: SampledStack | undefined;
+  users: SampledStack | undefined;
+};
 
 export type Branch = [column: number | null, taken: Count, notTaken: Count];
 export type Region = [column: number, count: number];
@@ -173,6 +210,8 @@ export type State = Record<
   | "address"
   | "metric"
   | "task"
+  | "from"
+  | "to"
   | "sort"
   | "search"
   | "find"
@@ -203,6 +242,8 @@ export type View = {
   withFunctions?: boolean;
   /** Whether it ignores the choice of a process or thread. */
   wholeProfile?: boolean;
+  /** Whether it shows the chosen span. The others are of the whole run. */
+  followsSpan?: boolean;
   hasData: (scope: Scope) => boolean;
   /** Whether it has nothing that the search could narrow. */
   ignoresSearch?: boolean;

@@ -74,7 +74,7 @@ export async function inputs() {
     tallyprof("record", "--count", "none", "-o", "samples.prof", "--", "./calculator", "8");
     await show("samples.prof");
     assert.match(await text("#unmeasured"), /Calls were not counted/);
-    assert.deepEqual(await tour(), [...STACK_VIEWS, "Source", "Assembly"]);
+    assert.deepEqual(await tour(), [...STACK_VIEWS, "Source", "Assembly", "Timeline"]);
     tallyprof("record", "--count", "none", "-F", "1", "-o", "empty.prof", "--", "true");
     await show("empty.prof");
     assert.equal((await tour())[0], "Overview");

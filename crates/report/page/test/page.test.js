@@ -9,13 +9,14 @@ import { links } from "./links.js";
 import { sections } from "./sections.js";
 import { compile, finish, tallyprof } from "./session.js";
 import { tables } from "./tables.js";
+import { timeline } from "./timeline.js";
 import { trees } from "./trees.js";
 
 try {
   compile("calculator.c", "calculator");
   tallyprof("record", "--", "./calculator", "6000");
   tallyprof("html");
-  for (const tests of [exploring, trees, inputs, sections, features, links, history, tables]) await tests();
+  for (const tests of [exploring, trees, inputs, sections, features, links, history, tables, timeline]) await tests();
 } finally {
   await finish();
 }

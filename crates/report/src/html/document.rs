@@ -26,6 +26,9 @@ const SCRIPTS: &[&str] = page_files![
     "code.js",
     "charts.js",
     "tree.js",
+    "samples.js",
+    "span.js",
+    "lanes.js",
     "highlight.js",
     "views/overview.js",
     "views/functions.js",
@@ -34,6 +37,7 @@ const SCRIPTS: &[&str] = page_files![
     "views/graph.js",
     "views/source.js",
     "views/assembly.js",
+    "views/timeline.js",
     "views/coverage.js",
     "views/latency.js",
     "views/counters.js",
@@ -46,7 +50,7 @@ const SCRIPTS: &[&str] = page_files![
     "shell.js",
     "main.js",
 ];
-const STYLES: &[&str] = page_files!["styles/theme.css", "styles/shell.css", "styles/views.css"];
+const STYLES: &[&str] = page_files!["styles/theme.css", "styles/shell.css", "styles/views.css", "styles/timeline.css"];
 
 /// No request of any kind, and no way for a script to turn text into markup.
 const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; base-uri 'none'; \

@@ -10,6 +10,7 @@ mod lines;
 mod scope;
 mod sections;
 mod stacks;
+mod timeline;
 
 use crate::annotate::asm::Disassembly;
 use crate::annotate::sources::Sources;
@@ -39,6 +40,8 @@ pub struct Limits {
     code_bytes: u64,
     /// In each tree of call paths.
     stacks: usize,
+    /// The stacks in the timeline, and its rows of samples beyond one for each stack and thread.
+    timed_rows: usize,
     /// The processes, and the threads, that can be chosen.
     tasks: usize,
     /// No further process or thread is added to a page of this size.
@@ -51,6 +54,7 @@ impl Limits {
         excerpt_bytes: 10 << 20,
         code_bytes: 512 << 10,
         stacks: 100_000,
+        timed_rows: 300_000,
         tasks: 32,
         page_bytes: 16 << 20,
     };
@@ -59,6 +63,7 @@ impl Limits {
         excerpt_bytes: usize::MAX,
         code_bytes: u64::MAX,
         stacks: usize::MAX,
+        timed_rows: usize::MAX,
         tasks: usize::MAX,
         page_bytes: usize::MAX,
     };
@@ -146,7 +151,7 @@ impl<'a> Html<'a> {
         self.add_each("process", processes.len(), |at| {
             let (id, mut part) = (processes[at].0, profile.clone());
             select::keep_processes(&mut part, |process| process == id);
-            (id.index(), label(&profile[id].name, profile[id].pid), part)
+            (id.index(), crate::groups::process_label(profile, id), part)
         });
         let threads = groups::by_thread(profile);
         let mut owners: Vec<_> = threads.iter().map(|(thread, _)| profile[*thread].process).collect();

@@ -7,7 +7,7 @@ mod record;
 mod ring;
 mod wakeup;
 
-pub use record::Record;
+pub use record::{Record, Sampled};
 pub use wakeup::Wakeup;
 
 use crate::{arch, procfs};
@@ -141,6 +141,7 @@ fn attributes(period: Duration, sees_kernel: bool, stack_copy: usize, ring_size:
         config: abi::PERF_COUNT_SW_CPU_CLOCK.into(),
         sample_type: (abi::PERF_SAMPLE_TID
             | abi::PERF_SAMPLE_TIME
+            | abi::PERF_SAMPLE_CALLCHAIN
             | abi::PERF_SAMPLE_REGS_USER
             | abi::PERF_SAMPLE_STACK_USER)
             .into(),
@@ -155,6 +156,9 @@ fn attributes(period: Duration, sees_kernel: bool, stack_copy: usize, ring_size:
     attributes.set_inherit(1);
     attributes.set_exclude_kernel((!sees_kernel).into());
     attributes.set_exclude_hv(1);
+    attributes.set_exclude_callchain_user(1);
+    // Asking for the kernel's frames takes the same right as sampling it.
+    attributes.set_exclude_callchain_kernel((!sees_kernel).into());
     attributes.set_mmap(1);
     attributes.set_mmap2(1);
     attributes.set_comm(1);

@@ -10,12 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 pub const HEADER: usize = 8;
 
 pub enum Record<'a> {
-    Sample {
-        tid: i32,
-        in_kernel: bool,
-        registers: RegisterSet,
-        stack: StackCopy<'a>,
-    },
+    Sample(Sampled<'a>),
     Mapped {
         pid: i32,
         code: Mapping,
@@ -40,6 +35,25 @@ pub enum Record<'a> {
     },
     /// The kernel has stopped sampling for a while, or has begun again.
     Throttled,
+}
+
+pub struct Sampled<'a> {
+    pub tid: i32,
+    /// In nanoseconds, on the kernel's monotonic clock.
+    pub time: u64,
+    pub in_kernel: bool,
+    /// Innermost first, after a marker.
+    call_chain: &'a [[u8; 8]],
+    pub registers: RegisterSet,
+    pub stack: StackCopy<'a>,
+}
+
+impl<'a> Sampled<'a> {
+    /// The kernel's frames, outermost first: a byte of each call, and then the sampled instruction.
+    pub fn kernel_frames(&self) -> impl Iterator<Item = u64> + use<'a> {
+        let words = self.call_chain.iter().map(|&word| u64::from_ne_bytes(word)).enumerate().rev();
+        words.filter(|&(_, word)| word < abi::PERF_CONTEXT_MAX).map(|(at, word)| word.wrapping_sub((at > 1).into()))
+    }
 }
 
 struct Fields<'a>(&'a [u8]);
@@ -80,7 +94,9 @@ pub fn parse(bytes: &[u8]) -> Option<Record<'_>> {
     fields.take::<2>()?;
     Some(match kind {
         abi::PERF_RECORD_SAMPLE => {
-            let (_pid, tid, _time) = (fields.id()?, fields.id()?, fields.word()?);
+            let (_pid, tid, time) = (fields.id()?, fields.id()?, fields.word()?);
+            let chain_bytes = usize::try_from(fields.word()?).ok()?.checked_mul(8)?;
+            let (call_chain, _) = fields.0.split_off(..chain_bytes)?.as_chunks();
             // Threads that the kernel runs for a process have no user registers.
             (fields.word()? != u64::from(abi::PERF_SAMPLE_REGS_ABI_NONE)).then_some(())?;
             let mut registers = RegisterSet::default();
@@ -92,7 +108,7 @@ pub fn parse(bytes: &[u8]) -> Option<Record<'_>> {
             let copied = if reserved == 0 { 0 } else { usize::try_from(Fields(rest).word()?).ok()? };
             let stack = StackCopy { start: registers.sp(), bytes: bytes.get(..copied)? };
             let in_kernel = misc & abi::PERF_RECORD_MISC_CPUMODE_MASK != abi::PERF_RECORD_MISC_USER;
-            Record::Sample { tid, in_kernel, registers, stack }
+            Record::Sample(Sampled { tid, time, in_kernel, call_chain, registers, stack })
         }
         abi::PERF_RECORD_MMAP2 => {
             let (pid, _tid) = (fields.id()?, fields.id()?);

@@ -73,7 +73,7 @@ impl Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut profile = args.view.load_showing(&args.functions)?;
+    let mut profile = args.view.without_idle_threads(args.json).load_showing(&args.functions)?;
     tallyprof_analysis::times::prefer_samples(&mut profile);
     let sources = args.sources.sources();
     let binaries = Binaries::new(&profile, &args.view.inputs.executables);

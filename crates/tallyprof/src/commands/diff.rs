@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use tallyprof_analysis::diff::{Diff, Gate, Side};
+use tallyprof_profile::Note;
 use tallyprof_report::gate;
 
 const SCREENFUL: usize = 15;
@@ -52,6 +53,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    if args.fail_above.is_some() {
+        args.selection.require_whole_run("--fail-above judges counts, which are")?;
+    }
     let paths = [&args.old, &args.new].map(|path| path.to_string_lossy());
     let read = |path: &PathBuf| Inputs { profiles: vec![path.clone()], executables: args.executables.clone() }.load();
     let profiles = [read(&args.old)?, read(&args.new)?];
@@ -84,6 +88,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     } else {
         output::print(&tallyprof_report::diff::text(&diff, named, &rows, output::width()))?;
     }
+    let narrows =
+        |note: &&Note| matches!(note, Note::Span { .. } | Note::CoarseTimes { .. } | Note::IdleThreads { .. });
+    let notes = shown.iter().flat_map(|side| &side.profile.notes).filter(narrows);
+    Note::combine(notes.cloned()).iter().for_each(output::warn_of);
     let mut code = ExitCode::SUCCESS;
     for failure in failures {
         code = output::fail(&anyhow!(failure), EXIT_THRESHOLD);

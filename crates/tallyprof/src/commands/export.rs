@@ -5,13 +5,15 @@ use crate::commands::coverage::write_cobertura;
 use crate::coverage::FileArgs;
 use crate::output::{self, write_to};
 use crate::view::{View, require_stacks};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use tallyprof_analysis::flat::Flat;
 use tallyprof_analysis::select;
+use tallyprof_analysis::timeline::run_length;
 use tallyprof_formats::{callgrind, firefox, folded, gmon, lcov, perfetto, pprof, trace_log};
+use tallyprof_profile::Note;
 use tallyprof_report::{dot, flame, notes};
 
 /// Write a profile in another tool's format
@@ -59,7 +61,7 @@ enum Format {
     Lcov,
     /// Coverage, for GitLab and Jenkins
     Cobertura,
-    /// The timeline of `record --trace-calls`, for Perfetto
+    /// The samples over time, or the calls of `record --trace-calls`, for Perfetto
     Perfetto,
     /// The main executable, or the one that --exe names, for GNU gprof
     Gmon,
@@ -92,7 +94,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         !holds_only_time || args.view.selection.metric().is_none(),
         "this format holds only time; pprof, callgrind, folded, firefox, svg and dot take --metric"
     );
-    let mut profile = args.view.load()?;
+    if matches!(args.format, Format::Gmon | Format::TraceLog) {
+        args.view.selection.require_whole_run("this format needs counts, which are")?;
+    }
+    let mut profile = match args.format {
+        Format::Firefox | Format::Perfetto => args.view.selection.with_times().view(&args.view.inputs.load()?)?,
+        _ => args.view.load()?,
+    };
     match args.format {
         Format::Callgrind => {
             tallyprof_analysis::times::prefer_samples(&mut profile);
@@ -109,6 +117,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Format::Firefox => {
             let measure = require_stacks(&mut profile)?;
             write_to(path, |out| firefox::write(&profile, &measure, out))?;
+            profile.notes.extend(run_length(&profile).is_err().then_some(Note::InventedOrder));
         }
         Format::Svg => {
             let measure = require_stacks(&mut profile)?;
@@ -123,7 +132,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
             write_to(path, |out| write_cobertura(&summary, &std::env::current_dir()?, out))?;
         }
         Format::Perfetto => {
-            ensure!(perfetto::has_timeline(&profile), "this profile has no timeline; record one with `--trace-calls`");
+            if !perfetto::has_timed_calls(&profile) {
+                run_length(&profile).context("there is no timeline to export")?;
+            }
             write_to(path, |out| perfetto::write(&profile, out))?;
             profile.notes.extend(perfetto::cap_note(&profile));
         }

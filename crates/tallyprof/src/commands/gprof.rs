@@ -113,7 +113,8 @@ fn list_profiles(executable: Option<&Path>, profiles: Vec<PathBuf>, options: &Op
         bail!("-i describes only gmon.out files; `tallyprof report` says what other profiles hold");
     }
     let inputs = Inputs { profiles, executables: executable.into_iter().map(PathBuf::from).collect() };
-    let profile = inputs.load()?;
+    let mut profile = inputs.load()?;
+    tallyprof_analysis::select::fold_kernel(&mut profile);
     output::warn_of_notes(&profile);
     let binary = match executable {
         Some(path) => Some(Binary::open(path)?),

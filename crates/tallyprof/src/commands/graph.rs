@@ -33,7 +33,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let profile = args.view.load_showing(&args.functions)?;
+    let view = args.view.for_people(args.json);
+    let profile = view.load_showing(&args.functions)?;
     let mut chosen = Vec::new();
     for query in &args.functions {
         chosen.extend(find_function(&profile, query)?);

@@ -41,6 +41,7 @@ enum By {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    args.view.selection.require_whole_run("the heap is")?;
     let profile = args.view.load()?;
     let heaps = Heaps::new(&profile)?;
     let grouping = match args.by {

@@ -12,6 +12,7 @@ use std::process::{Command, ExitCode, Stdio};
 use tallyprof_analysis::coverage::{Basis, Summary};
 use tallyprof_analysis::diff::Diff;
 use tallyprof_analysis::heap::{HeapMetric, weigh_by};
+use tallyprof_analysis::timeline::run_length;
 use tallyprof_profile::{Function, FunctionId, ModuleId, Profile};
 use tallyprof_report::annotate::sources::Audience;
 use tallyprof_report::html::{HEAP_METRICS, Html, Limits, functions_to_disassemble};
@@ -59,7 +60,14 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let to_stdout = args.output == Path::new("-");
     ensure!(!(args.open && to_stdout), "--open needs a file; name one with -o");
-    let mut profile = args.view.load()?;
+    let recorded = args.view.inputs.load()?;
+    let mut profile = args.view.selection.without_idle_threads(false).view(&recorded)?;
+    let is_timed = args.view.selection.metric().is_none() && run_length(&recorded).is_ok();
+    let timed = is_timed.then(|| -> Result<_> {
+        Ok((args.view.selection.with_times().view(&recorded)?, args.view.selection.span(&recorded)?))
+    });
+    let timed = timed.transpose()?;
+    drop(recorded);
     check_destination(&args)?;
     let limits = if args.all { Limits::NONE } else { Limits::DEFAULT };
     let binaries = Binaries::new(&profile, &args.view.inputs.executables);
@@ -87,6 +95,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     } else {
         embedded = html.add_sources(&args.sources.sources(Audience::Others));
         html.add_assembly(&functions, |caller, address| binaries.name_at(&profile, caller, address));
+    }
+    if let Some((timed, span)) = timed {
+        html.add_timeline(timed, span);
     }
     html.add_tasks();
     html.withheld_sources().iter().for_each(|sentence| output::warn(sentence));

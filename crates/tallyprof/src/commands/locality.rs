@@ -46,6 +46,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    args.view.selection.require_whole_run("locality is")?;
     let profile = args.view.load()?;
     let summary = Summary::new(&profile)?;
     let advice = Advice::new(&summary, summary.check_cache(args.cache.unwrap_or(summary.caches()[0]))?);

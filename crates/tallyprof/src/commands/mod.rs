@@ -15,6 +15,7 @@ pub mod order;
 pub mod probes;
 pub mod record;
 pub mod report;
+pub mod timeline;
 pub mod tree;
 
 use std::process::ExitCode;
@@ -43,6 +44,7 @@ commands! {
     Report => report,
     Graph => graph,
     Tree => tree,
+    Timeline => timeline,
     Annotate => annotate,
     Html => html,
     Probes => probes,

@@ -66,6 +66,7 @@ enum By {
 const SECTION_PREFIXES: [&str; 3] = [".text.", ".text.startup.", ".text.hot."];
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    args.view.selection.require_whole_run("the order is")?;
     let mut profile = args.view.load()?;
     select::fold_inlined(&mut profile);
     let executables = &args.view.inputs.executables;

@@ -28,6 +28,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    args.view.selection.require_whole_run("values are")?;
     let whole = args.view.inputs.load()?;
     ensure!(
         !whole.probes.is_empty(),

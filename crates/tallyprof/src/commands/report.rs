@@ -63,7 +63,8 @@ enum Sort {
     Name,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    args.view.selection.show_idle |= matches!(args.by, By::Thread);
     let order = match args.sort {
         Sort::Time => Order::Time,
         Sort::SelfTime => Order::SelfTime,
@@ -85,7 +86,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         grouping.is_none() || !matches!(order, Order::Total | Order::PerCall),
         "only functions have a total time and a time per call; leave out --by, or sort by another column"
     );
-    let mut profile = args.view.load()?;
+    let view = args.view.for_people(args.json);
+    let mut profile = view.load()?;
     if grouping.is_some() {
         tallyprof_analysis::times::prefer_samples(&mut profile);
     }

@@ -54,7 +54,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut profile = args.view.load_showing(&args.root)?;
+    let mut profile = args.view.for_people(args.json).load_showing(&args.root)?;
     let measure = require_stacks(&mut profile)?;
     let mut options = TreeOptions { callers: args.callers, no_fold: args.no_fold, ..TreeOptions::default() };
     if let Some(root) = &args.root {

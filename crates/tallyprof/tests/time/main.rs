@@ -1,10 +1,11 @@
 //! Where `tallyprof record` says the time went, in programs whose split is known.
 
+mod timeline;
 mod unseen;
 
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
-use tallyprof_testkit::{Scratch, Value, named, run, tallyprof_path};
+use tallyprof_testkit::{Outcome, Scratch, Value, named, run, tallyprof_path};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Rights {
@@ -35,8 +36,15 @@ impl Program {
         self.report_of(rights, &[], options, &["./program", scene])
     }
 
-    /// `launcher` is the start of a command line, which ends by running `record`.
     fn report_of(&self, rights: Rights, launcher: &[&str], options: &[&str], program: &[&str]) -> Report {
+        self.record(rights, launcher, options, program);
+        let json = self.0.tallyprof(&["report", "--json"]).json();
+        std::fs::remove_file(self.0.join("tally.prof")).unwrap();
+        Report { rights, json }
+    }
+
+    /// `launcher` is the start of a command line, which ends by running `record`.
+    fn record(&self, rights: Rights, launcher: &[&str], options: &[&str], program: &[&str]) -> Outcome {
         const NOBODY: u32 = 65534;
         let mut command = self.0.command(self.0.join("deny"));
         command.arg(if rights == Rights::NoPerf { "perf_event_open" } else { "nothing" });
@@ -44,10 +52,7 @@ impl Program {
         if rights == Rights::OrdinaryUser && self.is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }
-        run(command.args(options).arg("--").args(program)).success();
-        let json = self.0.tallyprof(&["report", "--json"]).json();
-        std::fs::remove_file(self.0.join("tally.prof")).unwrap();
-        Report { rights, json }
+        run(command.args(options).arg("--").args(program)).success()
     }
 
     fn is_root(&self) -> bool {

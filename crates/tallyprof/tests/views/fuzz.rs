@@ -10,6 +10,7 @@ use tallyprof_analysis::flat::{Flat, Order};
 use tallyprof_analysis::lookup::find_function;
 use tallyprof_analysis::measure::Measure;
 use tallyprof_analysis::select::Selection;
+use tallyprof_analysis::timeline::{self, Axis};
 use tallyprof_analysis::tree::{Tree, TreeOptions};
 use tallyprof_analysis::{coverage, heap, locality};
 use tallyprof_formats::{callgrind, cobertura, firefox, folded, lcov, perfetto, pprof, trace_log};
@@ -57,8 +58,29 @@ fn section_pages(rng: &mut SmallRng, profile: &Profile, rows: &Rows, width: usiz
     pages
 }
 
+/// Few random profiles have a time on every sample, so this gives them one.
+fn show_times(rng: &mut SmallRng, profile: &Profile) {
+    let mut profile = profile.clone();
+    profile.runs.iter_mut().for_each(|run| _ = run.slice_nanoseconds.get_or_insert(1000));
+    profile.metrics.iter_mut().flat_map(|metric| &mut metric.samples).for_each(|it| _ = it.slice.get_or_insert(9));
+    let from = pick(rng, &[None, Some(1.5e-6)]);
+    let Ok(span) = timeline::span(&profile, from, None) else { return };
+    let selection = Selection { from, keep_times: true, hide_idle_threads: rng.random(), ..Selection::default() };
+    let profile = &selection.view(&profile).unwrap();
+    let (measure, width) = (&Measure::of_samples(profile).unwrap(), pick(rng, &[1, 30, 80, usize::MAX / 2]));
+    let axis = Axis::round(span, report::timeline::slices_in(width), timeline::resolution(profile));
+    let over_time = timeline::Timeline::new(profile, axis);
+    let text = report::timeline::text(profile, measure, &over_time, &Rows::top(5), width);
+    let plain = anstream::adapter::strip_str(&text).to_string();
+    assert!(!plain.contains(|c: char| c.is_control() && c != '\n') && !plain.contains("NaN"), "{plain}");
+    serde_json::to_writer(sink(), &report::timeline::json(profile, measure, &over_time, span.to)).unwrap();
+    perfetto::write(profile, &mut sink()).unwrap();
+    firefox::write(profile, measure, &mut sink()).unwrap();
+}
+
 fn show_everything(rng: &mut SmallRng, profile: Profile) {
     let [fold_inlined, hide_standard_library, sum_generics] = rng.random();
+    show_times(rng, &profile);
     let selection = Selection { fold_inlined, hide_standard_library, sum_generics, ..Selection::default() };
     let profile = &selection.view(&profile).unwrap();
     let (flat, rows, width) = (&Flat::new(profile), &Rows::top(5), pick(rng, &[1, 30, 80, usize::MAX / 2]));

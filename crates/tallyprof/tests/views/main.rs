@@ -14,4 +14,5 @@ mod merge;
 mod partial;
 mod privacy;
 mod sections;
+mod timeline;
 mod tree;

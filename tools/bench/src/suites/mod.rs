@@ -13,6 +13,7 @@ mod page;
 mod probes;
 mod reading;
 mod startup;
+mod timeline;
 
 type Suite = (&'static str, fn(&crate::Bench));
 
@@ -21,6 +22,7 @@ pub const ALL: &[Suite] = &[
     ("overhead", overhead::run),
     ("startup", startup::run),
     ("growth", growth::run),
+    ("timeline", timeline::run),
     ("distortion", distortion::run),
     ("reading", reading::run),
     ("page", page::run),

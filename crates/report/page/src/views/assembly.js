@@ -29,9 +29,10 @@ import { codeLink, lineText, link, selectLink } from "../links.js";
 import { List } from "../list.js";
 import { shortName } from "../names.js";
 import { extentOf, functionsNamed, selecting } from "../place.js";
+import { scopeWithin } from "../span.js";
 import { go } from "../state.js";
 
-/** @import { Context, Count, Fn, Place, SourceLine, View } from "../types.js" */
+/** @import { Context, Count, Fn, Place, SourceLine, SpanFigures, View } from "../types.js" */
 
 /**
  * A column for each field of `tallyprof annotate --asm --json`.
@@ -66,7 +67,7 @@ function targetLinks(targets, callees) {
  */
 async function holdersOf({ fn, file, line, instruction }) {
   const source = file ?? fn?.source?.[0];
-  const { lines } = source === undefined ? { lines: new Map() } : await fileLines(0, source);
+  const { lines } = source === undefined ? { lines: new Map() } : await fileLines({ number: 0 }, source);
   const extent = source === undefined ? undefined : extentOf(fn, source);
   const ofFunction = [...lines.values()].filter(
     ({ number }) => extent && number >= extent.start && number < extent.end,
@@ -112,16 +113,41 @@ function startingInstruction(code, costs, { fn, file, line, instruction }, sampl
 }
 
 /**
+ * With the times of a span, if there is one, and then without counts.
+ * @param {Code} code
+ * @param {ReturnType<SpanFigures["addresses"]>} [times]
+ * @returns {Code}
+ */
+function codeWithin(code, times) {
+  if (!times) return code;
+  const starts = code.address.map((address) => Number.parseInt(address, 16));
+  const [self, total] = [times.self, times.total].map((amounts) => {
+    const weights = starts.map(() => 0);
+    for (const [text, [weight]] of amounts) {
+      // A caller's address is the last byte of its call.
+      const address = Number.parseInt(text, 16);
+      const at = starts.findLastIndex((start) => start <= address && address < start + 16);
+      if (at >= 0) weights[at] += weight;
+    }
+    return weights;
+  });
+  const [unknown, targets] = [
+    starts.map(() => null),
+    code.targets.map((all) => all.map((it) => ({ ...it, calls: null }))),
+  ];
+  return { ...code, self, total, count: unknown, taken: unknown, not_taken: unknown, targets };
+}
+
+/**
  * @param {Context} context
  * @param {Fn} holder
  * @param {Fn[]} holders
  * @param {string | null | undefined} sampled
  */
 async function assemblyPane(context, holder, holders, sampled) {
-  const { metric, place } = context;
-  /** @type {Code} */
-  const code = await chunk(`code-${holder.id}`);
-  const whole = await loadScope(0);
+  const { metric, place, scope } = context;
+  const whole = scope.span ? await scopeWithin(await loadScope(0), scope.span) : await loadScope(0);
+  const code = codeWithin(await chunk(`code-${holder.id}`), whole.span?.addresses(holder.id));
   const { measure } = await lineIndex(whole);
   const callees = new Set(whole.arcs.filter(([caller]) => caller === holder.id).map(([, callee]) => callee));
   const files = [...new Set(code.file)].filter((file) => file !== null);
@@ -279,6 +305,7 @@ function whyNoCode(fn) {
 export const assemblyView = {
   name: "assembly",
   title: "Assembly",
+  followsSpan: true,
   withFunctions: true,
   wholeProfile: true,
   hasData: () => document.querySelector("script[id^=chunk-code-]") !== null,

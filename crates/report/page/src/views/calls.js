@@ -222,6 +222,7 @@ function recursionControls({ state, place: { fn: selected } }, ignored) {
 export const callsView = {
   name: "calls",
   title: "Functions",
+  followsSpan: true,
   withFunctions: true,
   hasData: (scope) => scope.rows.length > 0,
   render(context) {

@@ -206,6 +206,7 @@ function flameGraph({ state, place, scope }, { measure }, top) {
 export const flameView = {
   name: "flame",
   title: "Flame graph",
+  followsSpan: true,
   withFunctions: true,
   hasData: (scope) => scope.stacks !== null,
   render(context) {

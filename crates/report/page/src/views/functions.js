@@ -78,7 +78,7 @@ export class FunctionList {
   /** @param {Context} context */
   show({ state, scope, metric, place }) {
     const sort = state.sort.split(",").find((entry) => entry.startsWith("functions:"));
-    const wanted = JSON.stringify([scope.number, metric, sort, state.search]);
+    const wanted = JSON.stringify([scope.number, scope.span?.from, scope.span?.to, metric, sort, state.search]);
     if (wanted !== this.shown) {
       const { figures, order } = functionFigures(scope, metric);
       /** @type {Column<Row>} */

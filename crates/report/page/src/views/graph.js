@@ -206,6 +206,7 @@ function picture(context, fn) {
 export const graphView = {
   name: "graph",
   title: "Call graph",
+  followsSpan: true,
   withFunctions: true,
   hasData: (scope) => scope.arcs.length > 0,
   complete: ({ place, scope, metric }) => (place.fn ? place : { fn: costliest(scope, metric)[0]?.fn }),

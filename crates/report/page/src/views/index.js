@@ -13,17 +13,25 @@ import { localityView } from "./locality.js";
 import { overview } from "./overview.js";
 import { probesView } from "./probes.js";
 import { sourceView } from "./source.js";
+import { timelineView } from "./timeline.js";
 
 /** @import { Scope, View } from "../types.js" */
 
 /** @type {View[]} */
 const VIEWS = [
-  { name: "", title: "Overview", hasData: () => true, render: (context) => overview(context, viewsFor(context.scope)) },
+  {
+    name: "",
+    title: "Overview",
+    followsSpan: true,
+    hasData: () => true,
+    render: (context) => overview(context, viewsFor(context.scope)),
+  },
   callsView,
   flameView,
   graphView,
   sourceView,
   assemblyView,
+  timelineView,
   latencyView,
   heapView,
   probesView,

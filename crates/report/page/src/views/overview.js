@@ -105,7 +105,7 @@ function heaviestPath({ stacks, isTimedAndSampled }) {
 function busiestTasks({ scope, state }) {
   const { metric, total: whole } = tables.scopes[0];
   const tasks = tables.scopes.filter((each) => each.task && each.total && each.metric === metric);
-  if (state.task || tasks.length === 0 || !whole || scope.number !== 0) return null;
+  if (state.task || tasks.length === 0 || !whole || scope.number !== 0 || scope.span) return null;
   const rows = table({
     id: "tasks",
     columns: [
@@ -126,10 +126,11 @@ function busiestTasks({ scope, state }) {
 }
 
 /** @param {Scope} scope */
-function notMeasured({ warnings, measure, calls, instructions, rows }) {
+function notMeasured({ warnings, measure, calls, instructions, rows, span }) {
   const reasons = new Set(warnings);
   if (!measure) reasons.add("Time was not measured; tallyprof record samples it unless -F is 0.");
-  if (calls === null) reasons.add("Calls were not counted.");
+  if (span) reasons.add("Counts are for the whole run, so in a span they are unknown.");
+  else if (calls === null) reasons.add("Calls were not counted.");
   else if (instructions === null)
     reasons.add("Instructions were not counted; tallyprof record --count lines counts them.");
   const uncounted = new Set(
@@ -175,7 +176,10 @@ function totals({ scope, metric }) {
       isTime ? "measured time" : isCount(metric) || metric === "time" ? `total ${measure.unit}` : metric,
       weightText(measure.unit, measure.whole[0]),
     ],
-    typeof run?.seconds === "number" && ["elapsed", duration(run.seconds)],
+    typeof run?.seconds === "number" && [
+      "elapsed",
+      duration(scope.span ? scope.span.to - scope.span.from : run.seconds),
+    ],
     instructions !== null && [
       "instructions",
       h("span", { id: "instructions", title: countText(instructions) }, countText(instructions, compact)),

@@ -176,7 +176,7 @@ export async function sourceListing(context, { fn, file, line: target }, marks) 
   const [index, text, { lines, sites }] = await Promise.all([
     lineIndex(scope),
     sourceText(file),
-    fileLines(scope.number, file),
+    fileLines(scope, file),
   ]);
   const { measure } = index;
   const numbers = shownLines(text, lines, target);
@@ -266,7 +266,7 @@ async function completeSource({ place, scope, metric }) {
   const fn = isOpen ? firstToShow(scope, metric, ({ source }) => source !== null) : place.fn;
   const file = place.file ?? (fn ? fn.source?.[0] : (await lineIndex(scope)).files[0]?.file);
   if (file === undefined) return place;
-  const { lines } = await fileLines(scope.number, file);
+  const { lines } = await fileLines(scope, file);
   // The instructions of one function may come from the lines of another.
   if (place.line && (place.instruction || !fn))
     return { ...linePlace(file, place.line, lines.get(place.line), fn), instruction: place.instruction };
@@ -284,7 +284,7 @@ async function completeSource({ place, scope, metric }) {
  * @param {number} file
  */
 async function hottestLinks({ place, scope, metric }, file) {
-  const [{ measure }, { lines }] = await Promise.all([lineIndex(scope), fileLines(scope.number, file)]);
+  const [{ measure }, { lines }] = await Promise.all([lineIndex(scope), fileLines(scope, file)]);
   const extent = extentOf(place.fn, file);
   const links = hotLines(lines, metric, extent)
     .slice(0, HOTTEST_LINES)
@@ -304,6 +304,7 @@ async function hottestLinks({ place, scope, metric }, file) {
 export const sourceView = {
   name: "source",
   title: "Source",
+  followsSpan: true,
   withFunctions: true,
   hasData: (scope) => scope.rows.some((row) => row.fn.source) || hasChunk("coverage"),
   complete: completeSource,

@@ -14,6 +14,11 @@ pub fn is_signal_return(code: &[u8]) -> bool {
     code.starts_with(&[0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05]) || code.starts_with(&[0xb8, 15, 0, 0, 0, 0x0f, 0x05])
 }
 
+/// Whether a function has the instruction that tells the processor of a loop that only waits.
+pub fn has_spin_hint(code: &[u8]) -> bool {
+    Decoder::new(64, code, DecoderOptions::NONE).into_iter().any(|it| it.mnemonic() == Mnemonic::Pause)
+}
+
 /// Finds the call that returns to `address`: `Some(Some(target))` where it is direct.
 pub fn call_before<'a>(code_at: impl Fn(u64) -> Option<&'a [u8]>, address: u64) -> Option<Option<u64>> {
     [5, 2, 3, 6, 4, 7, 8].into_iter().find_map(|length| {

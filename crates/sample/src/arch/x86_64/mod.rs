@@ -2,7 +2,7 @@
 
 mod code;
 
-pub use code::{call_before, frame_size, infer_rows, is_signal_return};
+pub use code::{call_before, frame_size, has_spin_hint, infer_rows, is_signal_return};
 
 use crate::unwind::{Cfa, RegisterSet, Row, Rule};
 

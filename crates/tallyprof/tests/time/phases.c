@@ -1,0 +1,88 @@
+// Programs whose order of events is known. Each prints what it measured of itself.
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#define KEEP __attribute__((noipa))
+
+static double seconds_on(clockid_t clock) {
+    struct timespec time;
+    clock_gettime(clock, &time);
+    return time.tv_sec + time.tv_nsec / 1e9;
+}
+
+// Reading a thread's clock is a system call, so it is done rarely.
+#define COMPUTE(seconds)                                                                                               \
+    for (double end = seconds_on(CLOCK_THREAD_CPUTIME_ID) + (seconds); seconds_on(CLOCK_THREAD_CPUTIME_ID) < end;)     \
+        for (int i = 0; i < 100000; i++)                                                                               \
+    __asm__ volatile("imul %0, %0; imul %0, %0; imul %0, %0" : "+r"(product))
+
+static __thread long product = 3;
+
+KEEP void load(void) { COMPUTE(0.15); }
+KEEP void solve(void) { COMPUTE(0.25); }
+KEEP void store(void) { COMPUTE(0.15); }
+
+static void phases(void) {
+    double start = seconds_on(CLOCK_MONOTONIC);
+    load();
+    double loaded = seconds_on(CLOCK_MONOTONIC);
+    solve();
+    double solved = seconds_on(CLOCK_MONOTONIC);
+    store();
+    printf("%f %f %f\n", loaded - start, solved - loaded, seconds_on(CLOCK_MONOTONIC) - solved);
+}
+
+KEEP void *idles(void *unused) {
+    pthread_setname_np(pthread_self(), "idler");
+    pause();
+    return unused;
+}
+
+// Prints the scheduler's own account of it: nanoseconds running, and queued.
+KEEP void *competes(void *unused) {
+    char account[100] = "";
+    pthread_setname_np(pthread_self(), "rival");
+    COMPUTE(0.15);
+    if (read(open("/proc/thread-self/schedstat", O_RDONLY), account, sizeof account - 1) > 0)
+        printf("%d %s", gettid(), account);
+    return unused;
+}
+
+KEEP void naps(void) { usleep(30000); }
+
+static void states(void) {
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    sched_setaffinity(0, sizeof one, &one);
+    pthread_t idler, rival;
+    pthread_create(&idler, NULL, idles, NULL);
+    pthread_create(&rival, NULL, competes, NULL);
+    COMPUTE(0.15);
+    pthread_join(rival, NULL);
+    for (int i = 0; i < 5; i++)
+        naps();
+}
+
+KEEP void reads(void) {
+    static char buffer[1 << 20];
+    int zeros = open("/dev/zero", O_RDONLY);
+    while (seconds_on(CLOCK_THREAD_CPUTIME_ID) < 0.2 && read(zeros, buffer, sizeof buffer) > 0) {}
+}
+
+int main(int count, char **arguments) {
+    const char *scene = count > 1 ? arguments[1] : "";
+    if (!strcmp(scene, "phases"))
+        phases();
+    if (!strcmp(scene, "states"))
+        states();
+    if (!strcmp(scene, "reads"))
+        reads();
+    return 0;
+}
