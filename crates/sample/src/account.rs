@@ -6,8 +6,9 @@ use crate::tally::{Account, Key, Spell, State};
 use crate::watched::Watched;
 use tallyprof_profile::Clock;
 
-/// The waits that a few looks found may not stand for any amount of time.
-const MOST_BRIEF_SCALE: f64 = 4.0;
+/// The waits that a few looks found may not stand for time that went elsewhere, such as to a hypervisor. So they can
+/// grow by their own length for each so many looks.
+const LOOKS_TO_DOUBLE: f64 = 100.0;
 
 impl Session {
     /// The thread's time so far.
@@ -63,7 +64,9 @@ fn fit_to_wall_clock(account: &mut Account, mut unblocked: f64) {
     let measured = account.weights.seconds(is_unblocked) + account.probe_seconds;
     let brief = account.weights.seconds(is_brief);
     if account.knows_queueing && brief > 0.0 {
-        let corrected = (brief + unblocked - measured).clamp(0.0, MOST_BRIEF_SCALE * brief);
+        let looks: u64 =
+            account.weights.0.iter().filter(|(key, _)| is_brief(key)).map(|(_, weight)| weight.count).sum();
+        let corrected = (brief + unblocked - measured).clamp(0.0, brief * (1.0 + looks as f64 / LOOKS_TO_DOUBLE));
         account.weights.scale(is_brief, corrected / brief);
         unblocked += brief - corrected;
     }

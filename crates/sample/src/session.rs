@@ -247,8 +247,12 @@ impl Session {
 }
 
 fn read_last_state(thread: &mut Watched, clock: Clock) {
-    thread.refresh();
+    let (before, has_run) = (thread.usage, thread.refresh());
     if clock == Clock::Wall {
+        if let Some(key) = thread.wall.waiting_at.take_if(|_| has_run && before.turns.is_some()) {
+            let since_look = During { from: thread.wall.looked_at, to: now() };
+            thread.wall.looked_at = thread.end_wait(key, before, since_look, true).from;
+        }
         thread.charge_queueing();
     }
     let has_samples = !thread.weights.0.is_empty() || !thread.deep.unfinished.is_empty();

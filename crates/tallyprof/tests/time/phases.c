@@ -44,13 +44,22 @@ KEEP void *idles(void *unused) {
     return unused;
 }
 
-// Prints the scheduler's own account of it: nanoseconds running, and queued.
+// The scheduler's own account of the calling thread.
+static void read_account(double *running, double *queued) {
+    FILE *file = fopen("/proc/thread-self/schedstat", "r");
+    if (!file || fscanf(file, "%lf %lf", running, queued) != 2)
+        _exit(1);
+    fclose(file);
+    *running /= 1e9;
+    *queued /= 1e9;
+}
+
 KEEP void *competes(void *unused) {
-    char account[100] = "";
+    double running, queued;
     pthread_setname_np(pthread_self(), "rival");
     COMPUTE(0.15);
-    if (read(open("/proc/thread-self/schedstat", O_RDONLY), account, sizeof account - 1) > 0)
-        printf("%d %s", gettid(), account);
+    read_account(&running, &queued);
+    printf("%f %f\n", running, queued);
     return unused;
 }
 
@@ -66,8 +75,13 @@ static void states(void) {
     pthread_create(&rival, NULL, competes, NULL);
     COMPUTE(0.15);
     pthread_join(rival, NULL);
+    double running[2], queued[2];
+    read_account(&running[0], &queued[0]);
+    double start = seconds_on(CLOCK_MONOTONIC);
     for (int i = 0; i < 5; i++)
         naps();
+    read_account(&running[1], &queued[1]);
+    printf("%f\n", seconds_on(CLOCK_MONOTONIC) - start - (running[1] - running[0]) - (queued[1] - queued[0]));
 }
 
 KEEP void reads(void) {

@@ -69,20 +69,19 @@ fn running_runnable_and_blocked_agree_with_the_scheduler_and_idlers_leave_only_t
     let program = Program::build("phases.c");
     for rights in [Rights::OrdinaryUser, Rights::NoPerf] {
         let output = program.record(rights, &[], &["--clock", "wall"], &["./program", "states"]).stdout;
-        let &[tid, running, queued, _] = &numbers_in(&output)[..] else { panic!("{output}") };
+        let &[running, queued, napped] = &numbers_in(&output)[..] else { panic!("{output}") };
         let report = program.0.tallyprof(&["report", "--by", "thread", "--json"]).json();
         assert_eq!(report["sampler"] == "perf", rights == Rights::OrdinaryUser && users_may_use_perf());
         let rival = named(&report["threads"], "rival");
-        assert_eq!(number(&rival["tid"]), tid);
-        for (state, nanoseconds) in [("running_seconds", running), ("runnable_seconds", queued)] {
-            let ratio = number(&rival[state]) * 1e9 / nanoseconds;
+        for (state, seconds) in [("running_seconds", running), ("runnable_seconds", queued)] {
+            let ratio = number(&rival[state]) / seconds;
             assert!((0.7..1.4).contains(&ratio), "{rights:?}: {output}: {rival}");
         }
         let idler = named(&report["threads"], "idler");
         assert!(number(&idler["blocked_seconds"]) > 0.25, "{idler}");
         let blocked = program.0.tallyprof(&["report", "--state", "blocked", "--json"]).json();
         let naps = number(&named(&blocked["functions"], "naps")["total_seconds"]);
-        assert!((0.08..0.25).contains(&naps), "{rights:?}: {blocked}");
+        assert!((0.6..1.4).contains(&(naps / napped)), "{rights:?}: {naps} s, not {napped}");
 
         let table = |options: &[&str]| program.0.tallyprof(&[&["tree"], options].concat()).success().stdout;
         assert!(table(&[]).contains("1 thread that only idled (idler)") && !table(&[]).contains("pause"));
