@@ -32,6 +32,13 @@ impl Bytes {
         unsafe { Mmap::map(file) }.map(Self::Mapped)
     }
 
+    pub fn shed(&self) {
+        if let Self::Mapped(map) = self {
+            // SAFETY: the map is shared and read-only, so the same bytes come back. A failure only leaves them there.
+            _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+        }
+    }
+
     /// Puts a copy of `file`, which these bytes map, in its place. Readers on other threads notice nothing.
     pub fn detach_from(&self, file: &File) -> io::Result<()> {
         let Self::Mapped(map) = self else { return Ok(()) };

@@ -1,6 +1,7 @@
 //! The binaries that a recording meets, each opened only once, and kept as they were.
 
 use crate::file::open_regular;
+use crate::lease::Lease;
 use crate::{Binary, Error};
 use rustc_hash::FxHashMap;
 use std::fs::{File, Metadata};
@@ -13,6 +14,8 @@ use std::time::{Duration, SystemTime};
 
 /// Copying a larger file would show in the time that a recording takes to start, so that is done meanwhile.
 const LARGEST_COPY_AT_ONCE: u64 = 4 << 20;
+/// From this size on, a copy would be much of what a short recording costs.
+const LEAST_LEASED: u64 = 32 << 20;
 /// File systems round their times by up to this much.
 const COARSEST_TIME: Duration = Duration::from_secs(2);
 
@@ -65,16 +68,30 @@ impl Catalog {
             Arc::new(Binary::from_bytes(path, bytes)?)
         } else {
             let binary = Binary::from_file(&file, path)?;
-            let (bytes, file) = (binary.shared_data(), Arc::new(file));
-            let copy = move || bytes.detach_from(&file);
-            match std::thread::Builder::new().name("copy a binary".into()).spawn(copy.clone()) {
-                Ok(copier) => lock(&self.copiers).push(copier),
-                Err(_) => copy().map_err(io_error)?,
-            }
+            self.keep_from_writers(&binary, file).map_err(io_error)?;
             Arc::new(binary)
         };
         by_inode.insert(inode, Known { binary: binary.clone(), version, is_copy });
         Ok(binary)
+    }
+
+    /// Has a mapped binary copied by another thread: now, or for a very large one, only if somebody would write to it.
+    fn keep_from_writers(&self, binary: &Binary, file: File) -> io::Result<()> {
+        let (bytes, file) = (binary.shared_data(), Arc::new(file));
+        let lease = (bytes.len() as u64 >= LEAST_LEASED).then(|| Lease::take(&file)).flatten();
+        let copy = move || bytes.detach_from(&file);
+        let thread = std::thread::Builder::new().name("copy a binary".into());
+        let copy_now = copy.clone();
+        match lease {
+            Some(lease) => {
+                let copy_when_needed = move || {
+                    lease.wait_for_writer();
+                    copy()
+                };
+                thread.spawn(copy_when_needed).map(drop).or_else(|_| copy_now())
+            }
+            None => thread.spawn(copy).map(|copier| lock(&self.copiers).push(copier)).or_else(|_| copy_now()),
+        }
     }
 
     /// Call it before a binary's last user ends, as the file can be written to from then on.

@@ -21,6 +21,8 @@ pub struct CodeRange {
     pub parent: Option<u64>,
     /// Why the file itself says that this code must stay where it is.
     pub hazard: Option<&'static str>,
+    /// One starts where it does, which proves that it is code.
+    pub has_unwind_entry: bool,
 }
 
 /// A slot of the global offset table that the dynamic linker fills with a symbol's address.
@@ -50,6 +52,8 @@ pub struct CodeFacts {
     pub stubs: Vec<Range<u64>>,
     pub offset_tables: Vec<Range<u64>>,
     pub landing_pads: Vec<u64>,
+    /// Those that lie outside the code that they serve, each after the start of that code.
+    pub foreign_pads: Vec<(u64, u64)>,
     /// The entry point and global labels: code may arrive there from anywhere.
     pub labels: Vec<u64>,
     /// What other modules can find by name.

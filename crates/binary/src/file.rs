@@ -101,6 +101,11 @@ impl Binary {
         &self.data
     }
 
+    /// Stops holding the pages of the file that have been read. They come back when they are read again.
+    pub fn shed_pages(&self) {
+        self.data.shed();
+    }
+
     pub(crate) fn shared_data(&self) -> Arc<Bytes> {
         self.data.clone()
     }

@@ -12,6 +12,7 @@ mod demangle;
 mod dwarf;
 mod features;
 mod file;
+mod lease;
 mod outline;
 mod place;
 mod runtimes;

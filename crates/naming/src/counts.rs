@@ -111,6 +111,12 @@ impl Namer {
         }
     }
 
+    /// Gives `process` the counts of an earlier one.
+    pub fn repeat_counts(&mut self, process: ProcessId, earlier: ProcessId) {
+        self.close_counts();
+        self.profile.counts.repeat(process, earlier);
+    }
+
     fn counts_of(&mut self, process: ProcessId) -> &mut Counts {
         if self.open_counts.as_ref().is_some_and(|(open, _)| *open != process) {
             self.close_counts();

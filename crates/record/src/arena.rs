@@ -1,6 +1,7 @@
 //! The memory file that the recorder shares with a program and its forks: shadows, and a slab for each thread.
 
 use crate::memory::PAGE;
+use crate::memory::shared_word;
 use memmap2::{MmapMut, MmapOptions, MmapRaw};
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
@@ -9,6 +10,8 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::Ordering;
+use tallyprof_rewrite::x86_64::Request;
 use tallyprof_rewrite::x86_64::resident::{RESIDENT, layout};
 
 /// One thread's counters, by their offset in the arena.
@@ -20,6 +23,7 @@ pub struct Arena {
     length: u64,
     pub slab_size: u64,
     free_slabs: Vec<Slab>,
+    anchor: MmapRaw,
     _life_sign: LifeSign,
 }
 
@@ -30,7 +34,14 @@ impl Arena {
         file.write_all_at(&RESIDENT.code, layout::CODE)?;
         let life_sign =
             LifeSign::new(MmapOptions::new().offset(layout::RECORDER_STATE).len(PAGE as usize).map_raw(&file)?)?;
-        Ok(Self { file, length, slab_size, free_slabs: Vec::new(), _life_sign: life_sign })
+        let anchor = MmapOptions::new().offset(layout::ANCHOR).len(PAGE as usize).map_raw(&file)?;
+        Ok(Self { file, length, slab_size, free_slabs: Vec::new(), anchor, _life_sign: life_sign })
+    }
+
+    /// See [`layout::UNANSWERED`].
+    pub fn was_unanswered(&self) -> bool {
+        let word = shared_word(&self.anchor, (layout::UNANSWERED - layout::ANCHOR) as u32);
+        word.load(Ordering::Relaxed) == Request::MARK as u64
     }
 
     /// Zeroed bytes, which take no memory until they are touched.
@@ -51,9 +62,9 @@ impl Arena {
         Ok(())
     }
 
-    /// For filling a part that the program has not mapped yet.
+    /// For filling a part that the program only reads.
     pub fn fresh_part(&self, offset: u64, size: u64) -> io::Result<MmapMut> {
-        // SAFETY: no other mapping of this part exists yet, and only the recorder holds a descriptor to shorten the file.
+        // SAFETY: every other mapping of this part is read-only, and only the recorder holds a descriptor to shorten the file.
         unsafe { MmapOptions::new().offset(offset).len(size as usize).map_mut(&self.file) }
     }
 

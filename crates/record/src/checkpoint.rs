@@ -12,6 +12,8 @@ pub type SaveCheckpoint = Arc<dyn Fn(&Profile) -> Result<(), String> + Send + Sy
 
 /// A run that is killed early should leave something too.
 const FIRST: Duration = Duration::from_millis(400);
+/// With more, naming the profile so far would be much of what a short run costs.
+const MOST_COUNTERS_WHEN_EARLY: u64 = 100_000;
 const GROWTH: u32 = 4;
 /// With the time that it takes to name and save one, at most ten seconds are lost.
 const RAREST: Duration = Duration::from_secs(7);
@@ -28,26 +30,32 @@ pub struct Checkpoints {
     save: SaveCheckpoint,
     stage: Stage,
     interval: Duration,
+    /// When the last one was gathered, or the program began.
+    last: Instant,
     due: Instant,
 }
 
 impl Checkpoints {
     pub fn start(save: SaveCheckpoint) -> Self {
-        Self { save, stage: Stage::Idle, interval: FIRST, due: Instant::now() + FIRST }
+        Self { save, stage: Stage::Idle, interval: FIRST, last: Instant::now(), due: Instant::now() + FIRST }
     }
 
     pub fn next_deadline(&self) -> Instant {
         if matches!(self.stage, Stage::Idle) { self.due } else { Instant::now() + POLL_INTERVAL }
     }
 
-    /// Whether it is time to gather the next one.
-    pub fn take_turn(&mut self, now: Instant) -> bool {
-        let is_due = self.due <= now && matches!(self.stage, Stage::Idle);
-        if is_due {
-            self.interval = RAREST.min(self.interval * GROWTH);
-            self.due = now + self.interval;
+    /// Whether it is time to gather the next one. `counters` says how many all the modules have.
+    pub fn take_turn(&mut self, now: Instant, counters: impl FnOnce() -> u64) -> bool {
+        if now < self.due || !matches!(self.stage, Stage::Idle) {
+            return false;
         }
-        is_due
+        if now < self.last + RAREST && counters() > MOST_COUNTERS_WHEN_EARLY {
+            (self.interval, self.due) = (RAREST, self.last + RAREST);
+            return false;
+        }
+        self.interval = RAREST.min(self.interval * GROWTH);
+        (self.last, self.due) = (now, now + self.interval);
+        true
     }
 
     pub fn begin(&mut self, findings: Findings) -> Result<(), String> {

@@ -32,6 +32,17 @@ fn set_of(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
     }
 }
 
+/// Whether a signal that should end the program waits to be taken.
+pub fn is_interrupted() -> bool {
+    ENDING.into_iter().any(is_pending)
+}
+
+pub fn is_pending(signal: c_int) -> bool {
+    let mut pending = set_of([]);
+    // SAFETY: the set is initialised, and outlives both calls.
+    unsafe { libc::sigpending(&mut pending) == 0 && libc::sigismember(&pending, signal) == 1 }
+}
+
 impl Inbox {
     /// Call it before the process has other threads, which inherit the mask.
     pub fn open() -> Self {
@@ -56,12 +67,6 @@ impl Inbox {
             let signal = libc::sigtimedwait(&self.taken, &mut info, timeout.as_ref().map_or(std::ptr::null(), |at| at));
             (signal > 0).then(|| Received { signal, sender: (info.si_code <= 0).then(|| info.si_pid()) })
         }
-    }
-
-    pub fn is_pending(&self, signal: c_int) -> bool {
-        let mut pending = set_of([]);
-        // SAFETY: the set is initialised.
-        unsafe { libc::sigpending(&mut pending) == 0 && libc::sigismember(&pending, signal) == 1 }
     }
 
     /// Stops as `signal` would have stopped the recorder, so that the shell sees its job stop. Returns when continued.

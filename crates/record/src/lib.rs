@@ -15,6 +15,7 @@ mod link;
 mod log;
 pub mod memory;
 mod options;
+mod packed;
 mod placement;
 mod process;
 mod results;

@@ -3,8 +3,10 @@
 use crate::arena::{Arena, Slab};
 use crate::inject::Injector;
 use crate::memory::{Mapping, Memory, PAGE};
+use crate::placement;
 use crate::tracee::SYSCALL_INSTRUCTION;
-use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
+use libc::{MAP_ANONYMOUS, MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_READ, PROT_WRITE};
+use memmap2::MmapMut;
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::fs::File;
@@ -13,8 +15,8 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use tallyprof_binary::Bias;
+use tallyprof_rewrite::x86_64::Check;
 use tallyprof_rewrite::x86_64::resident::{RESIDENT, layout};
-use tallyprof_rewrite::x86_64::{Check, connect_to_resident};
 use tallyprof_rewrite::{Mapped, Shadow};
 
 /// What `/proc/PID/maps` calls the arena.
@@ -30,7 +32,7 @@ pub struct Link {
     slabs: FxHashMap<Slab, Range<u64>>,
     /// Shorter views of slabs, which stay because a feature's code may know an address in one.
     outgrown: Vec<Range<u64>>,
-    /// Where the shadows are.
+    /// Where the shadows and their porches are, in order.
     pub copies: Vec<Range<u64>>,
     /// What the process has at [`layout::RANGES`].
     watched: Vec<Option<Range<u64>>>,
@@ -172,35 +174,36 @@ impl Link {
         Ok(address)
     }
 
-    /// Puts a shadow near its module. The module's own code is not patched yet.
+    /// Puts a shadow near its module, with no batch in it yet. The module's own code is not patched.
     pub fn map_shadow(
         &mut self,
         injector: &mut Injector,
         shadow: Arc<Shadow>,
         bias: Bias,
-        counters_offset: u32,
-    ) -> io::Result<Mapped> {
-        let layout = shadow.layout();
-        let size = layout.code + layout.table;
-        let base = crate::placement::choose(injector, &shadow, bias)?;
-        let mapped = Mapped { shadow, bias, base, counters_offset };
-        let flags = (MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE) as u64;
-        injector.call(libc::SYS_mmap, &[base, size, PROT_NONE as u64, flags, u64::MAX, 0])?;
+        counters: Range<u32>,
+    ) -> io::Result<(Mapped, MmapMut)> {
+        let base = placement::reserve(injector, &shadow, bias, shadow.bases(bias), shadow.size(), &self.copies)?;
+        let mut bytes = self.map_code(injector, base, shadow.size())?;
+        let (counters_offset, most_counters) = (counters.start, (counters.end - counters.start) / 8);
+        let mut mapped = Mapped { shadow: shadow.clone(), bias, base, porch: None, counters_offset, most_counters };
+        if shadow.grows() {
+            let (bases, size) = (shadow.porch_bases(bias), shadow.porch_size());
+            let porch = placement::reserve(injector, &shadow, bias, bases, size, &self.copies)?;
+            mapped.porch = Some(porch);
+            mapped.write_porch(&mut self.map_code(injector, porch, size)?, self.base);
+        }
+        mapped.write_start(&mut bytes, self.base)?;
+        Ok((mapped, bytes))
+    }
 
+    /// Puts a new part of the arena at `base`, which is reserved for it, and returns our own view of it.
+    fn map_code(&mut self, injector: &mut Injector, base: u64, size: u64) -> io::Result<MmapMut> {
         let offset = self.arena.borrow_mut().allocate(size)?;
-        let mut bytes = self.arena.borrow().fresh_part(offset, size)?;
-        let (code, table) = bytes.split_at_mut(layout.code as usize);
-        mapped.write_code(code)?;
-        connect_to_resident(code, self.base);
-        mapped.write_table(table);
-
         let view = self.map(injector, offset, size)?;
-        injector.call(
-            libc::SYS_mremap,
-            &[view, size, size, (libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED) as u64, mapped.base],
-        )?;
-        injector.call(libc::SYS_mprotect, &[mapped.base, size, (PROT_READ | PROT_EXEC) as u64])?;
-        self.copies.push(mapped.range());
-        Ok(mapped)
+        injector
+            .call(libc::SYS_mremap, &[view, size, size, (libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED) as u64, base])?;
+        injector.call(libc::SYS_mprotect, &[base, size, (PROT_READ | PROT_EXEC) as u64])?;
+        self.copies.insert(self.copies.partition_point(|other| other.start < base), base..base + size);
+        self.arena.borrow().fresh_part(offset, size)
     }
 }

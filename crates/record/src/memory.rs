@@ -1,11 +1,13 @@
 //! A traced process's memory and its map.
 
 use crate::process::{ProcStatus, path_of};
+use memmap2::MmapRaw;
 use nix::errno::Errno;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::AtomicU64;
 
 pub use tallyprof_sample::maps::{Mapping, mappings};
 
@@ -74,6 +76,13 @@ impl Memory {
     pub fn set_word(&self, address: u64, word: u64) -> io::Result<()> {
         self.write(address, &word.to_le_bytes())
     }
+}
+
+/// A word that the program may change at any time.
+pub fn shared_word(slab: &MmapRaw, offset: u32) -> &AtomicU64 {
+    assert!(offset as usize + 8 <= slab.len() && offset.is_multiple_of(8));
+    // SAFETY: it is aligned and inside the mapping, which outlives the result, and we only ever use it atomically.
+    unsafe { AtomicU64::from_ptr(slab.as_mut_ptr().add(offset as usize).cast()) }
 }
 
 /// The bytes of address space that the process has mapped.

@@ -17,30 +17,51 @@ const FROM_LIBRARY: u64 = 1 << 30;
 /// The kernel starts the heap within this distance of the executable's end.
 const HEAP_FROM_EXECUTABLE: u64 = 2 << 30;
 
-/// A free place for the shadow of a module loaded with this bias.
-pub fn choose(injector: &mut Injector, shadow: &Shadow, bias: Bias) -> io::Result<u64> {
-    let (layout, mappings) = (shadow.layout(), mappings(injector.tracee().0)?);
-    let (module, size) = (bias.mapped(&shadow.facts().extent).start, layout.code + layout.table);
-    let is_executable = shadow.binary().is_executable();
+/// Finds `size` free bytes at one of the `bases` of a shadow whose module is loaded with this bias, and holds them with
+/// a mapping. `ours` are the places that were found before, in order.
+pub fn reserve(
+    injector: &mut Injector,
+    shadow: &Shadow,
+    bias: Bias,
+    bases: impl Iterator<Item = Base>,
+    size: u64,
+    ours: &[Range<u64>],
+) -> io::Result<u64> {
+    let (module, is_executable) = (bias.mapped(&shadow.facts().extent), shadow.binary().is_executable());
     // Nothing lands just below an executable, and near jumps are predicted a little better.
-    let wanted = if is_executable { module } else { module.saturating_sub(FROM_LIBRARY) };
-    let free = shadow.bases(bias).filter(|base| is_free(&mappings, base.address..base.address + size));
-    let rank = |base: &Base| (base.slow_lanes, base.address > module, base.address.abs_diff(wanted));
-    let no_room = || io::Error::other("there is no free address range near it for its copy");
-    let base = free.min_by_key(rank).ok_or_else(no_room)?.address;
-    let has_used_heap = mappings.iter().any(|mapping| mapping.path == Path::new("[heap]"));
-    if is_executable && base > module && !has_used_heap {
-        let end = bias.mapped(&shadow.facts().extent).end;
-        start_heap_after(injector, end..end + HEAP_FROM_EXECUTABLE, base + size)?;
+    let wanted = if is_executable { module.start } else { module.start.saturating_sub(FROM_LIBRARY) };
+    let meets_ours = |address: u64| {
+        ours.get(ours.partition_point(|it| it.end <= address)).is_some_and(|it| it.start < address.saturating_add(size))
+    };
+    let mut bases: Vec<Base> = bases.filter(|base| base.address >= LOWEST && !meets_ours(base.address)).collect();
+    bases.sort_by_key(|base| (base.slow_lanes, base.address > module.start, base.address.abs_diff(wanted)));
+    // The map of a process with many libraries is long, and there is seldom anything far below one.
+    if let Some(best) = bases.first().filter(|base| !is_executable && base.address < module.start)
+        && hold(injector, best.address, size).is_ok()
+    {
+        return Ok(best.address);
     }
-    Ok(base)
+
+    let mappings = mappings(injector.tracee().0)?;
+    let no_room = || io::Error::other("there is no free address range near it for its copy");
+    let base = bases.iter().map(|it| it.address).find(|&at| is_free(&mappings, at..at + size)).ok_or_else(no_room)?;
+    let has_used_heap = mappings.iter().any(|mapping| mapping.path == Path::new("[heap]"));
+    if is_executable && base > module.start && !has_used_heap {
+        start_heap_after(injector, module.end..module.end + HEAP_FROM_EXECUTABLE, base + size)?;
+    }
+    hold(injector, base, size).map(|()| base)
+}
+
+fn hold(injector: &mut Injector, address: u64, size: u64) -> io::Result<()> {
+    let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE) as u64;
+    injector.call(libc::SYS_mmap, &[address, size, libc::PROT_NONE as u64, flags, u64::MAX, 0]).map(drop)
 }
 
 fn is_free(mappings: &[Mapping], wanted: Range<u64>) -> bool {
     let above = mappings.get(mappings.partition_point(|mapping| mapping.range.end <= wanted.start));
     let room_for = |above: &Mapping| if above.path == Path::new("[stack]") { STACK_ROOM } else { 0 };
     // Only the kernel's own `[vsyscall]` lies above the addresses that a program can map.
-    let is_mappable = wanted.start >= LOWEST && wanted.end < 1 << 47;
+    let is_mappable = wanted.end < 1 << 47;
     is_mappable && above.is_some_and(|above| wanted.end + room_for(above) <= above.range.start)
 }
 

@@ -1,6 +1,7 @@
 //! Turns what was measured into a profile.
 
 use crate::extension::Extension;
+use crate::packed::PackedTally;
 use crate::shadows::Shadows;
 use crate::tally::{Code, ModuleTally, Tally};
 use rustc_hash::FxHashMap;
@@ -8,7 +9,7 @@ use std::sync::Arc;
 use tallyprof_binary::{Binary, FileAddress};
 use tallyprof_naming::{self as naming, Namer};
 use tallyprof_profile::{Counting, Gap, ModuleId, Note, Process, ProcessId, Profile, Run, RunId, Sampler};
-use tallyprof_rewrite::{Callee, JumpRun, Shadow, Solution};
+use tallyprof_rewrite::{Callee, Coverage, JumpRun, Shadow, Solution};
 use tallyprof_sample::{ImageId, Samples};
 
 /// One program in one process, as it ended or as it stands.
@@ -17,7 +18,7 @@ pub struct Measured {
     pub pid: i32,
     pub name: String,
     pub files: Vec<String>,
-    pub tally: Tally,
+    pub tally: PackedTally,
     /// The modules that ran in it uncounted, and why.
     pub gaps: Vec<(Arc<Binary>, Note)>,
     /// Why the recorder detached from it before it ended.
@@ -82,11 +83,19 @@ impl Findings {
         self.processes.sort_by_key(|process| process.image);
         let mut ids = FxHashMap::default();
         let mut release = None;
-        for measured in std::mem::take(&mut self.processes) {
-            let Measured { image, pid, name, files, tally, gaps, released_for, unseen_libraries } = &*measured;
+        let (processes, mut first_alike) = (std::mem::take(&mut self.processes), FxHashMap::default());
+        for measured in &processes {
+            let Measured { image, pid, name, files, tally, gaps, released_for, unseen_libraries } = &**measured;
             let process = add_process(&mut namer, *pid, name, files);
             ids.insert(*image, process);
-            tally.modules.iter().for_each(|module| self.add_counts(&mut namer, process, tally, module));
+            // The forks of a script or a server often do just the same.
+            match *first_alike.entry(tally.likeness()).or_insert(process) {
+                first if first != process => namer.repeat_counts(process, first),
+                _ => {
+                    let tally = tally.unpack();
+                    tally.modules.iter().for_each(|module| self.add_counts(&mut namer, process, &tally, module));
+                }
+            }
             gaps.iter().for_each(|(binary, cause)| self.add_gap(&mut namer, process, binary, cause));
             if let Some(cause) = unseen_libraries {
                 self.notes.push(cause.clone());
@@ -169,9 +178,7 @@ impl Findings {
         if self.shadows.find(binary).is_none_or(|choice| choice.counting == Counting::None) {
             return;
         }
-        let mut counters = vec![0; shadow.counters() as usize];
-        module.counters.iter().for_each(|&(counter, count)| counters[counter as usize] = count);
-        let mut solution = shadow.solve(&counters, &module.departures);
+        let mut solution = shadow.solve(&module.counters, &module.departures);
         add_jumps_counted_as_arcs(module, &mut solution);
         namer.counts(process, binary, &solution.functions);
 
@@ -213,20 +220,20 @@ impl Findings {
     /// A function that ran untouched has unknown counts, not zero ones.
     fn explain_uncounted(&mut self, namer: &mut Namer) {
         let counted = self.shadows.choices.iter().filter(|choice| choice.used && choice.counting > Counting::None);
-        let mut shadows: FxHashMap<ModuleId, &Shadow> = FxHashMap::default();
+        let mut shadows: FxHashMap<ModuleId, (&Shadow, Coverage)> = FxHashMap::default();
         for shadow in counted.filter_map(|choice| choice.shadow.as_deref()) {
-            let binary = shadow.binary();
-            shadows.insert(namer.module(binary), shadow);
-            for part in shadow.coverage().uncounted.iter().filter(|part| part.is_function && !binary.is_system()) {
+            let (binary, coverage, module) = (shadow.binary(), shadow.coverage(), namer.module(shadow.binary()));
+            for part in coverage.uncounted.iter().filter(|part| part.is_function && !binary.is_system()) {
                 namer.function(binary, FileAddress(part.range.start));
             }
+            shadows.insert(module, (shadow, coverage));
         }
         for function in &mut namer.profile_mut().functions {
-            if let (Some(shadow), Some(address)) = (function.module.and_then(|id| shadows.get(&id)), function.address)
+            if let (Some((shadow, coverage)), Some(address)) =
+                (function.module.and_then(|id| shadows.get(&id)), function.address)
                 && shadow.function_at(address).is_none()
             {
-                let reason =
-                    shadow.coverage().why_uncounted(address).unwrap_or("it lies outside the module's functions");
+                let reason = coverage.why_uncounted(address).unwrap_or("it lies outside the module's functions");
                 function.uncounted = Some(reason.into());
             }
         }

@@ -1,6 +1,7 @@
 //! Chooses which modules are rewritten, and rewrites each only once however many processes load it.
 
 use crate::extension::Extension;
+use crate::inbox;
 use crate::options::Options;
 use crate::space::DEBUGGER_HOOK;
 use std::collections::BTreeSet;
@@ -43,6 +44,11 @@ impl Shadows {
 
     pub fn find_mut(&mut self, binary: &Arc<Binary>) -> Option<&mut Choice> {
         self.choices.iter_mut().find(|choice| Arc::ptr_eq(&choice.binary, binary))
+    }
+
+    /// A measure of how much code is counted.
+    pub fn most_counters(&self) -> u64 {
+        self.choices.iter().filter_map(|choice| choice.shadow.as_ref()).map(|it| u64::from(it.most_counters())).sum()
     }
 
     /// Fails with the message of an extension that cannot go on.
@@ -101,7 +107,7 @@ impl Shadows {
             Counting::Calls => Detail::Calls,
             Counting::Lines => Detail::Blocks,
         };
-        let mut plan = Plan { detail, ..Plan::default() };
+        let mut plan = Plan { detail, interruption: Some(inbox::is_interrupted), ..Plan::default() };
         for extension in extensions {
             plan.probes.extend(extension.probes(binary, selected)?);
         }

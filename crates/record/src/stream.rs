@@ -3,6 +3,7 @@
 //! An extension owns a [`Drain`], and passes on `thread_started`, `thread_ended` and `serve`.
 
 use crate::extension::Stopped;
+pub use crate::memory::shared_word;
 use memmap2::MmapRaw;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -29,13 +30,6 @@ pub trait Sink: Send + 'static {
 
     /// The program damaged its ring, and some records are missing.
     fn lost(&mut self, writer: Writer);
-}
-
-/// A word that the program may change at any time.
-pub fn shared_word(slab: &MmapRaw, offset: u32) -> &AtomicU64 {
-    assert!(offset as usize + 8 <= slab.len() && offset.is_multiple_of(8));
-    // SAFETY: it is aligned and inside the mapping, which outlives the result, and we only ever use it atomically.
-    unsafe { AtomicU64::from_ptr(slab.as_mut_ptr().add(offset as usize).cast()) }
 }
 
 struct Ring {

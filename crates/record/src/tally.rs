@@ -2,7 +2,7 @@
 
 use crate::arena::{Slab, Touched};
 use crate::space::Space;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
@@ -45,6 +45,10 @@ pub struct Tally {
 }
 
 impl Tally {
+    pub fn of(modules: Vec<ModuleTally>, binaries: Vec<Arc<Binary>>) -> Self {
+        Self { modules, binaries, ..Self::default() }
+    }
+
     pub fn module(&mut self, shadow: &Arc<Shadow>) -> &mut ModuleTally {
         let known = self.modules.iter().position(|module| Arc::ptr_eq(&module.shadow, shadow));
         if known.is_none() {
@@ -87,7 +91,7 @@ impl Tally {
         let modules: Vec<&Mapped> = distinct(space).collect();
         for (&(site, target), &total) in &reading.arcs {
             let new = total.saturating_sub(self.settled_arcs.insert((site, target), total).unwrap_or(0));
-            let Some(mapped) = modules.iter().find(|mapped| counters_of(mapped).contains(&site)).filter(|_| new > 0)
+            let Some(mapped) = modules.iter().find(|mapped| mapped.counters().contains(&site)).filter(|_| new > 0)
             else {
                 continue;
             };
@@ -140,7 +144,7 @@ impl SlabCopy {
     pub fn of(space: &Space, slab: Slab) -> io::Result<Self> {
         let Some(link) = space.link.as_ref().filter(|_| space.is_counting()) else { return Ok(Self::default()) };
         let arena = link.arena.borrow();
-        let counters = |mapped: &Mapped| Ok((mapped.counters_offset, arena.touched(slab, counters_of(mapped))?));
+        let counters = |mapped: &Mapped| Ok((mapped.counters_offset, arena.touched(slab, mapped.counters())?));
         Ok(Self {
             lost_arcs: arena.touched(slab, slab::LOST_ARCS..slab::LOST_ARCS + 8)?,
             arcs: arena.touched(slab, slab::ARC_TABLE..slab::COUNTERS)?,
@@ -176,7 +180,7 @@ impl Reading {
             self.add_arc(u64::from_le_bytes(site) as u32, target, count);
         }
         for (first, runs) in &copy.counters {
-            if let Some(mapped) = space.shadows.iter().find(|mapped| counters_of(mapped).contains(first)) {
+            if let Some(mapped) = space.shadows.iter().find(|mapped| mapped.counters().contains(first)) {
                 runs.iter().for_each(|run| self.add_counters(mapped, run));
             }
         }
@@ -184,14 +188,14 @@ impl Reading {
 
     fn add_counters(&mut self, mapped: &Mapped, Touched { offset, words }: &Touched) {
         let first = (offset - mapped.counters_offset) / 8;
-        let sums =
-            self.counters.entry(mapped.counters_offset).or_insert_with(|| vec![0; mapped.shadow.counters() as usize]);
-        for (sum, &word) in sums[first as usize..].iter_mut().zip(words) {
+        // What lies past the last counter is no count.
+        let words = &words[..words.len().min(mapped.shadow.counters().saturating_sub(first) as usize)];
+        let (sums, end) = (self.counters.entry(mapped.counters_offset).or_default(), first + words.len() as u32);
+        sums.resize(sums.len().max(if words.is_empty() { 0 } else { end as usize }), 0);
+        for (sum, &word) in sums.iter_mut().skip(first as usize).zip(words) {
             *sum = sum.wrapping_add(u64::from_le_bytes(word));
         }
-        let sites = mapped.shadow.indirect_sites();
-        let from = sites.partition_point(|&site| site + 2 * slab::SITE_WAYS <= first);
-        for &site in sites[from..].iter().take_while(|&&site| site < first + words.len() as u32) {
+        for site in mapped.shadow.indirect_sites(first..end) {
             let pair = |way: u32| words.get((site + 2 * way).checked_sub(first)? as usize..)?.first_chunk();
             for &[target, count] in (0..slab::SITE_WAYS).filter_map(pair) {
                 self.add_arc(mapped.counters_offset + 8 * site, target, count);
@@ -212,7 +216,7 @@ pub fn used_counters(space: &Space, slab: Slab, mut found: impl FnMut(Arc<Shadow
     let Some(link) = &space.link else { return Ok(()) };
     for mapped in distinct(space) {
         let mut used = Vec::new();
-        for Touched { offset, words } in link.arena.borrow().touched(slab, counters_of(mapped))? {
+        for Touched { offset, words } in link.arena.borrow().touched(slab, mapped.counters())? {
             let counters = ((offset - mapped.counters_offset) / 8..).zip(words);
             used.extend(counters.filter(|(_, word)| *word != [0; 8]).map(|(counter, _)| counter));
         }
@@ -223,12 +227,6 @@ pub fn used_counters(space: &Space, slab: Slab, mut found: impl FnMut(Arc<Shadow
 
 /// A module that was loaded at several addresses has one set of counters.
 fn distinct(space: &Space) -> impl Iterator<Item = &Mapped> {
-    let is_first = |&(index, mapped): &(usize, &Mapped)| {
-        !space.shadows[..index].iter().any(|earlier| Arc::ptr_eq(&earlier.shadow, &mapped.shadow))
-    };
-    space.shadows.iter().enumerate().filter(is_first).map(|(_, mapped)| mapped)
-}
-
-fn counters_of(mapped: &Mapped) -> std::ops::Range<u32> {
-    mapped.counters_offset..mapped.counters_offset + 8 * mapped.shadow.counters()
+    let mut seen = FxHashSet::default();
+    space.shadows.iter().filter(move |mapped| seen.insert(Arc::as_ptr(&mapped.shadow)))
 }

@@ -88,7 +88,11 @@ impl<'a> Flows<'a> {
     }
 
     pub fn on(&mut self, block: usize, edge: Edge) -> u64 {
-        self.checked(self.flows[block][edge as usize])
+        self.checked(self.raw_on(block, edge))
+    }
+
+    pub fn raw_on(&self, block: usize, edge: Edge) -> i64 {
+        self.flows[block][edge as usize]
     }
 
     fn departures_in(&self, block: usize) -> &[(FlowPoint, i64)] {

@@ -3,9 +3,9 @@
 //! For counting, a block is two nodes joined by its `Body` edge, and everything beyond the unit is one more node. Calls
 //! and system calls lead there too, since they need not return.
 
+use crate::batch::{Batch, Decision};
 use crate::body::Body;
 use crate::instruction::{ALL_FLAGS, Flags, Flow, Instruction};
-use crate::module::{Decision, Module};
 use crate::slab::SITE_WAYS;
 use crate::tight_loops::TightLoop;
 use std::ops::Range;
@@ -122,11 +122,11 @@ pub struct Graph {
 }
 
 impl Graph {
-    pub fn build(body: Body, module: &Module, unit: usize) -> Self {
-        let Decision { has_probes, passes_flags, .. } = module.decisions[unit];
+    pub fn build(body: Body, batch: &Batch, unit: usize) -> Self {
+        let Decision { has_probes, passes_flags, .. } = batch.decisions[unit];
         let mut graph =
             Self { body, blocks: Vec::new(), counters: 0, tight_loops: Vec::new(), has_probes, passes_flags };
-        let block_at = graph.split(&graph.roles(module, unit));
+        let block_at = graph.split(&graph.roles(batch, unit));
         for index in 0..graph.blocks.len() {
             let last = graph.blocks[index].end as usize - 1;
             let instruction = graph.body.instructions[last];
@@ -134,11 +134,11 @@ impl Graph {
             let after = if instruction.flow.continues() { graph.body.after(last) } else { None };
             let block = &mut graph.blocks[index];
             block.has_site = matches!(instruction.flow, Flow::IndirectCall | Flow::IndirectJump)
-                || module.retpoline_of(&instruction).is_some();
+                || batch.retpoline_of(&instruction).is_some();
             (block.taken, block.next) = match instruction.flow {
                 Flow::Jump => (way(graph.body.index_of(instruction.target)), Way::None),
                 flow if flow.is_branch() => (way(graph.body.index_of(instruction.target)), way(after)),
-                flow if !flow.ends_block() || module.is_called_in_copy(unit, flow, instruction.target) => {
+                flow if !flow.ends_block() || batch.is_called_in_copy(unit, flow, instruction.target) => {
                     (Way::None, way(after))
                 }
                 _ => (Way::Away, Way::None),
@@ -150,13 +150,13 @@ impl Graph {
                 resumed.has_door |= instruction.flow.is_call();
             }
         }
-        graph.find_live_flags(module);
+        graph.find_live_flags(batch);
         graph
     }
 
     /// What leads to each instruction. There is one more, for the end.
-    fn roles(&self, module: &Module, unit: usize) -> Vec<u8> {
-        let (body, decision) = (&self.body, &module.decisions[unit]);
+    fn roles(&self, batch: &Batch, unit: usize) -> Vec<u8> {
+        let (body, decision) = (&self.body, &batch.decisions[unit]);
         let mut roles = vec![0; body.instructions.len() + 1];
         for (index, instruction) in body.instructions.iter().enumerate().filter(|(_, it)| it.flow.ends_block()) {
             roles[index + 1] |= if instruction.flow.continues() { FALLEN_INTO } else { AFTER_END };
@@ -225,7 +225,7 @@ impl Graph {
         block_at
     }
 
-    fn find_live_flags(&mut self, module: &Module) {
+    fn find_live_flags(&mut self, batch: &Batch) {
         let mut changed = true;
         let mut at_indirect_targets = 0;
         while std::mem::take(&mut changed) {
@@ -237,7 +237,7 @@ impl Graph {
                         block.returns_to().map_or(ALL_FLAGS, |next| self.blocks[next as usize].live_in)
                     }
                     (_, flow) if flow.is_call() => self.live_across_calls(),
-                    _ => self.live_on(module, block, Edge::Taken) | self.live_on(module, block, Edge::Next),
+                    _ => self.live_on(batch, block, Edge::Taken) | self.live_on(batch, block, Edge::Next),
                 };
                 let block = &mut self.blocks[index];
                 let live = live_out & !block.overwrites | block.needs;
@@ -272,14 +272,16 @@ impl Graph {
     }
 
     /// The flags that are live on one of the two edges out of a block.
-    pub fn live_on(&self, module: &Module, block: &Block, edge: Edge) -> Flags {
+    pub fn live_on(&self, batch: &Batch, block: &Block, edge: Edge) -> Flags {
         let last = self.last(block);
         let (way, address) = if edge == Edge::Taken { (block.taken, last.target) } else { (block.next, last.end()) };
         match way {
             Way::None => 0,
             Way::Block(to) => self.blocks[to as usize].live_in,
             // Only a function's entry is known to expect nothing.
-            Way::Away if (edge == Edge::Next || last.flow.is_direct_jump()) && !module.is_entry(address) => ALL_FLAGS,
+            Way::Away if (edge == Edge::Next || last.flow.is_direct_jump()) && !batch.outline.is_entry(address) => {
+                ALL_FLAGS
+            }
             Way::Away => self.live_across_calls(),
         }
     }

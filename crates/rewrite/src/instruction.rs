@@ -88,6 +88,11 @@ impl Unit {
         self.ranges[0].start
     }
 
+    /// In bytes.
+    pub fn size(&self) -> u64 {
+        self.ranges.iter().map(|range| range.end - range.start).sum()
+    }
+
     pub fn contains(&self, address: u64) -> bool {
         let cold = &self.ranges[1..];
         self.ranges[0].contains(&address)

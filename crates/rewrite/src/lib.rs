@@ -9,16 +9,22 @@
 
 #![forbid(unsafe_code)]
 
+mod batch;
 mod body;
 mod counts;
 mod flows;
+mod frontier;
+mod gaps;
 mod graph;
 mod instruction;
+mod journal;
 mod link;
 pub mod loops;
 mod mapped;
-mod module;
+mod moved;
+mod outline;
 mod plan;
+mod planes;
 mod shadow;
 pub mod slab;
 mod solve;
@@ -27,10 +33,22 @@ mod tight_loops;
 mod tree;
 pub mod x86_64;
 
+pub use batch::{Coverage, Uncounted};
 pub use counts::{ArcRun, BlockRun, BranchRun, Callee, EdgeRun, FunctionRun, JumpRun, Solution};
-pub use link::{Layout, OutOfReach};
+pub use frontier::Conflict;
+pub use link::OutOfReach;
 pub use mapped::{CopyAddress, FlowPoint, Mapped, Place, Standing};
-pub use module::{Coverage, Uncounted};
 pub use plan::{Detail, Event, Plan, Probes, Site};
 pub use shadow::{Shadow, Unmovable};
 pub use x86_64::arrangement::Base;
+pub use x86_64::patches::HomePatches;
+
+/// Fewer units than twice this are not worth waking other threads for.
+const LEAST_PARALLEL: usize = 32;
+
+/// How many of these units one thread should take on at least.
+fn least_share(outline: &outline::Outline, ids: &[outline::UnitId]) -> usize {
+    const BYTES_WORTH_SHARING: u64 = 16 << 10;
+    let size: u64 = ids.iter().take(2 * LEAST_PARALLEL).map(|&id| outline.unit(id).size()).sum();
+    if size < BYTES_WORTH_SHARING { LEAST_PARALLEL } else { 1 }
+}

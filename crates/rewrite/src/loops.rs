@@ -1,8 +1,8 @@
 //! The loops of a function, found as nested strongly connected parts of its graph, so that `goto` needs no special case.
 
+use crate::batch::Batch;
 use crate::graph::{Graph, Way};
 use crate::instruction::Flow;
-use crate::module::Module;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -34,8 +34,8 @@ pub struct Loops {
 }
 
 impl Loops {
-    pub(crate) fn of(graph: &Graph, module: &Module, unit: usize) -> Arc<Self> {
-        let ranges = &module.units[unit].ranges;
+    pub(crate) fn of(graph: &Graph, batch: &Batch, unit: usize) -> Arc<Self> {
+        let ranges = &batch.unit(unit).ranges;
         let successors = successors(graph);
         let mut finder = Finder::new(&successors);
         let mut innermost = vec![NONE; successors.len()];

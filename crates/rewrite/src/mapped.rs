@@ -1,10 +1,12 @@
 //! A shadow in a process: what its addresses mean in the original, and the other way round.
 
-use crate::graph::{Node, OUTSIDE};
+use crate::graph::Node;
 use crate::instruction::Flow;
+use crate::moved::Moved;
+use crate::outline::UnitId;
 use crate::plan::Detail;
 use crate::shadow::Shadow;
-use crate::x86_64::patches::{CallForm, Door};
+use crate::x86_64::patches::{CallForm, Door, LONG_JUMP};
 use crate::x86_64::{Mark, MarkKind, skid};
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,8 +18,11 @@ pub struct Mapped {
     pub bias: Bias,
     /// Where the shadow starts.
     pub base: u64,
-    /// Where the module's counters start in each slab.
+    /// Where its porch does, if it grows.
+    pub porch: Option<u64>,
+    /// Where the module's counters start in each slab, and how many there is room for.
     pub counters_offset: u32,
+    pub most_counters: u32,
 }
 
 /// An address in a shadow, counted from its start, and so the same in every process.
@@ -28,7 +33,7 @@ pub struct CopyAddress(pub u32);
 /// joined it, other than along an edge is reported with one of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FlowPoint {
-    pub(crate) unit: u32,
+    pub(crate) unit: UnitId,
     pub(crate) node: Node,
     /// The block's instructions before this address have run.
     pub(crate) next: u64,
@@ -59,8 +64,17 @@ pub struct Place {
 
 impl Mapped {
     pub fn range(&self) -> Range<u64> {
-        let layout = self.shadow.layout();
-        self.base..self.base + layout.code + layout.table
+        self.base..self.base + self.shadow.size()
+    }
+
+    /// The bytes of each slab that are kept for its counters.
+    pub fn counters(&self) -> Range<u32> {
+        self.counters_offset..self.counters_offset + 8 * self.most_counters
+    }
+
+    /// Empty where there is none.
+    pub fn porch_range(&self) -> Range<u64> {
+        self.porch.map_or(0..0, |start| start..start + self.shadow.porch_size())
     }
 
     pub fn home(&self) -> Range<u64> {
@@ -89,8 +103,8 @@ impl Mapped {
         self.bias.in_file(address).0
     }
 
-    pub(crate) fn unit_address(&self, unit: usize) -> u64 {
-        self.base + u64::from(self.shadow.arrangement.offsets[unit])
+    pub(crate) fn copy_address(&self, moved: Moved) -> u64 {
+        self.base + u64::from(moved.offset())
     }
 
     /// The routines belong to no function; the first address of a copy on the stack says who called.
@@ -104,48 +118,39 @@ impl Mapped {
     }
 
     pub fn place_in_copy(&self, address: ProcessAddress) -> Option<Place> {
-        let in_copy = self.in_copy(address)?;
-        let Some(unit) = self.unit_holding(in_copy) else { return self.place_on_ramp(address) };
-        let within = in_copy.0 - self.shadow.arrangement.offsets[unit];
-        let marks = self.shadow.marks(unit);
-        let place = self.place_of(unit, marks[..marks.partition_point(|mark| mark.at <= within)].last()?);
+        let CopyAddress(offset) = self.in_copy(address)?;
+        let Some(moved) = self.shadow.moved_to(offset) else { return self.place_on_ramp(address) };
+        let (within, marks) = (offset - moved.offset(), moved.marks());
+        let place = self.place_of(moved, marks[..marks.partition_point(|mark| mark.at <= within)].last()?);
         Some(if place.standing == Standing::InsideProbe { Place { resume: address, ..place } } else { place })
     }
 
     /// The start of the function's copy that holds `address`.
     pub fn copy_start(&self, address: CopyAddress) -> Option<CopyAddress> {
-        self.unit_holding(address).map(|unit| CopyAddress(self.shadow.arrangement.offsets[unit]))
+        self.shadow.moved_to(address.0).map(|moved| CopyAddress(moved.offset()))
     }
 
     /// In the function's copy that holds `address`: the rising offsets at which a timer finds a thread that has just
     /// spent its time on an instruction of ours.
     pub fn after_probes(&self, address: CopyAddress) -> Vec<u32> {
         let is_call = |home| self.is_call_at_home(self.in_process(home));
-        let offsets =
-            |unit: usize| skid::after_probes(&self.shadow.copies[unit].code, self.shadow.marks(unit), is_call);
-        self.unit_holding(address).map(offsets).unwrap_or_default()
-    }
-
-    fn unit_holding(&self, CopyAddress(offset): CopyAddress) -> Option<usize> {
-        let unit = self.shadow.arrangement.unit_before(offset)?;
-        let within = offset - self.shadow.arrangement.offsets[unit];
-        ((within as usize) < self.shadow.copies.get(unit)?.code.bytes.len()).then_some(unit)
+        let offsets = |moved: Moved| skid::after_probes(&moved.emitted().code, moved.marks(), is_call);
+        self.shadow.moved_to(address.0).map(offsets).unwrap_or_default()
     }
 
     /// Only a jump from the copy leads to such a call.
     pub fn is_call_at_home(&self, address: ProcessAddress) -> bool {
-        self.shadow.module.patches.call_at(self.in_file(address)).is_some()
+        let home = self.in_file(address);
+        self.shadow.patches_over(home).is_some_and(|(_, patches)| patches.call_at(home).is_some())
     }
 
     fn place_at_home(&self, address: ProcessAddress) -> Option<Place> {
-        let (patches, home) = (&self.shadow.module.patches, self.in_file(address));
-        if !self.shadow.facts.extent.contains(&home) {
-            return None;
-        }
+        let home = self.in_file(address);
+        let (copies, patches) = self.shadow.patches_over(home)?;
         if let Some(call) = patches.call_at(home) {
-            let unit = call.unit as usize;
+            let moved = Moved { shadow: &self.shadow, copies, unit: call.unit as usize };
             let made = |mark: &&Mark| mark.home == call.site.address && mark.kind == MarkKind::Program;
-            let place = self.place_of(unit, self.shadow.marks(unit).iter().find(made)?);
+            let place = self.place_of(moved, moved.marks().iter().find(made)?);
             let untouched = call.form == CallForm::Home && call.site.flow != Flow::IndirectCall;
             let standing = if untouched { Standing::Program } else { Standing::InsideProbe };
             let is_counted = call.site.flow == Flow::IndirectCall && self.shadow.plan.detail == Detail::Blocks;
@@ -156,8 +161,8 @@ impl Mapped {
 
     fn place_on_ramp(&self, address: ProcessAddress) -> Option<Place> {
         let long_jump = self.shadow.arrangement.long_jump_to(self.in_copy(address)?.0.into())?;
-        let door = self.shadow.module.patches.door_through(long_jump).filter(|door| door.long_jump == long_jump)?;
-        Some(self.place_in_door(door, address))
+        let (_, patches) = self.shadow.patches_over(long_jump)?;
+        Some(self.place_in_door(patches.door_through(long_jump).filter(|door| door.long_jump == long_jump)?, address))
     }
 
     fn place_in_door(&self, door: &Door, address: ProcessAddress) -> Place {
@@ -167,46 +172,44 @@ impl Mapped {
 
     /// Whether a SIGILL at this address comes from bytes of ours, since the original's were overwritten.
     pub fn is_patched(&self, address: ProcessAddress) -> bool {
-        self.shadow.module.patches.is_dead(self.in_file(address))
+        self.shadow.patches_over(self.in_file(address)).is_some()
+    }
+
+    /// Whether this is among the first bytes of a unit that waits, or that did.
+    pub fn is_in_knock(&self, address: ProcessAddress) -> bool {
+        let (outline, home) = (&self.shadow.outline, self.in_file(address));
+        let is_near_entry = |id| home.wrapping_sub(outline.unit(id).entry()) < LONG_JUMP;
+        outline.unit_at(home).is_some_and(|id| self.shadow.waits_at_first(id) && is_near_entry(id))
     }
 
     /// Where a thread must go to continue at this instruction of the original.
     pub fn copy_of(&self, address: ProcessAddress) -> Option<Place> {
-        let (module, home) = (&self.shadow.module, self.in_file(address));
-        let unit = module.unit_at(home).filter(|&unit| module.is_moved(unit))?;
-        let body = &self.shadow.graph(unit).body;
-        // Padding that nothing was known to reach has no copy, and leads to what follows it.
-        let mut index = body.index_of(home)?;
-        loop {
-            let instruction = &body.instructions[index];
-            let is_copy = |mark: &&Mark| mark.resumes && mark.home == instruction.address;
-            match self.shadow.marks(unit).iter().find(is_copy) {
-                Some(mark) => return Some(self.place_of(unit, mark)),
-                None => index = body.after(index).filter(|_| instruction.flow == Flow::Filler)?,
-            }
-        }
+        let moved = self.shadow.moved_at(self.in_file(address))?;
+        Some(self.place_of(moved, moved.mark_to_resume(self.in_file(address))?))
     }
 
     /// Where a thread must go that has run into the trap at this address.
     pub fn way_in(&self, address: ProcessAddress) -> Option<Place> {
-        let place = self.copy_of(address)?;
-        Some(match self.shadow.module.moved_entry(self.in_file(address)) {
-            Some(unit) => Place { resume: ProcessAddress(self.unit_address(unit)), flow: None, ..place },
-            None => place,
+        let (moved, place) = (self.shadow.moved_at(self.in_file(address))?, self.copy_of(address)?);
+        let is_entry = moved.original().entry() == self.in_file(address);
+        Some(if is_entry {
+            Place { resume: ProcessAddress(self.copy_address(moved)), flow: None, ..place }
+        } else {
+            place
         })
     }
 
     /// Whether going to this address of the original is as good as going to its copy.
     pub fn has_door(&self, address: ProcessAddress) -> bool {
-        let home = self.in_file(address);
-        self.shadow.module.patches.door_through(home).is_some_and(|door| door.address == home)
+        self.shadow.has_door(self.in_file(address))
     }
 
     /// For the return address of a call made in the copy: the place just after that call.
     pub fn after_call(&self, return_address: ProcessAddress) -> Option<Place> {
         let call = self.place_in_copy(ProcessAddress(return_address.0.checked_sub(1)?))?;
-        let made = self.shadow.module.patches.call_ending_after(self.in_file(call.original))?;
-        let is_call = made.form == CallForm::InCopy && self.in_process(made.site.address) == call.original;
+        let home = self.in_file(call.original);
+        let made = self.shadow.patches_over(home)?.1.call_ending_after(home)?;
+        let is_call = made.form == CallForm::InCopy && made.site.address == home;
         (is_call && call.resume.0 + 5 == return_address.0).then(|| Place {
             original: self.in_process(made.end()),
             resume: return_address,
@@ -215,18 +218,17 @@ impl Mapped {
         })
     }
 
-    fn place_of(&self, unit: usize, mark: &Mark) -> Place {
-        let next = if mark.past_block { u64::MAX } else { mark.home };
+    fn place_of(&self, moved: Moved, mark: &Mark) -> Place {
         Place {
             original: self.in_process(mark.home),
-            resume: ProcessAddress(self.unit_address(unit) + u64::from(mark.at)),
+            resume: ProcessAddress(self.copy_address(moved) + u64::from(mark.at)),
             standing: match mark.kind {
                 MarkKind::Program => Standing::Program,
                 MarkKind::Probe => Standing::BeforeProbe,
                 MarkKind::Inside => Standing::InsideProbe,
             },
-            flow: (mark.node != OUTSIDE).then_some(FlowPoint { unit: unit as u32, node: mark.node, next }),
-            return_slot: self.shadow.height(unit, mark.home),
+            flow: moved.flow_point(mark),
+            return_slot: moved.height(mark.home),
         }
     }
 }

@@ -20,6 +20,14 @@ pub struct Plan {
     /// Addresses in functions that must stay as they are, each with the reason.
     pub leave: Vec<(u64, &'static str)>,
     pub probes: Vec<Arc<dyn Probes>>,
+    /// Says whether the user wants the recording to end, so that a long rewrite gives up. Any thread may ask.
+    pub interruption: Option<fn() -> bool>,
+}
+
+impl Plan {
+    pub(crate) fn is_interrupted(&self) -> bool {
+        self.interruption.is_some_and(|has_come| has_come())
+    }
 }
 
 /// Code of a feature's own, placed between the program's instructions.

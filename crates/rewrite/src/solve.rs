@@ -5,46 +5,55 @@ use crate::flows::{Flows, IMPLAUSIBLE};
 use crate::graph::{Edge, Way};
 use crate::instruction::Flow;
 use crate::mapped::FlowPoint;
+use crate::moved::Moved;
+use crate::outline::UnitId;
 use crate::plan::Detail;
 use crate::shadow::Shadow;
 use crate::x86_64::{Target, arms};
 use rayon::prelude::*;
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 const DENSE_PADS: &str = "an exception or panic passed through handlers that lie too close together to be told apart";
 
+/// A way into another unit that passes no counter of that unit's.
+#[derive(Clone, Copy)]
+enum Inflow {
+    Entry(UnitId),
+    Join(FlowPoint),
+}
+
+/// How often one edge led to an [`Inflow`]: so many times, and so many more for each uncounted entry of its own unit.
+struct Transfer {
+    inflow: Inflow,
+    count: i64,
+    per_entry: i64,
+}
+
+struct Solver<'a> {
+    shadow: &'a Shadow,
+    /// Those that are not zero, in order.
+    counters: &'a [(u32, u64)],
+    departures: BTreeMap<FlowPoint, i64>,
+}
+
 impl Shadow {
-    /// `departures` has the number of threads that left the graph at each point, less those that joined it there.
-    pub fn solve(&self, counters: &[u64], departures: &BTreeMap<FlowPoint, i64>) -> Solution {
+    /// `counters` are those that are not zero, in order. `departures` has the number of threads that left the graph at
+    /// each point, less those that joined it there.
+    pub fn solve(&self, counters: &[(u32, u64)], departures: &BTreeMap<FlowPoint, i64>) -> Solution {
         let mut solution = Solution::default();
-        if self.plan.detail == Detail::Nothing || counters.len() != self.counters() as usize {
+        if self.plan.detail == Detail::Nothing {
             return solution;
         }
-        let own = |unit: usize| &counters[self.first_counters[unit] as usize..self.first_counters[unit + 1] as usize];
-        let is_counted = |&unit: &usize| own(unit).iter().any(|&count| count != 0);
-        let counted = (0..self.copies.len()).into_par_iter().with_min_len(256).filter(is_counted);
-        let mut active: Vec<usize> = counted.collect();
-        active.extend(departures.keys().map(|point| point.unit as usize));
-        active.par_iter().with_min_len(32).for_each(|&unit| _ = self.graph(unit));
-        let flows = |unit: usize, uncounted_entries: i64| {
-            let bound = |unit: usize| FlowPoint { unit: unit as u32, node: 0, next: 0 };
-            let departures =
-                departures.range(bound(unit)..bound(unit + 1)).map(|(&point, &count)| (point, count)).collect();
-            let mut flows = Flows::read(self.graph(unit), own(unit), departures, uncounted_entries);
-            if self.plan.detail == Detail::Blocks {
-                flows.complete();
-            }
-            flows
-        };
-
-        let entries = self.uncounted_entries(active, flows);
-        let solve = |(unit, uncounted_entries): (usize, i64)| {
-            let (entry, mut flows) = (self.module.units[unit].entry(), flows(unit, uncounted_entries));
-            let jumps = self.jumps(unit, own(unit));
-            let (arcs, run) = (self.arcs(unit, &mut flows), flows.run(entry, self.plan.detail, jumps));
+        let mut solver = Solver { shadow: self, counters, departures: departures.clone() };
+        let entries = solver.uncounted_entries();
+        let solve = |(moved, uncounted_entries): (Moved, i64)| {
+            let (entry, own) = (moved.original().entry(), solver.counters_of(moved));
+            let mut flows = solver.flows(moved, &own, uncounted_entries);
+            let (arcs, run) = (moved.arcs(&mut flows), flows.run(entry, self.plan.detail, moved.jumps(&own)));
             match flows.inconsistent {
                 true => Err(entry),
-                false => Ok((run, arcs, self.passed_kept_jump(unit, &mut flows))),
+                false => Ok((run, arcs, moved.passed_kept_jump(&mut flows))),
             }
         };
         for solved in entries.into_par_iter().with_min_len(16).map(solve).collect::<Vec<_>>() {
@@ -64,74 +73,143 @@ impl Shadow {
         solution
     }
 
+    /// Builds what solving will need for the function that owns this counter. Returns its entry, unless that was done.
+    pub fn prepare(&self, counter: u32) -> Option<u64> {
+        let moved = self.owners_of(counter..counter + 1).pop().filter(|moved| !moved.has_graph())?;
+        Some(moved.graph().first(&moved.graph().blocks[0]).address)
+    }
+
+    /// A jump into the middle of a function is not a call of it.
+    fn callee_at(&self, target: u64) -> Option<Callee> {
+        match self.slot_of_stub(target) {
+            Some(slot) => Some(Callee::Slot(slot)),
+            None => (!self.outline.is_interior(target)).then_some(Callee::Direct(target)),
+        }
+    }
+
+    /// The function that code falls into from here, through any padding.
+    fn function_after(&self, address: u64) -> Option<u64> {
+        let ranges = &self.outline.ranges;
+        let (next, _) = ranges.get(ranges.partition_point(|(range, _)| range.start < address))?;
+        (!self.outline.is_interior(next.start) && self.source().is_padding(&(address..next.start)))
+            .then_some(next.start)
+    }
+}
+
+impl<'a> Solver<'a> {
+    fn counters_of(&self, moved: Moved) -> Vec<u64> {
+        let range = moved.counters();
+        let (mut own, first) = (vec![0; range.len()], self.counters.partition_point(|&(it, _)| it < range.start));
+        for &(counter, count) in self.counters[first..].iter().take_while(|&&(it, _)| it < range.end) {
+            own[(counter - range.start) as usize] = count;
+        }
+        own
+    }
+
+    fn flows<'b>(&self, moved: Moved<'b>, own: &[u64], uncounted_entries: i64) -> Flows<'b> {
+        let bound = |unit: UnitId| FlowPoint { unit, node: 0, next: 0 };
+        let departures = self.departures.range(bound(moved.id())..bound(moved.id() + 1));
+        let departures = departures.map(|(&point, &count)| (point, count)).collect();
+        let mut flows = Flows::read(moved.graph(), own, departures, uncounted_entries);
+        if self.shadow.plan.detail == Detail::Blocks {
+            flows.complete();
+        }
+        flows
+    }
+
+    /// The units with a counter that moved, or a departure.
+    fn active(&self) -> Vec<Moved<'a>> {
+        let mut active: Vec<Moved> = Vec::new();
+        for &(counter, _) in self.counters {
+            if active.last().is_none_or(|last| last.counters().end <= counter) {
+                active.extend(self.shadow.owners_of(counter..counter.saturating_add(1)).pop());
+            }
+        }
+        active.extend(self.departures.keys().filter_map(|point| self.shadow.moved(point.unit)));
+        active
+    }
+
+    /// The active units and all that they lead to, in order, each with the calls that skipped its entry counter. Those
+    /// who joined one in its middle become departures.
+    fn uncounted_entries(&mut self) -> Vec<(Moved<'a>, i64)> {
+        // Callers come first, so that they have added their calls to a unit before its turn.
+        let key = |moved: Moved| (Reverse(moved.copies.number), moved.decision().rank, moved.id());
+        let solve = |moved: Moved<'a>| (key(moved), (0, Some(self.transfers(moved))));
+        let solved: Vec<_> = self.active().into_par_iter().with_min_len(16).map(solve).collect();
+        let mut pending: BTreeMap<_, (i64, _)> = solved.into_iter().collect();
+        let mut entries = Vec::with_capacity(pending.len());
+        while let Some(((.., id), (entered, transfers))) = pending.pop_first() {
+            let Some(moved) = self.shadow.moved(id) else { continue };
+            for Transfer { inflow, count, per_entry } in transfers.unwrap_or_else(|| self.transfers(moved)) {
+                let count @ 1..IMPLAUSIBLE = count.wrapping_add(per_entry.wrapping_mul(entered)) else { continue };
+                let (Inflow::Entry(id) | Inflow::Join(FlowPoint { unit: id, .. })) = inflow;
+                let Some(other) = self.shadow.moved(id) else { continue };
+                let (entered, transfers) = pending.entry(key(other)).or_default();
+                match inflow {
+                    Inflow::Entry(_) => *entered = entered.saturating_add(count),
+                    Inflow::Join(point) => {
+                        let departed = self.departures.entry(point).or_default();
+                        (*departed, *transfers) = (departed.saturating_sub(count), None);
+                    }
+                }
+            }
+            entries.push((moved, entered));
+        }
+        entries.sort_unstable_by_key(|(moved, _)| moved.id());
+        entries
+    }
+
+    fn transfers(&self, moved: Moved) -> Vec<Transfer> {
+        // An edge's count is its own plus -1, 0 or 1 for each entry. With more entries than any count, both parts show.
+        const MANY: i64 = 4 * IMPLAUSIBLE;
+        let (flows, batch) = (self.flows(moved, &self.counters_of(moved), MANY), moved.batch());
+        let mut transfers = Vec::new();
+        let mut add = |address: u64, stands_for_entry: bool, both: i64| {
+            let per_entry = both.wrapping_add(MANY / 2).div_euclid(MANY);
+            let inflow = match (both != 0).then(|| batch.way_to(address, stands_for_entry.then_some(moved.unit))) {
+                Some(Target::Uncounted(callee)) => Inflow::Entry(callee),
+                Some(Target::Joined(_)) if let Some(point) = batch.surroundings.joins[&address].point => {
+                    Inflow::Join(point)
+                }
+                _ => return,
+            };
+            transfers.push(Transfer { inflow, count: both.wrapping_sub(per_entry.wrapping_mul(MANY)), per_entry });
+        };
+        for (index, block) in flows.graph.blocks.iter().enumerate() {
+            let last = flows.graph.last(block);
+            match (last.flow, block.taken) {
+                (Flow::Call, _) | (Flow::Jump, Way::Away) => {
+                    add(last.target, true, flows.raw_executed(index, last.address))
+                }
+                (flow, Way::Away) if flow.is_branch() => add(last.target, false, flows.raw_on(index, Edge::Taken)),
+                _ => {}
+            }
+            if block.next == Way::Away {
+                add(last.end(), false, flows.raw_on(index, Edge::Next));
+            }
+        }
+        transfers
+    }
+}
+
+impl Moved<'_> {
     /// Whether control came in where the landing pads that stay at home lead, which does not tell which of them ran.
-    fn passed_kept_jump(&self, unit: usize, flows: &mut Flows) -> bool {
-        let (graph, kept_jumps) = (flows.graph, &self.module.decisions[unit].kept_jumps);
+    fn passed_kept_jump(self, flows: &mut Flows) -> bool {
+        let (graph, kept_jumps) = (flows.graph, &self.decision().kept_jumps);
         let targets: BTreeSet<u64> =
-            kept_jumps.values().copied().filter(|_| self.plan.detail == Detail::Blocks).collect();
+            kept_jumps.values().copied().filter(|_| self.shadow.plan.detail == Detail::Blocks).collect();
         let is_target = |&index: &usize| targets.contains(&graph.first(&graph.blocks[index]).address);
         !targets.is_empty() && (0..graph.blocks.len()).filter(is_target).any(|index| flows.on(index, Edge::Arrival) > 0)
     }
 
-    /// Builds what solving will need for the function that owns this counter. Returns its entry, unless that was done.
-    pub fn prepare(&self, counter: u32) -> Option<u64> {
-        let unit = self.first_counters.partition_point(|&first| first <= counter).checked_sub(1)?;
-        let is_new = unit < self.copies.len() && self.module.is_moved(unit) && !self.has_graph(unit);
-        is_new.then(|| self.graph(unit).first(&self.graph(unit).blocks[0]).address)
-    }
-
-    /// The `active` units and all that they call, in order, each with the calls that skipped its entry counter.
-    fn uncounted_entries<'a>(
-        &'a self,
-        active: Vec<usize>,
-        flows: impl Fn(usize, i64) -> Flows<'a> + Sync,
-    ) -> Vec<(usize, i64)> {
-        // A call's count is its own plus -1, 0 or 1 for each entry. With more entries than any count, both parts show.
-        const MANY: i64 = 4 * IMPLAUSIBLE;
-        let calls_of = |unit: usize| {
-            let flows = flows(unit, MANY);
-            let sites = flows.graph.blocks.iter().enumerate().filter_map(|(index, block)| {
-                let last = flows.graph.last(block);
-                if last.flow != Flow::Call && (last.flow, block.taken) != (Flow::Jump, Way::Away) {
-                    return None;
-                }
-                let both = flows.raw_executed(index, last.address);
-                let per_entry = both.wrapping_add(MANY / 2).div_euclid(MANY);
-                let calls = both.wrapping_sub(per_entry.wrapping_mul(MANY));
-                match ((calls, per_entry) != (0, 0)).then(|| self.module.way_to(last.target, Some(unit)))? {
-                    Target::Uncounted(callee) => Some((callee as usize, calls, per_entry)),
-                    _ => None,
-                }
-            });
-            sites.collect::<Vec<_>>()
-        };
-        // By rank, so that a unit's callers have added their calls to it before its turn.
-        let key = |unit: usize| (self.module.decisions[unit].rank, unit);
-        let solved: Vec<_> =
-            active.into_par_iter().with_min_len(16).map(|unit| (key(unit), (0, Some(calls_of(unit))))).collect();
-        let mut pending: BTreeMap<_, (i64, _)> = solved.into_iter().collect();
-        let mut entries = Vec::with_capacity(pending.len());
-        while let Some(((_, unit), (entered, sites))) = pending.pop_first() {
-            for (callee, calls, per_entry) in sites.unwrap_or_else(|| calls_of(unit)) {
-                if let calls @ 1..IMPLAUSIBLE = calls.wrapping_add(per_entry.wrapping_mul(entered)) {
-                    let (entered, _) = pending.entry(key(callee)).or_default();
-                    *entered = entered.saturating_add(calls);
-                }
-            }
-            entries.push((unit, entered));
-        }
-        entries.sort_unstable();
-        entries
-    }
-
     /// Those that arms counted. The slab has the others among its arcs.
-    fn jumps(&self, unit: usize, counters: &[u64]) -> Vec<JumpRun> {
-        let (graph, mut jumps) = (self.graph(unit), Vec::new());
+    fn jumps(self, counters: &[u64]) -> Vec<JumpRun> {
+        let (graph, mut jumps) = (self.graph(), Vec::new());
         for block in &graph.blocks {
             let Some(arms) = block.arm_counters() else { continue };
             let counts = &counters[arms.start as usize..arms.end as usize];
             if counts.iter().any(|&count| count != 0) {
-                let targets = arms::targets(self.source(), &self.module.decisions[unit], graph, block);
+                let targets = arms::targets(self.shadow.source(), self.decision(), graph, block);
                 let taken = targets.into_iter().zip(counts).filter(|&(_, &count)| count != 0);
                 jumps.extend(taken.map(|(target, &count)| JumpRun {
                     address: graph.last(block).address,
@@ -143,7 +221,7 @@ impl Shadow {
         jumps
     }
 
-    fn arcs(&self, unit: usize, flows: &mut Flows) -> Vec<ArcRun> {
+    fn arcs(self, flows: &mut Flows) -> Vec<ArcRun> {
         let (graph, mut arcs) = (flows.graph, Vec::new());
         for (index, block) in graph.blocks.iter().enumerate() {
             let last = graph.last(block);
@@ -151,7 +229,7 @@ impl Shadow {
                 let arc = |callee| ArcRun { site: last.address, callee, calls, tail: !last.flow.is_call() };
                 arcs.extend((calls > 0).then(callee).flatten().map(arc));
             };
-            let named = &|| self.callee_at(last.target);
+            let named = &|| self.shadow.callee_at(last.target);
             match (last.flow, block.taken) {
                 (Flow::Call, _) | (Flow::Jump, Way::Away) => add(flows.executed(index, last.address), named),
                 (Flow::SlotCall | Flow::SlotJump, ..) => {
@@ -161,28 +239,13 @@ impl Shadow {
                 _ => {}
             }
             if block.next == Way::Away && !last.flow.is_call() {
-                add(flows.on(index, Edge::Next), &|| self.function_after(last.end()).map(Callee::Direct));
+                add(flows.on(index, Edge::Next), &|| self.shadow.function_after(last.end()).map(Callee::Direct));
             }
             if let Some(site) = block.site_counter() {
-                let callee = Callee::Indirect { counter: self.first_counters[unit] + site };
+                let callee = Callee::Indirect { counter: self.counters().start + site };
                 arcs.push(ArcRun { site: last.address, callee, calls: 0, tail: !last.flow.is_call() });
             }
         }
         arcs
-    }
-
-    /// A jump into the middle of a function is not a call of it.
-    fn callee_at(&self, target: u64) -> Option<Callee> {
-        match self.slot_of_stub(target) {
-            Some(slot) => Some(Callee::Slot(slot)),
-            None => (!self.module.is_interior(target)).then_some(Callee::Direct(target)),
-        }
-    }
-
-    /// The function that code falls into from here, through any padding.
-    fn function_after(&self, address: u64) -> Option<u64> {
-        let ranges = &self.module.ranges;
-        let (next, _) = ranges.get(ranges.partition_point(|(range, _)| range.start < address))?;
-        (!self.module.is_interior(next.start) && self.source().is_padding(&(address..next.start))).then_some(next.start)
     }
 }

@@ -2,11 +2,14 @@
 
 use crate::body::{Body, PackedBody, Starts};
 use crate::instruction::{ALL_FLAGS, Flow, Instruction, ReferenceKind, Unit};
-use crate::module::Entries;
+use crate::outline::{Outline, UnitId};
+use crate::shadow::Shadow;
 use crate::x86_64::decode::Source;
 use crate::x86_64::return_address::{self, Use};
 use crate::x86_64::tables;
+use crate::{LEAST_PARALLEL, least_share};
 use iced_x86::Register;
+use rayon::prelude::*;
 use std::ops::Range;
 
 pub const ADDRESS_TAKEN: &str = "an address in the middle of it is used, perhaps as data";
@@ -34,14 +37,16 @@ pub struct Survey {
     pub calls: Vec<CallSite>,
     /// Where it jumps, or falls, into other code.
     pub jumps_out: Vec<u64>,
-    /// The units to whose entries it passes control by name.
+    /// The units to whose entries it passes control by name: their ids, until [`Survey::number_within`].
     pub callees: Vec<u32>,
+    /// The entries of those that are not in its batch.
+    pub distant_callees: Vec<u64>,
     /// The other places outside it that it passes control to by name.
     pub other_destinations: Vec<u64>,
     /// Addresses in other code that it reads, or that it computes and that are no entries.
     pub mentions: Vec<u64>,
     /// The units whose entries' addresses it takes.
-    pub taken_entries: Vec<u32>,
+    pub taken_entries: Vec<UnitId>,
     /// The lowest and the highest address that it names by a displacement.
     pub named: Option<(u64, u64)>,
     pub has_indirect_jump: bool,
@@ -67,8 +72,59 @@ pub struct Survey {
     pub body: Option<PackedBody>,
 }
 
+/// What a caller must know of a function, which its first instructions tell.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Manners {
+    pub reads_flags: bool,
+    /// It takes what follows its callers' calls for data.
+    pub reads_after_call: bool,
+    /// If it is a retpoline, the register that holds the target.
+    pub retpoline: Option<Register>,
+}
+
+impl Manners {
+    pub fn at(source: Source, entry: u64) -> Self {
+        Self {
+            reads_flags: source.starts_by_reading_flags(entry),
+            reads_after_call: return_address::use_at(source, entry) == Use::AsData,
+            retpoline: retpoline_at(source, entry),
+        }
+    }
+}
+
+fn retpoline_at(source: Source, address: u64) -> Option<Register> {
+    let &[0xe8, a, b, c, d, ..] = source.bytes_from(address) else { return None };
+    let called = (address + 5).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
+    return_address::retpoline_register(source, called)
+}
+
 impl Survey {
-    pub fn of(source: Source, unit: &Unit, entries: &Entries) -> Self {
+    /// Those of a whole module are empty once it has been interrupted.
+    pub fn of_all(shadow: &Shadow, ids: &[UnitId]) -> Vec<Self> {
+        let (outline, is_whole) = (&*shadow.outline, ids.len() == shadow.outline.units.len());
+        let survey = |&id: &UnitId| match is_whole && shadow.plan.is_interrupted() {
+            true => Self::default(),
+            false => Self::of(shadow.source(), outline.unit(id), outline),
+        };
+        ids.par_iter().with_min_len(least_share(outline, ids)).map(survey).collect()
+    }
+
+    /// Of the code of unknown bounds, to learn where it may lead.
+    pub fn of_strays(shadow: &Shadow) -> Vec<Self> {
+        let survey = |unit: &Unit| Self::of(shadow.source(), unit, &shadow.outline);
+        shadow.outline.gaps.unknown_code().par_iter().with_min_len(LEAST_PARALLEL).map(survey).collect()
+    }
+
+    /// Names its callees by their places among `ids`.
+    pub fn number_within(&mut self, ids: &[UnitId], outline: &Outline) {
+        self.callees.retain_mut(|callee| {
+            let place = ids.binary_search(callee);
+            self.distant_callees.extend(place.is_err().then(|| outline.unit(*callee).entry()));
+            place.map(|place| *callee = place as u32).is_ok()
+        });
+    }
+
+    fn of(source: Source, unit: &Unit, outline: &Outline) -> Self {
         let body = source.body(unit);
         let mut survey =
             Self { hazard: body.hazard, uses_thread_base: body.uses_thread_base, only_direct: true, ..Self::default() };
@@ -84,9 +140,9 @@ impl Survey {
                     && code()
                         .is_some_and(|next| !is_jumped_to(next.address) && !is_jumped_to(body.instructions[call].end()))
             });
-        survey.note_destinations(entries);
+        survey.note_destinations(outline);
         survey.note_return_addresses(source, unit);
-        survey.note_references(source, unit, &body, entries);
+        survey.note_references(source, unit, &body, outline);
         if survey.has_indirect_jump && survey.hazard.is_none() {
             let tables::Targets { own, foreign, tables } = tables::find(source, unit, &body);
             (survey.targets, survey.foreign_targets, survey.tables) = (own, foreign, tables);
@@ -139,10 +195,10 @@ impl Survey {
         jumped_to
     }
 
-    fn note_destinations(&mut self, entries: &Entries) {
+    fn note_destinations(&mut self, outline: &Outline) {
         let called = self.calls.iter().filter(|call| call.flow == Flow::Call).map(|call| call.target);
         for destination in called.chain(self.jumps_out.iter().copied()) {
-            match entries.get(&destination) {
+            match outline.entries.get(&destination) {
                 Some(&callee) => self.callees.push(callee),
                 None => self.other_destinations.push(destination),
             }
@@ -163,22 +219,18 @@ impl Survey {
                 None => {}
             }
         }
-        let is_retpoline = |&target: &u64| {
-            let &[0xe8, a, b, c, d, ..] = source.bytes_from(target) else { return false };
-            let called = (target + 5).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
-            return_address::retpoline_register(source, called).is_some()
-        };
+        let is_retpoline = |&target: &u64| retpoline_at(source, target).is_some();
         self.jumps_by_retpoline = !self.retpolines.is_empty() || self.jumps_out.iter().any(is_retpoline);
     }
 
-    fn note_references(&mut self, source: Source, unit: &Unit, body: &Body, entries: &Entries) {
+    fn note_references(&mut self, source: Source, unit: &Unit, body: &Body, outline: &Outline) {
         let named = body.references.iter().filter(|it| it.kind != ReferenceKind::Constant).map(|it| it.address);
         self.named = named.clone().min().zip(named.max());
         for reference in body.references.iter().filter(|reference| source.in_text(reference.address)) {
             let (address, reads) = (reference.address, reference.kind == ReferenceKind::Access);
-            self.taken_entries.extend(entries.get(&address));
+            self.taken_entries.extend(outline.entries.get(&address));
             if !unit.contains(address) {
-                if reads || (reference.kind == ReferenceKind::Address && !entries.contains_key(&address)) {
+                if reads || (reference.kind == ReferenceKind::Address && !outline.is_entry(address)) {
                     self.mentions.push(address);
                 }
             } else if reads

@@ -17,6 +17,8 @@ pub(super) struct FrameEntry {
     /// Its first instruction already has a frame, so nothing calls it.
     pub starts_inside_frame: bool,
     pub hazard: Option<&'static str>,
+    /// Its landing pads that lie outside it.
+    pub foreign_pads: Vec<u64>,
 }
 
 /// The entries in file order, and their landing pads.
@@ -36,6 +38,7 @@ pub(super) fn read(elf: &Elf, facts: &CodeFacts) -> (Vec<FrameEntry>, Vec<u64>) 
             Some(Pointer::Direct(table)) => landing_pads(facts.bytes_from(elf.data(), table), table, range.start),
             Some(Pointer::Indirect(_)) => None,
         };
+        let foreign_pads = pads.iter().flatten().copied().filter(|pad| !range.contains(pad)).collect();
         match pads {
             Some(pads) => all_pads.extend(pads),
             None => hazard = Some("its exception table is in an unknown format"),
@@ -44,7 +47,7 @@ pub(super) fn read(elf: &Elf, facts: &CodeFacts) -> (Vec<FrameEntry>, Vec<u64>) 
             fde.instructions(&eh_frame, &bases).next(),
             Ok(Some(CallFrameInstruction::DefCfaOffset { .. } | CallFrameInstruction::DefCfa { .. }))
         );
-        found.push(FrameEntry { range, starts_inside_frame, hazard });
+        found.push(FrameEntry { range, starts_inside_frame, hazard, foreign_pads });
     }
     (found, all_pads)
 }

@@ -15,6 +15,14 @@ pub(super) fn read(elf: &Elf, facts: &mut CodeFacts) {
     });
     let mut ranges = split_at(join_overlaps(spans), &symbols.starts);
 
+    let mut described: Vec<u64> = frames.iter().map(|frame| frame.range.start).collect();
+    described.sort();
+    ranges.iter_mut().for_each(|code| code.has_unwind_entry = described.binary_search(&code.range.start).is_ok());
+    let foreign_pads = frames.iter().flat_map(|frame| frame.foreign_pads.iter().map(|&pad| (frame.range.start, pad)));
+    facts.foreign_pads = foreign_pads.collect();
+    facts.foreign_pads.sort_unstable();
+    facts.foreign_pads.dedup();
+
     let hazards = frames.iter().filter_map(|frame| Some((frame.range.clone(), frame.hazard?)));
     for (span, hazard) in
         hazards.chain(symbols.data.into_iter().map(|span| (span, "it has data among its instructions")))

@@ -52,6 +52,19 @@ impl CountTable {
         self.jumps.add(counts.jumps);
     }
 
+    /// Adds a process with the counts of an earlier one, if that has any.
+    pub fn repeat(&mut self, process: ProcessId, earlier: ProcessId) {
+        let Some(column) = self.processes.iter().position(|&known| known == earlier) else { return };
+        let Self { processes, functions, arcs, blocks, branches, lines, jumps, hidden: _ } = self;
+        processes.push(process);
+        functions.repeat(column);
+        arcs.repeat(column);
+        blocks.repeat(column);
+        branches.repeat(column);
+        lines.repeat(column);
+        jumps.repeat(column);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.processes.is_empty()
     }

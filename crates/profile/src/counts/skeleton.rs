@@ -74,6 +74,11 @@ impl<T: Row> Skeleton<T> {
         self.push_column(&counted);
     }
 
+    pub(super) fn repeat(&mut self, column: usize) {
+        self.prepare_to_share();
+        self.push_column(&Vec::from_iter(self.counts_in(column)));
+    }
+
     /// Adds some columns of another skeleton, looking each of its places up only once.
     pub(super) fn absorb(&mut self, other: &Self, columns: &[usize], keep: impl Fn(&T) -> bool) {
         let mut own_places: Vec<Option<usize>> = vec![None; other.sums.len()];

@@ -1,6 +1,6 @@
 //! Tells the signals that are meant for the recorder from those that reach it only because it is in the program's group.
 
-use crate::inbox::Inbox;
+use crate::inbox;
 use crate::process::{self, ProcStatus};
 use crate::tracee::signal_bit;
 use libc::c_int;
@@ -37,9 +37,14 @@ impl Senders {
         self.ended.iter().any(|&(ended, at)| ended == pid && at.elapsed() <= REMEMBERED) || process::is_descendant(pid)
     }
 
-    pub fn delivered(&mut self, signal: c_int, sender: i32, inbox: &Inbox) {
+    pub fn delivered(&mut self, signal: c_int, sender: i32) {
         self.deliveries.retain(|earlier| earlier.signal != signal);
-        self.deliveries.push(Delivery { signal, sender, at: Instant::now(), reached_us_too: inbox.is_pending(signal) });
+        self.deliveries.push(Delivery {
+            signal,
+            sender,
+            at: Instant::now(),
+            reached_us_too: inbox::is_pending(signal),
+        });
     }
 
     /// Whether a signal that we took at `received` was sent to the whole group. The kernel gives such a one to the

@@ -90,7 +90,8 @@ impl Session<'_> {
             }
         }
         if let Some(checkpoints) = &mut self.checkpoints {
-            let (advanced, is_due) = (checkpoints.advance(&mut self.extensions), checkpoints.take_turn(now));
+            let advanced = checkpoints.advance(&mut self.extensions);
+            let is_due = checkpoints.take_turn(now, || self.shadows.most_counters());
             advanced.unwrap_or_else(|cause| log!("cannot save a checkpoint: {cause}"));
             if is_due && !self.waiting_to_start {
                 return Some(Duty::Checkpoint);

@@ -1,10 +1,13 @@
 //! The modules of one address space, and their shadows.
 
+mod growth;
 mod guarding;
+mod libraries;
 mod loader_hook;
 mod modules;
 mod retired;
 
+pub(crate) use growth::Stunted;
 pub(crate) use guarding::Guarded;
 pub use modules::Loaded;
 
@@ -12,6 +15,7 @@ use crate::inject::Injector;
 use crate::link::Link;
 use crate::log::log;
 use crate::memory::{Mapping, Memory, PAGE};
+use growth::Growth;
 use retired::Retired;
 use std::cell::RefCell;
 use std::io;
@@ -35,10 +39,13 @@ pub struct Space {
     pub modules: Vec<Loaded>,
     /// Every shadow that was ever mapped. That of an unloaded library stays, in case it comes back to the same place.
     pub shadows: Vec<Mapped>,
+    /// Those of them that grow.
+    growths: Vec<Growth>,
     /// Where the next module's counters go.
     pub counters_end: u32,
     /// The addresses of the patches in the dynamic linker, with the bytes that they replaced.
     pub(crate) hook: Vec<(u64, [u8; 5])>,
+    library_list: Option<libraries::LibraryList>,
     /// Every set of stubs that was ever mapped, kept as the shadows are.
     pub(crate) stubs: Vec<Guarded>,
     pub(crate) retired: Vec<Retired>,
@@ -61,8 +68,10 @@ impl Space {
             link: None,
             modules: Vec::new(),
             shadows: Vec::new(),
+            growths: Vec::new(),
             counters_end: first_counter,
             hook: Vec::new(),
+            library_list: None,
             stubs: Vec::new(),
             retired: Vec::new(),
             stopped_by: None,
@@ -84,9 +93,12 @@ impl Space {
 
     /// For the child of a fork, which lacks what was mapped for other threads before we heard of that fork.
     pub(crate) fn keep_only(&mut self, mappings: &[Mapping]) {
+        self.library_list = None;
         let Some(link) = &mut self.link else { return };
         link.keep_only(mappings);
         self.shadows.retain(|mapped| link.copies.contains(&mapped.range()));
+        self.growths.retain(|growth| link.copies.contains(&growth.mapped.range()));
+        self.growths.iter_mut().for_each(|growth| growth.keep_only_what_is_in(&self.memory));
         self.stubs.retain(|it| mappings.iter().any(|found| found.executable && found.range.contains(&it.stubs.start)));
         let has_copy = |module: &Loaded| module.mapped.as_ref().is_none_or(|it| link.copies.contains(&it.range()));
         self.modules.retain(|module| module.is_among(mappings) && has_copy(module));
@@ -113,8 +125,10 @@ impl Space {
             || self.in_stub(address)
     }
 
+    /// Whether this is code of ours that only the original leads to.
     pub(crate) fn in_stub(&self, address: ProcessAddress) -> bool {
         self.stubs.iter().any(|guarded| guarded.stubs.contains(&address.0))
+            || self.growths.iter().any(|growth| growth.mapped.porch_range().contains(&address.0))
     }
 
     pub fn code_at(&self, address: ProcessAddress) -> Option<(Arc<Binary>, FileAddress)> {
@@ -124,35 +138,63 @@ impl Space {
 
     /// Maps the shadow and turns the module's own code towards it. No thread may be in that code.
     pub fn instrument(&mut self, injector: &mut Injector, shadow: Arc<Shadow>, bias: Bias) -> io::Result<Mapped> {
-        let link = self.link.as_mut().ok_or(io::ErrorKind::NotConnected)?;
-        let earlier = || self.shadows.iter().filter(|mapped| Arc::ptr_eq(&mapped.shadow, &shadow));
-        let mapped = match earlier().find(|mapped| mapped.bias == bias) {
+        let is_same = |mapped: &&Mapped| Arc::ptr_eq(&mapped.shadow, &shadow) && mapped.bias == bias;
+        let mapped = match self.shadows.iter().find(is_same) {
             Some(mapped) => mapped.clone(),
-            None => {
-                let offset = earlier().next().map_or(self.counters_end, |mapped| mapped.counters_offset);
-                let end = u64::from(offset) + 8 * u64::from(shadow.counters());
-                if end > link.arena.borrow().slab_size {
-                    return Err(io::Error::other("the process has no room left for its counters"));
-                }
-                let mapped = link.map_shadow(injector, shadow, bias, offset)?;
-                self.counters_end = self.counters_end.max((end as u32).next_multiple_of(64));
-                link.watch(&self.memory, mapped.range())?;
-                self.shadows.push(mapped.clone());
-                mapped
-            }
+            None => self.map_shadow(injector, shadow, bias)?,
         };
+        let mut batches = 1;
+        if let Some(growth) = self.growths.iter_mut().find(|growth| growth.mapped.base == mapped.base) {
+            batches = growth.has_room_for_counters().then(|| growth.fill()).ok_or_else(no_room_for_counters)??;
+            growth.patched = batches;
+        }
+        let link = self.link.as_mut().ok_or(io::ErrorKind::NotConnected)?;
         let memory = &self.memory;
         let facts = mapped.shadow.facts();
         let relied_on = || facts.text.iter().chain(&facts.constants);
         let (start, end) = (relied_on().map(|it| it.start).min(), relied_on().map(|it| it.end).max());
         let relied_on = bias.mapped(&(start.unwrap_or(0)..end.unwrap_or(0)));
         link.watch(memory, relied_on.start / PAGE * PAGE..relied_on.end.next_multiple_of(PAGE))?;
-        if let Err(error) = mapped.patch_home(|address, bytes| memory.write(address, bytes)) {
+        if let Err(error) = mapped.patch_home(batches, |address, bytes| memory.write(address, bytes)) {
             // Where the first patch could not be written, nothing needs to be.
             let undone = Retired::new(mapped.clone()).and_then(|retired| retired.mend(memory, &mapped.home()));
             log!("patching {} failed; undoing it gave {undone:x?}", mapped.shadow.binary().path().display());
             return Err(error);
         }
+        // Most of it will never be looked at again.
+        if mapped.shadow.grows() {
+            mapped.shadow.binary().shed_pages();
+        }
         Ok(mapped)
     }
+
+    fn map_shadow(&mut self, injector: &mut Injector, shadow: Arc<Shadow>, bias: Bias) -> io::Result<Mapped> {
+        let link = self.link.as_mut().ok_or(io::ErrorKind::NotConnected)?;
+        // A module that is loaded at several addresses has one set of counters.
+        let counters = match self.shadows.iter().find(|mapped| Arc::ptr_eq(&mapped.shadow, &shadow)) {
+            Some(earlier) => earlier.counters(),
+            None => {
+                let left = (link.arena.borrow().slab_size as u32).saturating_sub(self.counters_end) / 8;
+                let most = shadow.most_counters().min(left / 2).max(shadow.counters());
+                (most <= left)
+                    .then(|| self.counters_end..self.counters_end + 8 * most)
+                    .ok_or_else(no_room_for_counters)?
+            }
+        };
+        let (mapped, mut bytes) = link.map_shadow(injector, shadow, bias, counters.clone())?;
+        self.counters_end = self.counters_end.max(counters.end.next_multiple_of(64));
+        link.watch(&self.memory, mapped.range())?;
+        if mapped.shadow.grows() {
+            link.watch(&self.memory, mapped.porch_range())?;
+            self.growths.push(Growth::new(mapped.clone(), bytes));
+        } else {
+            mapped.write_batches(&mut bytes, 0..1)?;
+        }
+        self.shadows.push(mapped.clone());
+        Ok(mapped)
+    }
+}
+
+fn no_room_for_counters() -> io::Error {
+    io::Error::other("the process has no room left for its counters")
 }

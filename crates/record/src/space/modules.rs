@@ -4,6 +4,7 @@ use super::{Guarded, Space};
 use crate::log::log;
 use crate::memory::{Mapping, Memory, PAGE};
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 use tallyprof_binary::{Bias, Binary, Catalog, FileAddress, Segment};
@@ -44,9 +45,7 @@ impl Space {
         let in_root = Path::new(&format!("/proc/{tid}/root")).join(mapping.path.strip_prefix("/").ok()?);
         let ways =
             [format!("/proc/{tid}/map_files/{start:x}-{end:x}").into(), format!("/proc/{tid}/exe").into(), in_root];
-        let has_inode = |way: &&std::path::PathBuf| {
-            way.metadata().is_ok_and(|file| std::os::unix::fs::MetadataExt::ino(&file) == mapping.inode)
-        };
+        let has_inode = |way: &&std::path::PathBuf| way.metadata().is_ok_and(|file| file.ino() == mapping.inode);
         let load = |way: &Path, compared: u64| {
             let binary = catalog.open(way, &mapping.path).inspect_err(|error| log!("{tid}: {error}")).ok()?;
             Loaded::at(binary, mapping, mappings).filter(|module| module.is_in(&self.memory, compared))
@@ -63,17 +62,30 @@ impl Loaded {
         let first =
             segments.iter().find(|segment| segment.executable && segment.offset / PAGE * PAGE == mapping.offset)?;
         let bias = Bias(mapping.range.start.wrapping_sub(first.address / PAGE * PAGE));
-        let loaded = |address| bias.in_process(FileAddress(address)).0;
-        let is_mapped =
-            |address: u64| mappings.iter().any(|other| other.inode == mapping.inode && other.range.contains(&address));
-        if !segments.iter().all(|segment| segment.file_size == 0 || is_mapped(loaded(segment.address))) {
-            return None;
-        }
-        let last = segments.iter().rfind(|segment| segment.executable)?;
-        let code = mapping.range.start..loaded(last.address.wrapping_add(last.file_size));
+        let is_mapped = |segment: &Segment| {
+            let address = bias.in_process(FileAddress(segment.address)).0;
+            let found = mappings.get(mappings.partition_point(|other| other.range.end <= address));
+            found.is_some_and(|other| other.inode == mapping.inode && other.range.contains(&address))
+        };
+        let is_whole = segments.iter().all(|segment| segment.file_size == 0 || is_mapped(segment));
+        let module = Self::with_bias(binary, bias, mapping.inode).filter(|_| is_whole)?;
+        Some(Self { code: mapping.range.start..module.code.end, ..module })
+    }
+
+    /// `None` unless all the code of the file at `way` is in the process, with this bias.
+    pub(super) fn proven_at(catalog: &Catalog, way: &Path, bias: Bias, memory: &Memory) -> Option<Self> {
+        let (path, inode) = (way.canonicalize().ok()?, way.metadata().ok()?.ino());
+        Self::with_bias(catalog.open(way, &path).ok()?, bias, inode).filter(|module| module.is_in(memory, u64::MAX))
+    }
+
+    fn with_bias(binary: Arc<Binary>, bias: Bias, inode: u64) -> Option<Self> {
+        let segments = binary.segments();
+        let executable = || segments.iter().filter(|segment| segment.executable);
+        let (first, last) = executable().next().zip(executable().next_back())?;
+        let code = bias.mapped(&(first.address / PAGE * PAGE..last.address.wrapping_add(last.file_size)));
         let end = segments.iter().map(|segment| segment.address.saturating_add(segment.file_size)).max()?;
         let extent = bias.mapped(&(segments[0].address / PAGE * PAGE..end.checked_next_multiple_of(PAGE)?));
-        Some(Self { binary, bias, code, extent, mapped: None, guarded: None, inode: mapping.inode })
+        Some(Self { binary, bias, code, extent, mapped: None, guarded: None, inode })
     }
 
     /// Compares the start of the first segment, which has the build ID, and of each executable one, up to `most` bytes.
@@ -86,10 +98,16 @@ impl Loaded {
         })
     }
 
+    /// There may be data between them, as after BOLT.
+    pub(crate) fn executable_parts(&self) -> impl Iterator<Item = Range<u64>> {
+        let parts = self.binary.segments().into_iter().filter(|segment| segment.executable);
+        parts.map(|it| self.bias.mapped(&(it.address..it.address + it.file_size)))
+    }
+
     /// Its code may have been moved to other memory, so any page of its file will do.
     pub(crate) fn is_among(&self, mappings: &[Mapping]) -> bool {
         let first = mappings.partition_point(|mapping| mapping.range.end <= self.extent.start);
         let mut within = mappings[first..].iter().take_while(|mapping| mapping.range.start < self.extent.end);
-        within.any(|mapping| mapping.inode == self.inode)
+        within.any(|mapping| mapping.inode == self.inode || mapping.path == self.binary.path())
     }
 }

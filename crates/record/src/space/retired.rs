@@ -32,7 +32,7 @@ pub struct Retired {
 impl Retired {
     pub fn new(mapped: Mapped) -> io::Result<Self> {
         let patches = Mutex::new(Vec::new());
-        mapped.patch_home(|address, bytes| {
+        mapped.patch_home(mapped.shadow.batches(), |address, bytes| {
             patches.lock().unwrap_or_else(PoisonError::into_inner).push((address, bytes.to_vec()));
             io::Result::Ok(())
         })?;
@@ -111,6 +111,7 @@ impl Space {
     pub(crate) fn unmap_ours(&mut self, injector: &mut Injector, with_guards: bool) -> io::Result<()> {
         self.mend_stale_patches(&(0..u64::MAX));
         self.may_hold_patches = false;
+        self.growths.clear();
         self.retired.iter_mut().for_each(|retired| retired.is_closed = false);
         let Some(link) = &mut self.link else { return Ok(()) };
         link.unmap(injector, &self.memory)?;

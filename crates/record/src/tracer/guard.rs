@@ -236,7 +236,9 @@ fn hurt_by(space: &Space, range: &Range<u64>, change: Change) -> Vec<Occasion> {
         let in_file = |address| module.bias.in_file(ProcessAddress(address)).0;
         let in_file = in_file(range.start.max(module.extent.start))..in_file(range.end);
         let holds_tables = || meets(&module.extent) && mapped.shadow.relies_on_data_in(&in_file);
-        if (harms_code && meets(&module.code)) || (harms_tables && holds_tables()) {
+        if (harms_code && meets(&module.code) && module.executable_parts().any(|part| meets(&part)))
+            || (harms_tables && holds_tables())
+        {
             occasions.push(match change {
                 Change::Protect(_) => Occasion::MakesCodeWritable(module.binary.clone()),
                 _ => Occasion::ReplacesCode(module.binary.clone()),

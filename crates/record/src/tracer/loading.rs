@@ -17,10 +17,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use tallyprof_binary::Binary;
 use tallyprof_profile::Note;
+use tallyprof_rewrite::Mapped;
 use tallyprof_rewrite::x86_64::Guards;
+use tallyprof_sample::{ImageId, Sampling};
 
-/// How far a thread's counters can grow: enough for some 200 MB of code.
-const COUNTER_ROOM: u64 = 64 << 20;
+/// How far a thread's counters can grow: enough for a gigabyte of code. It is only a hole in a file until they do.
+const COUNTER_ROOM: u64 = 1 << 30;
 /// The same under `ulimit -f`, which bounds the arena, and under `ulimit -v`: mapping a slab takes, for a moment, the
 /// address space of the whole one before it.
 const SCARCE_COUNTER_ROOM: u64 = 2 << 20;
@@ -60,7 +62,7 @@ impl Tracer<'_, '_> {
             for code in space.link.iter().map(Link::code_page).chain(space.stubs.iter().map(|it| it.stubs.clone())) {
                 sampling.shadow_mapped(image, Arc::new(OwnCode(code)));
             }
-            space.mapped().for_each(|mapped| sampling.shadow_mapped(image, Arc::new(SamplerView::new(mapped.clone()))));
+            space.mapped().for_each(|mapped| announce_shadow(sampling, image, mapped));
         });
         loaded
     }
@@ -128,6 +130,16 @@ impl Tracer<'_, '_> {
         Ok(())
     }
 
+    /// For a stop at the dynamic linker's hook.
+    pub(super) fn on_library_hook(&mut self, tracee: Tracee) -> io::Result<()> {
+        let added = self.space_of(tracee)?.borrow_mut().added_libraries(tracee.0, &self.session.catalog);
+        match added {
+            Some(added) if added.is_empty() => Ok(()),
+            Some(added) => self.add_modules(tracee, added, true),
+            None => self.update_modules(tracee, true),
+        }
+    }
+
     /// `announce` tells the sampler too, which knows the image by then.
     pub(super) fn update_modules(&mut self, tracee: Tracee, announce: bool) -> io::Result<()> {
         let mappings = match mappings(tracee.0) {
@@ -135,14 +147,21 @@ impl Tracer<'_, '_> {
             Err(error) => return self.lose_libraries(tracee, error),
         };
         self.forget_modules(tracee, |module| !module.is_among(&mappings))?;
-        let (thread, image) = self.parts(tracee)?;
-        let (id, space) = (thread.image, image.space.clone());
+        let (_, image) = self.parts(tracee)?;
+        let space = image.space.clone();
         image.tally.read_bindings(&space.borrow());
         let found = space.borrow().find_new(tracee.0, &mappings, &self.session.catalog);
+        self.add_modules(tracee, found, announce)?;
+        space.borrow_mut().follow_library_list();
+        Ok(())
+    }
+
+    fn add_modules(&mut self, tracee: Tracee, found: Vec<Loaded>, announce: bool) -> io::Result<()> {
+        let (id, space) = self.parts(tracee).map(|(thread, image)| (thread.image, image.space.clone()))?;
         for mut module in found {
             let instrumented = self.instrument(tracee, &mut module, announce);
             if let (true, Some(mapped)) = (announce, &module.mapped) {
-                self.session.sample(|sampling| sampling.shadow_mapped(id, Arc::new(SamplerView::new(mapped.clone()))));
+                self.session.sample(|sampling| announce_shadow(sampling, id, mapped));
             }
             space.borrow_mut().modules.push(module);
             instrumented?;
@@ -248,5 +267,12 @@ impl Tracer<'_, '_> {
             self.session.sample(|sampling| sampling.shadow_mapped(id, Arc::new(OwnCode(guarded.stubs.clone()))));
         }
         Ok(Some(guarded))
+    }
+}
+
+fn announce_shadow(sampling: &mut Sampling, image: ImageId, mapped: &Mapped) {
+    sampling.shadow_mapped(image, Arc::new(SamplerView::new(mapped.clone())));
+    if mapped.porch.is_some() {
+        sampling.shadow_mapped(image, Arc::new(OwnCode(mapped.porch_range())));
     }
 }

@@ -25,6 +25,7 @@ use crate::extension::{Extension, Stopped};
 use crate::inject::Backlog;
 use crate::launch::Child;
 use crate::log::log;
+use crate::packed::PackedTally;
 use crate::results::Measured;
 use crate::session::{Duty, Session};
 use crate::space::SharedSpace;
@@ -37,7 +38,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use tallyprof_binary::Binary;
+use tallyprof_binary::{Binary, ProcessAddress};
 use tallyprof_profile::{Note, Profile};
 use tallyprof_rewrite::slab;
 use tallyprof_rewrite::x86_64::Request;
@@ -92,6 +93,8 @@ struct TracedThread {
     begins_vfork: bool,
     /// The sampler asked for its next stop.
     wants_sample: bool,
+    /// Where it last raised SIGILL among bytes that had just changed.
+    tried_again: Option<ProcessAddress>,
     handlers: signals::Handlers,
     storm: storm::Storm,
     calls: disturbed::Calls,
@@ -365,8 +368,15 @@ impl Image {
         let space = self.space.borrow();
         tally.take(&space, reading);
         self.baseline.iter().for_each(|baseline| tally.subtract(baseline));
-        let (gaps, released_for) = ([&space.gaps[..], &self.own_gaps].concat(), self.released_for.clone());
-        let unseen_libraries = self.unseen_libraries.clone();
+        let (mut gaps, released_for) = ([&space.gaps[..], &self.own_gaps].concat(), self.released_for.clone());
+        if space.has_gone_on_alone() {
+            let (step, cause) = ("rewriting a function".into(), "the request for it was not heard".into());
+            let cause = Note::RecorderFailed { step, cause };
+            gaps.extend(
+                space.mapped().filter(|it| it.shadow.grows()).map(|it| (it.shadow.binary().clone(), cause.clone())),
+            );
+        }
+        let (tally, unseen_libraries) = (PackedTally::of(tally), self.unseen_libraries.clone());
         let (name, files) = (self.name.clone(), self.files.clone());
         Measured { image: id, pid: self.pid, name, files, tally, gaps, released_for, unseen_libraries }
     }

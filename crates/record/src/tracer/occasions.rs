@@ -10,6 +10,8 @@ pub enum Occasion {
     /// Control came to bytes of the module that are no known instruction's first.
     EntersInstruction(Arc<Binary>),
     EntersTooOften(Arc<Binary>),
+    /// The module can have no more of its code rewritten, for this reason.
+    IsStunted(Arc<Binary>, &'static str),
     /// The module is not counted, but holds guards.
     ChangesGuardedCode,
     WritesThroughProc,
@@ -56,7 +58,9 @@ impl Occasion {
     pub fn extent(&self) -> Extent {
         use Occasion::*;
         match self {
-            MakesCodeWritable(_) | ReplacesCode(_) | EntersInstruction(_) | EntersTooOften(_) => Extent::Module,
+            MakesCodeWritable(_) | ReplacesCode(_) | EntersInstruction(_) | EntersTooOften(_) | IsStunted(..) => {
+                Extent::Module
+            }
             WritesThroughProc | MapsOverOurs | SetsGs | LoadsGsUser(_) | UsesShadowStack | LocksMemory
             | NearsAddressLimit | Failed(_) => Extent::Counting,
             ChangesGuardedCode | ForbidsTimeStamps | ForksUnreadably | FiltersSystemCalls | DumpsCore => Extent::Guards,
@@ -71,7 +75,8 @@ impl Occasion {
             Self::MakesCodeWritable(binary)
             | Self::ReplacesCode(binary)
             | Self::EntersInstruction(binary)
-            | Self::EntersTooOften(binary) => Some(binary),
+            | Self::EntersTooOften(binary)
+            | Self::IsStunted(binary, _) => Some(binary),
             _ => None,
         }
     }
@@ -97,6 +102,7 @@ impl Occasion {
             ReplacesCode(_) => "dropped or remapped its code".into(),
             EntersInstruction(_) => "jumped into the middle of an instruction, or between two functions".into(),
             EntersTooOften(_) => "jumped into the middle of its functions too often to stop for each jump".into(),
+            IsStunted(_, reason) => (*reason).into(),
             ChangesGuardedCode => "dropped or remapped the code that makes its system calls".into(),
             WritesThroughProc => "opened its memory for writing through /proc".into(),
             MapsOverOurs => "mapped memory where the copy of its code was".into(),

@@ -56,8 +56,7 @@ impl Tracer<'_, '_> {
     }
 
     fn serve(&mut self, tracee: Tracee, registers: &Registers) -> io::Result<()> {
-        let (_, image) = self.parts(tracee)?;
-        let space = image.space.clone();
+        let space = self.space_of(tracee)?;
         let frame = RequestFrame::parse(registers.rsp, space.borrow().memory.words(registers.rsp)?);
         let RequestFrame { rax, rdi, rsi, rdx, r10, r8, r9, .. } = frame;
         match frame.request {
@@ -65,17 +64,13 @@ impl Tracer<'_, '_> {
                 let call = SystemCall { number: (rax as i32).into(), arguments: [rdi, rsi, rdx, r10, r8, r9] };
                 self.before_system_call(tracee, call)?
             }
-            Request::LIBRARIES => self.update_modules(tracee, true)?,
-            Request::TRANSLATE => {
-                let (space, slot) = (space.borrow(), frame.rsp.wrapping_add_signed(frame.argument.into()));
-                let target = ProcessAddress(space.memory.word(slot)?);
-                log!("{} jumps to {:#x}, which no table foresaw", tracee.0, target.0);
-                if let Some((mapped, place)) =
-                    space.mapped_at(target).and_then(|mapped| Some((mapped, mapped.copy_of(target)?)))
-                {
-                    space.memory.set_word(slot, place.resume.0)?;
-                    image.tally.depart(mapped, place.flow, -1);
-                }
+            Request::LIBRARIES => self.on_library_hook(tracee)?,
+            Request::TRANSLATE => self.translate(tracee, frame.rsp.wrapping_add_signed(frame.argument.into()))?,
+            Request::REACHED => {
+                self.reach(tracee, ProcessAddress(rax))?;
+                // A program that saved a function's first bytes may have put a knock back.
+                space.borrow().mend_stale_patches(&(rax..rax + 1));
+                space.borrow().memory.set_word(registers.rsp + RequestFrame::ARGUMENT_AT, 1)?
             }
             Request::START if self.session.waiting_to_start => {
                 self.reset(Some((tracee, ProcessAddress(frame.return_address))))
@@ -85,6 +80,22 @@ impl Tracer<'_, '_> {
                 let registers = Registers { r8, r9, r10, ..*registers };
                 self.tell_extensions(tracee, |extension, stopped| extension.serve(stopped, &frame, &registers))
             }
+        }
+        Ok(())
+    }
+
+    /// The word at `slot` is the target of a jump, and becomes its copy.
+    fn translate(&mut self, tracee: Tracee, slot: u64) -> io::Result<()> {
+        let target = ProcessAddress(self.space_of(tracee)?.borrow().memory.word(slot)?);
+        log!("{} jumps to {:#x}, which no table foresaw", tracee.0, target.0);
+        if !self.reach(tracee, target)? {
+            return Ok(());
+        }
+        let (_, image) = self.parts(tracee)?;
+        let space = image.space.borrow();
+        if let Some((mapped, place)) = space.mapped_at(target).and_then(|it| Some((it, it.copy_of(target)?))) {
+            space.memory.set_word(slot, place.resume.0)?;
+            image.tally.depart(mapped, place.flow, -1);
         }
         Ok(())
     }

@@ -64,7 +64,7 @@ impl Tracer<'_, '_> {
             return Ok(());
         }
         if info.code == libc::SI_USER {
-            self.session.senders.delivered(signal, info.sender(), &self.session.inbox);
+            self.session.senders.delivered(signal, info.sender());
         }
         self.repair_system_call(tracee, &mut registers, Some(signal))?;
 
@@ -217,10 +217,16 @@ impl Tracer<'_, '_> {
             false => {}
         }
         self.follow_call(tracee, &mut registers, stop.is_entry)?;
+        let leaves_handler = stop.is_entry && stop.is_native && registers.orig_rax as i64 == libc::SYS_rt_sigreturn;
+        if leaves_handler {
+            // The handler may have chosen to go on in a unit that waits.
+            let next = self.space_of(tracee)?.borrow().memory.word(registers.rsp + SAVED_RIP)?;
+            self.reach(tracee, ProcessAddress(next))?;
+        }
         let holds_threads = self.holds_threads();
         let (thread, image) = self.parts(tracee)?;
         let (handlers, space) = (&mut thread.handlers, image.space.borrow());
-        if stop.is_entry && stop.is_native && registers.orig_rax as i64 == libc::SYS_rt_sigreturn {
+        if leaves_handler {
             leave_handler(handlers, &space, registers.rsp, &mut image.tally)?;
             drop(space);
             // A thread that is held must have registers that say where it is.

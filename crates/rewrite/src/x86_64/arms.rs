@@ -8,10 +8,10 @@ use super::MarkKind;
 use super::decode::Source;
 use super::emit::Emitter;
 use super::mirrors::TableJump;
+use crate::batch::Decision;
 use crate::graph::{Block, Graph, OUTSIDE};
 use crate::instruction;
 use crate::instruction::Flow;
-use crate::module::Decision;
 use iced_x86::{MemoryOperand, Register};
 
 /// Jumps times targets can grow as the square of a unit's size. Jumps past this limit count as indirect calls do.

@@ -15,8 +15,9 @@ use super::CACHE_LINE;
 use super::emit::Emitted;
 use super::patches::{Door, LONG_JUMP};
 use super::traps::{FILLER, INDIRECT_OPCODE, INVALID_OPCODES, is_trap};
+use crate::batch::Batch;
 use crate::link::{PAGE, text_span};
-use crate::module::Module;
+use crate::moved::Copies;
 use rayon::prelude::*;
 use std::ops::Range;
 use tallyprof_binary::CodeFacts;
@@ -26,14 +27,14 @@ const ROW: u64 = 1 << 16;
 /// The low half of the displacement of every ramp.
 const RAMP_DISTANCE: u64 = u16::from_le_bytes([FILLER; 2]) as u64;
 /// The low halves of displacements that are harmless.
-const WINDOW: Range<u64> = 0x3e00..0x5000;
+pub(super) const WINDOW: Range<u64> = 0x3e00..0x5000;
 /// Offsets in the shadow count from the page of the first ramp.
 const FIRST_PAGE: u64 = RAMP_DISTANCE / PAGE * PAGE;
 const MOST_LANES: usize = 4;
 /// With more code than this, lanes would take too much of what a displacement can reach.
 const LARGEST_TEXT_IN_LANES: u64 = 32 << 20;
 /// The third byte of the ramps' displacement that has most harmless values above it.
-const USUAL_ROW: u8 = 0x3f;
+pub(super) const USUAL_ROW: u8 = 0x3f;
 /// The lowest that still lies within the 4 MiB below a module at a fixed address.
 const ROW_JUST_BELOW: u8 = 0xce;
 
@@ -45,18 +46,16 @@ pub struct Base {
     pub slow_lanes: usize,
 }
 
+#[derive(Default)]
 pub(crate) struct Arrangement {
     /// The page on which the module's code starts.
-    origin: u64,
+    pub origin: u64,
     /// The offset that is to the shadow what `origin` is to the file. The routines lie before it.
     head: u64,
     /// How many rows after the ramps each lane starts.
     lane_rows: Vec<u64>,
-    /// Where each unit's copy starts.
-    pub offsets: Vec<u32>,
-    /// The units that move, by their offsets.
-    pub order: Vec<u32>,
-    /// Where the last copy ends.
+    ramps_end: u64,
+    /// Where the room for copies ends.
     pub end: u64,
 }
 
@@ -68,51 +67,62 @@ struct Lane {
 }
 
 /// What a unit's doors ask of the place of its copy.
-struct Wish {
+pub(super) struct Wish {
     /// The places in a lane at which they are all in the window, or as many as can be.
-    places: Range<u64>,
+    pub places: Range<u64>,
     entry_door: Option<Door>,
 }
 
 impl Arrangement {
-    /// `None` if the shadow would be too large for a displacement. `table` is the size of what follows the copies.
-    pub fn of(facts: &CodeFacts, module: &Module, copies: &[Emitted], routines: u64, table: u64) -> Option<Self> {
+    pub fn without_lanes(facts: &CodeFacts, routines: u64) -> Self {
         let text = text_span(facts);
-        let (origin, head) = (text.start / PAGE * PAGE, routines.next_multiple_of(PAGE));
+        let mut new =
+            Self { origin: text.start / PAGE * PAGE, head: routines.next_multiple_of(PAGE), ..Self::default() };
+        new.ramps_end = new.ramp_of(text.end);
+        new.end = new.ramps_end;
+        new
+    }
+
+    /// For the copies of a whole module, which it gives their offsets. `table` is the size of what follows them.
+    ///
+    /// `None` if the shadow would be too large for a displacement.
+    pub fn of(facts: &CodeFacts, copies: &Copies, routines: u64, table: u64) -> Option<(Self, Vec<u32>)> {
+        let origin = Self::without_lanes(facts, routines).origin;
         let arrange = |lanes: &[Lane], first_row: u8| {
-            let (offsets, order) = (vec![0; copies.len()], Vec::new());
-            let mut arrangement = Self { origin, head, lane_rows: Vec::new(), offsets, order, end: 0 };
-            arrangement.end = arrangement.ramp_of(text.end);
-            lanes.iter().try_for_each(|lane| arrangement.add(lane, first_row))?;
-            Some(arrangement)
+            let (mut arrangement, mut offsets) = (Self::without_lanes(facts, routines), vec![0; copies.emitted.len()]);
+            for lane in lanes {
+                let start = arrangement.add_lane(lane.end, first_row)?;
+                lane.units.iter().for_each(|&(unit, place)| offsets[unit as usize] = (start + place) as u32);
+            }
+            Some((arrangement, offsets))
         };
-        let most_lanes = if text.end - text.start > LARGEST_TEXT_IN_LANES { 1 } else { MOST_LANES };
-        let lanes = deal(module, copies, origin, most_lanes);
+        let lanes = deal(&copies.batch, &copies.emitted, origin, most_lanes(facts));
         if !facts.fixed_address {
             return arrange(&lanes, USUAL_ROW);
         }
         // Such a module has its heap above it, and little room below.
         let room_below = (0x100 - u64::from(ROW_JUST_BELOW) - 1) * ROW;
-        let fits_below = |it: &Self| it.end + table + (origin - facts.extent.start.min(origin)) < room_below;
+        let fits_below = |(it, _): &(Self, _)| it.end + table + (origin - facts.extent.start.min(origin)) < room_below;
         match arrange(&lanes, ROW_JUST_BELOW).filter(fits_below) {
-            Some(arrangement) => Some(arrangement),
-            None if facts.extent.end > 1 << 30 => arrange(&deal(module, copies, origin, 1), USUAL_ROW),
+            Some(arranged) => Some(arranged),
+            None if facts.extent.end > 1 << 30 => arrange(&deal(&copies.batch, &copies.emitted, origin, 1), USUAL_ROW),
             None => arrange(&lanes, USUAL_ROW),
         }
     }
 
-    fn add(&mut self, lane: &Lane, first_row: u8) -> Option<()> {
+    /// Returns where it starts.
+    pub fn add_lane(&mut self, length: u64, first_row: u8) -> Option<u64> {
         let is_harmless = |rows: &u64| is_trap(&[first_row.wrapping_add(*rows as u8), FILLER]);
         let rows = ((self.end - self.head).div_ceil(ROW)..).find(is_harmless)?;
-        let start = self.head + rows * ROW;
         self.lane_rows.push(rows);
-        self.end = start + lane.end;
-        i32::try_from(self.end).ok()?;
-        for &(unit, place) in &lane.units {
-            self.offsets[unit as usize] = (start + place) as u32;
-            self.order.push(unit);
-        }
-        Some(())
+        self.end = self.head + rows * ROW;
+        self.add_yard(length).map(|lane| lane.start)
+    }
+
+    /// Room for copies whose doors must use their ramps.
+    pub fn add_yard(&mut self, length: u64) -> Option<Range<u64>> {
+        self.end += length;
+        i32::try_from(self.end).is_ok().then_some(self.end - length..self.end)
     }
 
     /// The offset of the ramp for a long jump at this address of the file.
@@ -122,14 +132,7 @@ impl Arrangement {
 
     /// The other way round.
     pub fn long_jump_to(&self, ramp: u64) -> Option<u64> {
-        let is_before_lanes = self.lane_rows.first().is_none_or(|rows| ramp < self.head + rows * ROW);
-        Some(self.origin + ramp.checked_sub(self.ramp_of(self.origin)).filter(|_| is_before_lanes)?)
-    }
-
-    /// The moved unit whose copy is the last to start at or before this offset.
-    pub fn unit_before(&self, offset: u32) -> Option<usize> {
-        let before = self.order.partition_point(|&unit| self.offsets[unit as usize] <= offset);
-        Some(*self.order[..before].last()? as usize)
+        Some(self.origin + ramp.checked_sub(self.ramp_of(self.origin)).filter(|_| ramp < self.ramps_end)?)
     }
 
     /// Every base that makes traps of the ramps' displacement, for a module loaded with this bias.
@@ -148,10 +151,15 @@ impl Arrangement {
     }
 }
 
+pub(super) fn most_lanes(facts: &CodeFacts) -> usize {
+    let text = text_span(facts);
+    if text.end - text.start > LARGEST_TEXT_IN_LANES { 1 } else { MOST_LANES }
+}
+
 /// Gives each copy to the first lane that has room for it in the window, and else to the one that is least ahead.
-fn deal(module: &Module, copies: &[Emitted], origin: u64, most_lanes: usize) -> Vec<Lane> {
-    let moved = (0..copies.len()).into_par_iter().filter(|&unit| module.is_moved(unit));
-    let wishes: Vec<_> = moved.map(|unit| (unit, Wish::of(module, unit, &copies[unit], origin))).collect();
+fn deal(batch: &Batch, copies: &[Emitted], origin: u64, most_lanes: usize) -> Vec<Lane> {
+    let moved = (0..copies.len()).into_par_iter().filter(|&unit| batch.is_moved(unit));
+    let wishes: Vec<_> = moved.map(|unit| (unit, Wish::of(batch, unit, &copies[unit], origin))).collect();
     let mut lanes: Vec<Lane> = (0..most_lanes).map(|_| Lane::default()).collect();
     for (unit, wish) in wishes {
         let lateness = |lane: &&mut Lane| lane.end.saturating_sub(wish.places.end);
@@ -171,9 +179,9 @@ fn displacement(door: &Door, origin: u64, place: u64) -> i64 {
 
 impl Wish {
     /// Cold parts lie too far away to have a say.
-    fn of(module: &Module, unit: usize, copy: &Emitted, origin: u64) -> Self {
-        let main = &module.units[unit].ranges[0];
-        let doors = module.patches.doors_in(main).iter().filter(|door| door.is_open() && door.has_trap_in_low_half());
+    pub fn of(batch: &Batch, unit: usize, copy: &Emitted, origin: u64) -> Self {
+        let main = &batch.unit(unit).ranges[0];
+        let doors = batch.patches.doors_in(main).iter().filter(|door| door.is_open() && door.has_trap_in_low_half());
         let drifts =
             doors.clone().filter_map(|door| Some(displacement(door, origin, copy.arrival(door.address)?.into())));
         let at_entry = FIRST_PAGE as i64 - (main.start + LONG_JUMP - origin) as i64;
@@ -185,7 +193,7 @@ impl Wish {
     }
 
     /// The next aligned place, or one that is less so but makes a trap of the lowest byte of the entry's door.
-    fn place_from(&self, lowest: u64, copy: &Emitted, origin: u64) -> u64 {
+    pub fn place_from(&self, lowest: u64, copy: &Emitted, origin: u64) -> u64 {
         const USUAL_ALIGNMENT: u64 = 16;
         let alignment = if copy.code.aligned { CACHE_LINE.into() } else { USUAL_ALIGNMENT };
         let aligned = lowest.next_multiple_of(alignment);

@@ -45,7 +45,7 @@ impl Emitter<'_> {
         let last = self.graph.last(block);
         let in_copy = block.taken == Way::None;
         let Some(call) = (!in_copy).then(|| self.calls.next()).flatten() else {
-            return self.asm.call(self.module.way_to(last.target, Some(self.unit)));
+            return self.asm.call(self.batch.way_to(last.target, Some(self.unit)));
         };
         self.count_target(block);
         let kept = self.scratch.slot(SAVED_TARGET_REGISTER);
@@ -83,7 +83,7 @@ impl Emitter<'_> {
     fn jump_to_callee(&mut self, block: &Block) {
         let last = self.graph.last(block);
         if last.flow == Flow::Call {
-            return self.asm.transfer(None, self.module.way_to(last.target, Some(self.unit)));
+            return self.asm.transfer(None, self.batch.way_to(last.target, Some(self.unit)));
         }
         let mut jump = self.source.decode_at(last.address);
         jump.set_code(Code::Jmp_rm64);
@@ -100,7 +100,7 @@ impl Emitter<'_> {
         let mut load = self.source.decode_at(last.address);
         let borrowed = load.op0_kind() == OpKind::Memory;
         let register =
-            if borrowed { Register::RCX } else { self.module.retpoline_of(last).unwrap_or(load.op0_register()) };
+            if borrowed { Register::RCX } else { self.batch.retpoline_of(last).unwrap_or(load.op0_register()) };
         if borrowed {
             op!(self.asm, Mov_rm64_r64, self.scratch.slot(SAVED_TARGET_REGISTER), register);
             load.set_code(Code::Mov_r64_rm64);

@@ -59,7 +59,9 @@ impl<'a> Source<'a> {
 
     /// Whether these bytes between functions are nothing but padding.
     pub fn is_padding(&self, gap: &Range<u64>) -> bool {
-        self.bytes(gap).iter().all(|&byte| byte == 0)
+        let is_all = |filler: u8| self.bytes(gap).iter().all(|&byte| byte == filler);
+        is_all(0)
+            || is_all(0xcc)
             || self
                 .decoder(gap)
                 .iter()
@@ -69,11 +71,10 @@ impl<'a> Source<'a> {
     /// Where the alignment padding at the start of these bytes ends.
     pub fn padding_end(&self, gap: &Range<u64>) -> u64 {
         let aligned = gap.start.next_multiple_of(16).min(gap.end);
-        let is_nops =
-            self.decoder(&(gap.start..aligned)).iter().all(|instruction| instruction.mnemonic() == Mnemonic::Nop);
+        let is_nops = || self.decoder(&(gap.start..aligned)).iter().all(|it| it.mnemonic() == Mnemonic::Nop);
         if self.is_padding(gap) {
             gap.end
-        } else if is_nops {
+        } else if is_nops() {
             aligned
         } else {
             gap.start
@@ -91,6 +92,9 @@ impl<'a> Source<'a> {
     /// Where code of unknown bounds ends in a jump or return, and only the nops that align the next function follow.
     pub fn alignment_start(&self, code: &Range<u64>) -> u64 {
         let mut start = code.end;
+        if code.is_empty() {
+            return start;
+        }
         for instruction in self.decoder(code) {
             match instruction.flow_control() {
                 _ if instruction.is_invalid() => return code.end,
@@ -103,9 +107,8 @@ impl<'a> Source<'a> {
     }
 
     pub fn body(&self, unit: &Unit) -> Body {
-        let size: u64 = unit.ranges.iter().map(|range| range.end - range.start).sum();
         let mut body = Body::default();
-        body.instructions.reserve(size as usize / 3 + 1);
+        body.instructions.reserve(unit.size() as usize / 3 + 1);
         let mut decoded = iced_x86::Instruction::default();
         for range in &unit.ranges {
             let first = body.instructions.len();
@@ -262,6 +265,21 @@ impl<'a> Source<'a> {
             }
             None => slot,
         }
+    }
+
+    /// Only hand-written code takes flags from its caller.
+    pub fn starts_by_reading_flags(&self, entry: u64) -> bool {
+        let mut incoming = ALL_FLAGS;
+        for decoded in Decoder::with_ip(64, self.bytes_from(entry), entry, DecoderOptions::NONE) {
+            if decoded.rflags_read() as u8 & incoming != 0 {
+                return true;
+            }
+            incoming &= if may_keep_flags(&decoded) { ALL_FLAGS } else { !(decoded.rflags_modified() as u8) };
+            if incoming == 0 || decoded.flow_control() != FlowControl::Next {
+                break;
+            }
+        }
+        false
     }
 
     /// The constant that `load` puts in rax.

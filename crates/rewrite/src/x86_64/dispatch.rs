@@ -8,6 +8,7 @@ use super::emit::Emitter;
 use super::{Asm, Label, MarkKind, Request, Target};
 use crate::graph::Block;
 use crate::plan::{Detail, Event};
+use crate::planes::plane_name;
 use crate::{instruction, op};
 use iced_x86::{Code, ConditionCode, MemoryOperand, Mnemonic, OpKind, Register};
 
@@ -17,7 +18,7 @@ const DESTINATION: i64 = 1;
 impl<'a> Emitter<'a> {
     pub(super) fn indirect_jump(&mut self, block: &'a Block) {
         let target = self.hold_target(block);
-        let planes = self.module.decisions[self.unit].targets.iter().map(|&(_, plane)| plane).max();
+        let planes = self.batch.decisions[self.unit].targets.iter().map(|&(_, plane)| plane).max();
         let Some(planes) = planes else { return self.jump_elsewhere(block, target) };
         let elsewhere = self.defer(move |emitter| emitter.jump_elsewhere(block, target));
         if !self.adds_table_offset(block, target.register) {
@@ -62,7 +63,8 @@ impl<'a> Emitter<'a> {
 
     fn jump_through_plane(&mut self, block: &Block, target: HeldTarget, plane: u8, otherwise: Label) {
         let entry = MemoryOperand::with_base_displ_size(target.register, 0, 8);
-        self.asm.add_in_plane(instruction!(Cmp_rm8_imm8, entry, u32::from(plane)), 0);
+        let name = plane_name(self.batch.ids[self.unit], plane);
+        self.asm.add_in_plane(instruction!(Cmp_rm8_imm8, entry, u32::from(name)), 0);
         self.asm.jump_if(ConditionCode::ne, otherwise);
         self.count_jump_in_plane(block, target.register, plane);
         if target.changed_nothing() {
@@ -108,7 +110,7 @@ impl<'a> Emitter<'a> {
             emitter.asm.request(Request::TRANSLATE, emitter.scratch.offset(DESTINATION) as i32);
             op!(emitter.asm, Jmp_rm64, destination);
         });
-        let unit = &self.module.units[self.unit];
+        let unit = &self.batch.unit(self.unit);
         for range in &unit.ranges {
             let beyond = self.asm.label();
             self.compare_and_jump(target.register, ConditionCode::ae, range.end, beyond);

@@ -5,12 +5,12 @@ use super::laps::Lap;
 use super::mirrors::Mirrors;
 use super::patches::{CallForm, HomeCall};
 use super::{Asm, Assembled, Check, Label, MarkKind, Scratch, Target, slab_slot};
+use crate::batch::Batch;
 use crate::graph::{
     Block, Edge, Graph, Node, OUTSIDE, Way, counter_would_clobber, live_before, node_after, node_before,
 };
 use crate::instruction::{Flags, Flow, Instruction};
 use crate::loops::Loops;
-use crate::module::Module;
 use crate::plan::{Event, Plan, Site};
 use crate::{instruction, op};
 use iced_x86::MemoryOperand;
@@ -42,7 +42,7 @@ type Deferred<'a> = Box<dyn FnOnce(&mut Emitter<'a>) + 'a>;
 pub struct Emitter<'a> {
     pub asm: &'a mut Asm,
     pub source: Source<'a>,
-    pub module: &'a Module,
+    pub batch: &'a Batch,
     pub graph: &'a Graph,
     pub unit: usize,
     pub scratch: Scratch,
@@ -62,7 +62,7 @@ pub struct Emitter<'a> {
 pub fn emit<'a>(
     asm: &'a mut Asm,
     source: Source<'a>,
-    module: &'a Module,
+    batch: &'a Batch,
     plan: &'a Plan,
     graph: &'a Graph,
     unit: usize,
@@ -71,12 +71,12 @@ pub fn emit<'a>(
     let scratch = Scratch { below_red_zone: graph.body.may_use_red_zone };
     let (mirrors, deferred, constants, loops) = Default::default();
     let arrivals = Vec::with_capacity(graph.blocks.len());
-    let calls = module.units[unit].ranges.iter().flat_map(|range| module.patches.calls_in(range));
+    let calls = batch.unit(unit).ranges.iter().flat_map(|range| batch.patches.calls_in(range));
     let calls = calls.filter(|call| call.form != CallForm::InCopy).copied().collect::<Vec<_>>().into_iter();
     let mut emitter = Emitter {
         asm,
         source,
-        module,
+        batch,
         graph,
         unit,
         scratch,
@@ -247,8 +247,8 @@ impl<'a> Emitter<'a> {
             return;
         }
         let decoded = self.source.decode_at(instruction.address);
-        let function = self.module.units[self.unit].entry();
-        let loops = &|| self.loops.get_or_init(|| Loops::of(self.graph, self.module, self.unit));
+        let function = self.batch.unit(self.unit).entry();
+        let loops = &|| self.loops.get_or_init(|| Loops::of(self.graph, self.batch, self.unit));
         let site = Site {
             event,
             function,
@@ -374,7 +374,7 @@ impl<'a> Emitter<'a> {
         let counter = self.own_counter(block, edge);
         self.count(
             counter,
-            counter.is_some() && counter_would_clobber(self.graph.live_on(self.module, block, edge)),
+            counter.is_some() && counter_would_clobber(self.graph.live_on(self.batch, block, edge)),
             to,
         );
         self.before_leaving(block, edge);
@@ -389,7 +389,7 @@ impl<'a> Emitter<'a> {
 
     fn fall_into(&mut self, block: &Block) {
         let instruction = &self.source.decode_at(self.graph.first(block).address);
-        let (function, flags_live) = (self.module.units[self.unit].entry(), block.live_in != 0);
+        let (function, flags_live) = (self.batch.unit(self.unit).entry(), block.live_in != 0);
         let site = Site {
             event: Event::Instruction,
             function,
@@ -397,7 +397,7 @@ impl<'a> Emitter<'a> {
             starts_block: true,
             flags_live,
             scratch: self.scratch,
-            loops: &|| self.loops.get_or_init(|| Loops::of(self.graph, self.module, self.unit)),
+            loops: &|| self.loops.get_or_init(|| Loops::of(self.graph, self.batch, self.unit)),
         };
         self.asm.mark(MarkKind::Inside);
         self.plan.probes.iter().for_each(|probes| probes.falling_into(&site, self.asm));
@@ -406,8 +406,8 @@ impl<'a> Emitter<'a> {
     fn before_leaving(&mut self, block: &Block, edge: Edge) {
         let last = self.graph.last(block);
         let (way, address) = if edge == Edge::Taken { (block.taken, last.target) } else { (block.next, last.end()) };
-        if way == Way::Away && self.graph.has_probes && !self.module.is_interior(address) {
-            self.probes(Event::Exit { tail: true }, last, false, self.graph.live_on(self.module, block, edge));
+        if way == Way::Away && self.graph.has_probes && !self.batch.outline.is_interior(address) {
+            self.probes(Event::Exit { tail: true }, last, false, self.graph.live_on(self.batch, block, edge));
         }
     }
 
@@ -417,8 +417,8 @@ impl<'a> Emitter<'a> {
             (Edge::Taken, Way::Block(to), _) | (Edge::Next, _, Way::Block(to)) => {
                 Target::Label(self.labels[to as usize])
             }
-            (Edge::Taken, ..) => self.module.way_to(last.target, (last.flow == Flow::Jump).then_some(self.unit)),
-            _ => self.module.way_to(last.end(), None),
+            (Edge::Taken, ..) => self.batch.way_to(last.target, (last.flow == Flow::Jump).then_some(self.unit)),
+            _ => self.batch.way_to(last.end(), None),
         }
     }
 }

@@ -33,9 +33,8 @@ pub struct Guards {
 impl Guards {
     /// Leaves out what `is_copied` accepts, as a copy has guards of its own.
     pub fn plan(binary: &Binary, is_copied: impl Fn(u64) -> bool) -> Self {
-        let (mut guards, sections) = (Self::default(), binary.code_ranges());
-        let size: u64 = sections.iter().map(|section| section.end - section.start).sum();
-        if !binary.is_x86_64() || (size > LARGEST_LIBRARY && !binary.is_executable()) {
+        let (mut guards, sections) = (Self::default(), Text::to_search(binary));
+        if sections.is_empty() {
             return guards;
         }
         let bounds = FunctionBounds::of(binary);
@@ -43,11 +42,7 @@ impl Guards {
         let guard_address = asm.here();
         asm.raw(&[0; 8]);
         let mut stubs = Vec::new();
-        for section in sections {
-            let Some(bytes) = binary.bytes_at(FileAddress(section.start), section.end - section.start) else {
-                continue;
-            };
-            let text = Text { start: section.start, bytes };
+        for text in sections {
             // The unwind entry of glibc's `clone` ends just before its call.
             let function_at = |address: u64| {
                 let function = bounds.around(address.wrapping_sub(1)).filter(|_| !is_copied(address))?;
@@ -74,6 +69,11 @@ impl Guards {
             guards.jumps = stubs.into_iter().map(|(at, stub)| (at, guards.code.offset_of(stub))).collect();
         }
         guards
+    }
+
+    /// Where [`Guards::plan`] would look for a system call.
+    pub(crate) fn likely_places(binary: &Binary) -> Vec<u64> {
+        Text::to_search(binary).iter().flat_map(|text| text.likely_system_calls(&|_| false)).collect()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -122,7 +122,18 @@ struct Text<'a> {
     bytes: &'a [u8],
 }
 
-impl Text<'_> {
+impl<'a> Text<'a> {
+    fn to_search(binary: &'a Binary) -> Vec<Self> {
+        let sections = binary.code_ranges();
+        let size: u64 = sections.iter().map(|section| section.end - section.start).sum();
+        if !binary.is_x86_64() || (size > LARGEST_LIBRARY && !binary.is_executable()) {
+            return Vec::new();
+        }
+        let text =
+            |Range { start, end }| Some(Self { start, bytes: binary.bytes_at(FileAddress(start), end - start)? });
+        sections.into_iter().filter_map(text).collect()
+    }
+
     fn decoder(&self, range: Range<u64>) -> Decoder<'_> {
         let offset = |address: u64| address.wrapping_sub(self.start) as usize;
         let bytes = self.bytes.get(offset(range.start)..offset(range.end)).unwrap_or_default();

@@ -7,9 +7,9 @@ use super::decode::Source;
 use super::emit::Emitter;
 use super::tables::Table;
 use super::{Asm, Label, MarkKind};
+use crate::batch::Decision;
 use crate::graph::{Block, Graph, OUTSIDE};
 use crate::instruction::Flow;
-use crate::module::Decision;
 use crate::plan::Detail;
 use crate::{instruction, op};
 use iced_x86::{Code, ConditionCode, MemoryOperand, OpKind, Register};
@@ -68,7 +68,7 @@ impl TableJump {
 
 impl<'a> Emitter<'a> {
     pub(super) fn plan_mirrors(&mut self) {
-        if !self.module.decisions[self.unit].tables.is_empty() {
+        if !self.batch.decisions[self.unit].tables.is_empty() {
             let mut loaded: Vec<_> = self.graph.blocks.iter().filter_map(|it| self.table_jump(it)?.loaded).collect();
             loaded.sort_unstable();
             self.mirrors.usual = loaded.chunk_by(PartialEq::eq).max_by_key(|same| same.len()).map(|same| same[0]);
@@ -77,7 +77,7 @@ impl<'a> Emitter<'a> {
 
     /// A jump that was left without arms has nothing to count its mirror's entries with.
     pub(super) fn table_jump(&self, block: &Block) -> Option<TableJump> {
-        let jump = TableJump::of(self.source, &self.module.decisions[self.unit], self.graph, block)?;
+        let jump = TableJump::of(self.source, &self.batch.decisions[self.unit], self.graph, block)?;
         (block.arms > 0 || self.plan.detail != Detail::Blocks).then_some(jump)
     }
 

@@ -24,6 +24,8 @@ pub mod layout {
     pub const CODE: u64 = PAGE;
     /// The recorder makes further mappings of the shared file from this page.
     pub const ANCHOR: u64 = 2 * PAGE;
+    /// Holds `Request::MARK` once a process has had to go on without code that it asked for.
+    pub const UNANSWERED: u64 = ANCHOR;
 
     /// From here on the pages are private, so a fork has its own. First comes a `Check` for each system call.
     pub const CHECKS: u64 = 3 * PAGE;

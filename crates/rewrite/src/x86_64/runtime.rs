@@ -39,6 +39,8 @@ impl Request {
     pub const START: Self = Self(4);
     /// A [`Stream`](super::Stream) is full. The argument is its id.
     pub const STREAM_FULL: Self = Self(5);
+    /// The unit whose entry is in rax still waits in this process. The answer is to set the argument on the stack.
+    pub const REACHED: Self = Self(6);
 
     /// The one request of the feature with this index. What its argument means is up to the feature.
     pub const fn of_feature(index: usize) -> Self {
@@ -70,6 +72,8 @@ impl RequestFrame {
     /// In r9 while the thread waits, but for the low byte, which counts its tries. The recorder answers by clearing r9.
     pub const WAITING: u64 = 0x7461_6c6c_7970_7200;
     pub const WORDS: usize = 13;
+    /// From the stack pointer of the waiting thread up to the argument.
+    pub const ARGUMENT_AT: u64 = 8 * (Self::WORDS as u64 - 1);
 
     pub fn parse(stack_pointer: u64, words: [u64; Self::WORDS]) -> Self {
         let [_flags, r10, r9, r8, r11, rdi, rsi, rdx, rcx, rax, return_address, request, argument] = words;

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 use tallyprof_binary::{Binary, FileAddress, unnamed};
 use tallyprof_report::inspect::{Countable, DebugInfo, Inspection, Obstacle, Symbols};
 use tallyprof_rewrite::Shadow;
@@ -33,7 +34,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let path = locate(&args.binary);
-    let binary = Binary::open(&path).map_err(|error| explain_script(&path).unwrap_or(error.into()))?;
+    let binary = Arc::new(Binary::open(&path).map_err(|error| explain_script(&path).unwrap_or(error.into()))?);
     let inspection = inspect(&binary)?;
     match args.json {
         true => output::print_json(&inspection)?,
@@ -55,7 +56,7 @@ fn explain_script(path: &Path) -> Option<anyhow::Error> {
     (&start == b"#!").then(|| anyhow::anyhow!("{} is a script; inspect the interpreter that it names", path.display()))
 }
 
-fn inspect(binary: &Binary) -> Result<Inspection> {
+fn inspect(binary: &Arc<Binary>) -> Result<Inspection> {
     let features = binary.features();
     let path = binary.path().display().to_string();
     ensure!(!features.is_unlinked, "{path} is neither a program nor a shared library; inspect what it is linked into");
@@ -94,8 +95,8 @@ fn debug_info(binary: &Binary) -> Option<DebugInfo> {
     })
 }
 
-fn countable(binary: &Binary) -> Countable {
-    let coverage = match Shadow::survey(binary) {
+fn countable(binary: &Arc<Binary>) -> Countable {
+    let coverage = match Shadow::survey(binary.clone()) {
         Ok(coverage) => coverage,
         Err(unmovable) => return uncountable(binary, unmovable.reason()),
     };

@@ -31,33 +31,37 @@ fn alter_in_place(rng: &mut SmallRng, original: &[u8]) -> Vec<u8> {
 
 /// Does with a shadow all that the recorder does. Gives whether it could be linked.
 fn link_and_solve(rng: &mut SmallRng, shadow: Shadow) -> bool {
-    let layout = shadow.layout();
+    let size = shadow.size();
     let bias = Bias(if shadow.facts().fixed_address { 0 } else { 0x5555_0000_0000 });
     let Some(base) = shadow.bases(bias).map(|base| base.address).last() else { return false };
-    let mapped = Mapped { shadow: Arc::new(shadow), bias, base, counters_offset: tallyprof_rewrite::slab::COUNTERS };
-    let mut code = vec![0; layout.code as usize];
+    let (porch, counters_offset) =
+        (shadow.porch_bases(bias).last().map(|it| it.address), tallyprof_rewrite::slab::COUNTERS);
+    let most_counters = shadow.most_counters();
+    let mapped = Mapped { shadow: Arc::new(shadow), bias, base, porch, counters_offset, most_counters };
+    let mut code = vec![0; size as usize];
     let patches = Mutex::new(BTreeMap::new());
     let note = |start, bytes: &[u8]| {
         patches.lock().unwrap().insert(start, bytes.len() as u64);
         Ok(())
     };
-    let (Ok(()), Ok::<_, OutOfReach>(())) = (mapped.write_code(&mut code), mapped.patch_home(note)) else {
+    let written = mapped.write_start(&mut code, 0).and_then(|()| mapped.write_batches(&mut code, 0..1));
+    let (Ok(()), Ok::<_, OutOfReach>(())) = (written, mapped.patch_home(1, note)) else {
         return false;
     };
-    mapped.write_table(&mut vec![0; layout.table as usize]);
+    let copies_end = code.iter().rposition(|&byte| byte != 0).unwrap() as u64 + 1;
     let mut departures = BTreeMap::new();
     for (start, size) in patches.into_inner().unwrap() {
-        assert!(mapped.after_probes(CopyAddress(rng.random_range(0..layout.code) as u32)).is_sorted());
+        assert!(mapped.after_probes(CopyAddress(rng.random_range(0..copies_end) as u32)).is_sorted());
         for _ in 0..20 {
             let home = ProcessAddress(start + rng.random_range(0..size));
-            let copy = ProcessAddress(base + rng.random_range(0..layout.code.min(2 * size)));
+            let copy = ProcessAddress(base + rng.random_range(0..copies_end.min(2 * size)));
             let places = [mapped.place(home), mapped.copy_of(home), mapped.place(copy), mapped.after_call(copy)];
             let points = places.into_iter().flatten().filter_map(|place| place.flow);
             departures.extend(points.filter_map(|point| Some((point, *[-1, 1].get(rng.random_range(0..20))?))));
         }
     }
     let largest = [1, 1000, u64::MAX][rng.random_range(0..3)];
-    let counters: Vec<u64> = (0..mapped.shadow.counters()).map(|_| rng.random_range(0..=largest)).collect();
+    let counters: Vec<_> = (0..mapped.shadow.counters()).map(|it| (it, rng.random_range(0..=largest))).collect();
     let solution = mapped.shadow.solve(&counters, &departures);
     for function in &solution.functions {
         assert!(!solution.inconsistent.contains(&function.entry));

@@ -70,6 +70,8 @@ pub(crate) enum Target {
     Counted(u32),
     /// A unit's entry, after its counter.
     Uncounted(u32),
+    /// This offset of the shadow, in the middle of an earlier copy.
+    Joined(u32),
     Routine(Routine),
     /// The bitmap of the bytes of home that no jump may land on.
     PatchMap,

@@ -2,8 +2,8 @@
 
 use super::space::Space;
 use super::{CallForm, Door, HomeCall, LONG_JUMP, LONG_OPCODE, Need, Part, Region, SHORT_JUMP, SHORT_OPCODE};
+use crate::batch::Batch;
 use crate::instruction::Flow;
-use crate::module::Module;
 use crate::survey::Survey;
 use crate::x86_64::decode::Source;
 use crate::x86_64::traps::INDIRECT_OPCODE;
@@ -22,10 +22,10 @@ const SHORT_REACH: u64 = 128;
 
 impl Region {
     /// Also returns the doors that are required, and have no room even without the others.
-    pub(super) fn fit(source: Source, module: &Module, surveys: &[Survey], parts: &[Part]) -> (Self, Vec<Door>) {
+    pub(super) fn fit(source: Source, batch: &Batch, surveys: &[Survey], parts: &[Part]) -> (Self, Vec<Door>) {
         let (mut given_up, mut made_short) = (BTreeSet::new(), BTreeSet::new());
         loop {
-            let mut region = Self::gather(module, surveys, parts, &given_up);
+            let mut region = Self::gather(batch, surveys, parts, &given_up);
             let mut space = region.space(source, surveys, parts);
             region.size_doors(&mut space, &made_short);
             let crowded = region.route_doors(source, &mut space);
@@ -47,7 +47,7 @@ impl Region {
     }
 
     /// The calls of `parts`, and their doors but for those at the addresses `given_up`.
-    fn gather(module: &Module, surveys: &[Survey], parts: &[Part], given_up: &BTreeSet<u64>) -> Self {
+    fn gather(batch: &Batch, surveys: &[Survey], parts: &[Part], given_up: &BTreeSet<u64>) -> Self {
         let mut region = Self::default();
         let calls = |part: &Part| surveys[part.unit as usize].calls_in(&part.code).len();
         region.calls.reserve_exact(parts.iter().map(calls).sum());
@@ -57,16 +57,16 @@ impl Region {
                 Some(last) if last.end == part.dead.start => last.end = part.dead.end,
                 _ => region.dead.push(part.dead.clone()),
             }
-            region.add_part(module, &surveys[part.unit as usize], part);
+            region.add_part(batch, &surveys[part.unit as usize], part);
         }
         region.doors.retain(|door| !given_up.contains(&door.address));
         region
     }
 
-    fn add_part(&mut self, module: &Module, survey: &Survey, part: &Part) {
+    fn add_part(&mut self, batch: &Batch, survey: &Survey, part: &Part) {
         let (range, unit) = (&part.code, part.unit);
-        let decision = &module.decisions[unit as usize];
-        let entry = module.units[unit as usize].entry();
+        let decision = &batch.decisions[unit as usize];
+        let entry = batch.unit(unit as usize).entry();
         let within = |sorted: &'_ [u64], need| {
             let from = |address| sorted.partition_point(|&other| other < address);
             sorted[from(range.start)..from(range.end)].iter().map(|&address| (address, need)).collect::<Vec<_>>()
@@ -79,7 +79,7 @@ impl Region {
                 .then_some((entry, if decision.is_entry_known { Need::Required } else { Need::Spare })),
         );
         for &site in survey.calls_in(range) {
-            let (form, need) = match (module.is_called_in_copy(unit as usize, site.flow, site.target), site.last) {
+            let (form, need) = match (batch.is_called_in_copy(unit as usize, site.flow, site.target), site.last) {
                 (true, false) => (CallForm::InCopy, Need::Wanted),
                 (true, true) => (CallForm::InCopy, Need::Spare),
                 (false, false) => (CallForm::Home, Need::Required),

@@ -4,11 +4,14 @@ mod fit;
 mod space;
 mod write;
 
+pub use write::HomePatches;
+
 use super::decode::Source;
+use crate::batch::Batch;
 use crate::instruction::Flow;
-use crate::module::Module;
 use crate::survey::{CallSite, Survey};
 use rayon::prelude::*;
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 pub const LONG_JUMP: u64 = 5;
@@ -128,13 +131,15 @@ impl Patches {
     /// Fails with the doors that have no room.
     pub fn plan(
         source: Source,
-        module: &Module,
+        batch: &Batch,
         surveys: &[Survey],
-        padding: &[Range<u64>],
+        used_gaps: &BTreeSet<u64>,
     ) -> Result<Self, Vec<Door>> {
-        let parts = moved_parts(module, padding);
-        let fit = |parts: &[Part]| Region::fit(source, module, surveys, parts);
-        let (regions, crowded): (Vec<Region>, Vec<Vec<Door>>) = split(source, &parts).into_par_iter().map(fit).unzip();
+        let parts = moved_parts(batch, used_gaps);
+        let fit = |parts: &[Part]| Region::fit(source, batch, surveys, parts);
+        let least = if parts.len() < 2 * crate::LEAST_PARALLEL { usize::MAX } else { 1 };
+        let (regions, crowded): (Vec<Region>, Vec<Vec<Door>>) =
+            split(source, &parts).into_par_iter().with_min_len(least).map(fit).unzip();
         let (ends, crowded) = (regions.iter().map(|region| region.span().end).collect(), crowded.concat());
         if crowded.is_empty() { Ok(Self { regions, ends }) } else { Err(crowded) }
     }
@@ -181,20 +186,14 @@ impl Patches {
     }
 }
 
-fn moved_parts(module: &Module, padding: &[Range<u64>]) -> Vec<Part> {
-    let mut gaps = padding.iter().peekable();
-    let mut parts = Vec::with_capacity(module.ranges.len());
-    let mut previous_end = 0;
-    for (code, unit) in &module.ranges {
-        while gaps.next_if(|gap| gap.end < code.start).is_some() {}
-        // Without the padding before it, a tiny function that follows the C runtime's has no room.
-        let before = gaps.next_if(|gap| gap.end == code.start).filter(|gap| gap.start != previous_end);
-        let after = gaps.peek().filter(|gap| gap.start == code.end);
-        let dead = before.map_or(code.start, |gap| gap.start)..after.map_or(code.end, |gap| gap.end);
-        parts.extend(module.is_moved(*unit as usize).then(|| Part { code: code.clone(), dead, unit: *unit }));
-        previous_end = code.end;
-    }
-    parts
+/// What looks like padding is none if the program refers to it.
+fn moved_parts(batch: &Batch, used_gaps: &BTreeSet<u64>) -> Vec<Part> {
+    let part = |(code, unit): (Range<u64>, u32)| {
+        let [before, after] =
+            batch.outline.padding_around(&code).map(|gap| used_gaps.range(gap.clone()).next().is_none().then_some(gap));
+        Part { dead: before.map_or(code.start, |gap| gap.start)..after.map_or(code.end, |gap| gap.end), code, unit }
+    };
+    batch.ranges().into_iter().filter(|&(_, unit)| batch.is_moved(unit as usize)).map(part).collect()
 }
 
 /// Regions end where neither side is likely to want the other's bytes.
@@ -206,8 +205,9 @@ fn split<'a>(source: Source, parts: &'a [Part]) -> Vec<&'a [Part]> {
     let belong_together = |before: &Part, after: &Part| {
         let mut sections = source.facts.text.iter();
         // Sections that only alignment divides are mapped as one.
-        let is_apart = before.dead.end < after.dead.start
-            && sections.any(|text| (before.code.end..=after.code.start).contains(&text.start));
+        let is_apart = before.dead.end + ROOMY < after.dead.start
+            || (before.dead.end < after.dead.start
+                && sections.any(|text| (before.code.end..=after.code.start).contains(&text.start)));
         let is_full = before.code.end - *start.get_or_insert(before.code.start) >= SIZE;
         let is_border =
             is_full && is_roomy(before) && is_roomy(after) && before.dead.end >= before.code.end + LONG_JUMP;

@@ -1,11 +1,15 @@
 //! Writes the doors and calls at home, and the ramps, for one place in one process.
 
 use super::{CallForm, Door, HomeCall, LONG_JUMP, LONG_OPCODE, Region, SHORT_JUMP, SHORT_OPCODE};
-use crate::Mapped;
+use crate::batch::Batch;
 use crate::instruction::Flow;
 use crate::link::{OutOfReach, distance};
+use crate::moved::Copies;
+use crate::outline::{UnitId, within};
 use crate::x86_64::traps::{FILLER, is_trap};
+use crate::{LEAST_PARALLEL, Mapped, Shadow};
 use rayon::prelude::*;
+use std::ops::Range;
 
 /// Where a door's long jump leads.
 enum Route {
@@ -14,27 +18,96 @@ enum Route {
     ByRamp(i32, i32),
 }
 
+/// What one batch changes in the module's own code, by addresses in the process.
+pub struct HomePatches {
+    pub runs: Vec<(u64, Vec<u8>)>,
+    /// Those among them where a knock stood, which a thread may enter at any moment. Sorted.
+    pub entries: Vec<u64>,
+}
+
+impl HomePatches {
+    /// What an entry starts with while the bytes after it change.
+    pub const TRAP: u8 = FILLER;
+
+    /// Those that lie in one of the runs.
+    pub fn entries_in(&self, start: u64, bytes: &[u8]) -> &[u64] {
+        within(&self.entries, &(start..start + bytes.len() as u64))
+    }
+}
+
+impl Shadow {
+    /// The entries in `range` that hold a knock when a process has loaded the module.
+    pub(crate) fn first_waiting_entries(&self, range: &Range<u64>) -> impl Iterator<Item = u64> {
+        let from = |address| self.outline.units.partition_point(|unit| unit.entry() < address) as UnitId;
+        (from(range.start)..from(range.end))
+            .filter(|&id| self.waits_at_first(id))
+            .map(|id| self.outline.unit(id).entry())
+    }
+}
+
 impl Mapped {
-    /// Gives `write` the new bytes of the module's own code, piece by piece, with their addresses in the process.
+    /// Gives `write` the bytes that turn the module's own code into what it is with this many batches, piece by piece,
+    /// with their addresses in the process. A piece may cover an earlier one.
     pub fn patch_home<E: From<OutOfReach> + Send>(
         &self,
+        batches: usize,
         write: impl Fn(u64, &[u8]) -> Result<(), E> + Sync,
     ) -> Result<(), E> {
-        let patch = |region: &Region| write(self.linked(region.span().start), &self.patched(region)?);
-        self.shadow.module.patches.regions.par_iter().try_for_each(patch)
+        if self.shadow.grows() {
+            self.write_knocks(&write)?;
+        }
+        self.shadow.copies_of(0..batches).par_iter().try_for_each(|copies| {
+            let patch = |region| self.patched(copies, region)?.iter().try_for_each(|(at, bytes)| write(*at, bytes));
+            copies.batch.patches.regions.par_iter().with_min_len(2).try_for_each(patch)?;
+            self.staying_entries(copies).try_for_each(|(address, bytes)| write(address, &bytes))
+        })
+    }
+
+    fn write_knocks<E: Send>(&self, write: &(impl Fn(u64, &[u8]) -> Result<(), E> + Sync)) -> Result<(), E> {
+        const PIECE: u64 = 256 << 10;
+        let starts = |text: &Range<u64>| Vec::from_iter(text.clone().step_by(PIECE as usize).map(|at| (at, text.end)));
+        let pieces: Vec<_> = self.shadow.facts.text.iter().flat_map(starts).collect();
+        pieces.into_par_iter().try_for_each(|(start, text_end)| {
+            let entries: Vec<u64> = self.shadow.first_waiting_entries(&(start..text_end.min(start + PIECE))).collect();
+            let (Some(&first), Some(last)) = (entries.first(), entries.last()) else { return Ok(()) };
+            let mut bytes = self.shadow.source().bytes(&(first..last + LONG_JUMP)).to_vec();
+            for entry in entries {
+                let place = bytes.get_mut((entry - first) as usize..).and_then(|rest| rest.first_chunk_mut());
+                place.into_iter().for_each(|place| *place = self.knock(entry));
+            }
+            write(self.linked(first), &bytes)
+        })
+    }
+
+    pub fn home_patches(&self, batch: usize) -> Result<HomePatches, OutOfReach> {
+        let copies = &self.shadow.copies_of(batch..batch + 1)[0];
+        let mut runs = Vec::from_iter(self.staying_entries(copies));
+        for region in &copies.batch.patches.regions {
+            runs.extend(self.patched(copies, region)?);
+        }
+        let entries = copies.batch.ids.iter().map(|&id| self.linked(self.shadow.outline.unit(id).entry()));
+        Ok(HomePatches { runs, entries: entries.collect() })
+    }
+
+    /// A unit that waited and then stays gets its first bytes back.
+    fn staying_entries(&self, copies: &Copies) -> impl Iterator<Item = (u64, Vec<u8>)> {
+        let staying = (0..copies.batch.ids.len()).filter(|&unit| copies.number > 0 && !copies.batch.is_moved(unit));
+        let entries = staying.map(|unit| copies.batch.unit(unit).entry());
+        entries.map(|entry| (self.linked(entry), self.shadow.source().bytes(&(entry..entry + LONG_JUMP)).to_vec()))
     }
 
     /// `code` starts at the shadow's base.
-    pub(crate) fn write_ramps(&self, mut code: &mut [u8]) -> Result<(), OutOfReach> {
-        let (arrangement, regions) = (&self.shadow.arrangement, &self.shadow.module.patches.regions);
+    pub(crate) fn write_ramps(&self, copies: &Copies, mut code: &mut [u8]) -> Result<(), OutOfReach> {
+        let (arrangement, regions) = (&self.shadow.arrangement, &copies.batch.patches.regions);
         let mut pieces = Vec::with_capacity(regions.len());
         for region in regions.iter().rev() {
             let start = arrangement.ramp_of(region.span().start) as usize;
             pieces.push((region, code.split_off_mut(start..).ok_or(OutOfReach)?));
         }
-        pieces.into_par_iter().try_for_each(|(region, piece)| {
+        let least = if copies.number == 0 { 1 } else { LEAST_PARALLEL };
+        pieces.into_par_iter().with_min_len(least).try_for_each(|(region, piece)| {
             for door in region.doors.iter().filter(|door| door.is_open()) {
-                if let Some(Route::ByRamp(_, onwards)) = self.route(door)? {
+                if let Some(Route::ByRamp(_, onwards)) = self.route(copies, door)? {
                     let at = (door.long_jump - region.span().start) as usize;
                     piece[at..][..LONG_JUMP as usize].copy_from_slice(&long_jump(onwards));
                 }
@@ -44,8 +117,8 @@ impl Mapped {
     }
 
     /// `None` where no code follows the door, as after a call that never returns.
-    fn route(&self, door: &Door) -> Result<Option<Route>, OutOfReach> {
-        let Some(arrival) = self.arrival(door.unit as usize, door.address) else { return Ok(None) };
+    fn route(&self, copies: &Copies, door: &Door) -> Result<Option<Route>, OutOfReach> {
+        let Some(arrival) = self.arrival(copies, door.unit as usize, door.address) else { return Ok(None) };
         let after = self.linked(door.long_jump + LONG_JUMP);
         let straight = distance(after, arrival)?;
         if door.traps_with(straight) {
@@ -56,7 +129,8 @@ impl Mapped {
         Ok(Some(Route::ByRamp(to_ramp.ok_or(OutOfReach)?, distance(ramp + LONG_JUMP, arrival)?)))
     }
 
-    fn patched(&self, region: &Region) -> Result<Vec<u8>, OutOfReach> {
+    /// Each run of dead bytes, with its address in the process.
+    fn patched(&self, copies: &Copies, region: &Region) -> Result<Vec<(u64, Vec<u8>)>, OutOfReach> {
         let (source, span) = (self.shadow.source(), region.span());
         let mut bytes = source.bytes(&span).to_vec();
         if bytes.is_empty() {
@@ -66,7 +140,7 @@ impl Mapped {
         region.dead.iter().for_each(|run| bytes[offset(run.start)..offset(run.end)].fill(FILLER));
         let mut put = |address: u64, new: &[u8]| bytes[offset(address)..][..new.len()].copy_from_slice(new);
         for door in region.doors.iter().filter(|door| door.is_open()) {
-            match self.route(door)? {
+            match self.route(copies, door)? {
                 Some(Route::Straight(displacement) | Route::ByRamp(displacement, _)) => {
                     put(door.long_jump, &long_jump(displacement));
                     door.write_short_jumps(&mut put);
@@ -75,11 +149,12 @@ impl Mapped {
             }
         }
         region.kept_jumps.iter().for_each(|&kept| put(kept, source.bytes(&(kept..kept + SHORT_JUMP))));
-        region.calls.iter().try_for_each(|call| self.write_call(call, &mut put))?;
-        Ok(bytes)
+        region.calls.iter().try_for_each(|call| self.write_call(&copies.batch, call, &mut put))?;
+        let cut = |run: &Range<u64>| (self.linked(run.start), bytes[offset(run.start)..offset(run.end)].to_vec());
+        Ok(region.dead.iter().map(cut).collect())
     }
 
-    fn write_call(&self, call: &HomeCall, mut put: impl FnMut(u64, &[u8])) -> Result<(), OutOfReach> {
+    fn write_call(&self, batch: &Batch, call: &HomeCall, mut put: impl FnMut(u64, &[u8])) -> Result<(), OutOfReach> {
         const CALL: u8 = 0xe8;
         const CALL_RAX: [u8; 2] = [0xff, 0xd0];
         let place = call.bytes();
@@ -87,7 +162,7 @@ impl Mapped {
             CallForm::InCopy | CallForm::Emulated => {}
             CallForm::Short => put(place.start, &CALL_RAX),
             CallForm::Home if call.site.flow == Flow::Call => {
-                let callee = self.address_of(self.shadow.module.way_to(call.site.target, Some(call.unit as usize)))?;
+                let callee = self.address_of(batch.way_to(call.site.target, Some(call.unit as usize)))?;
                 let [a, b, c, d] = distance(self.linked(place.end), callee)?.to_le_bytes();
                 put(place.start, &[CALL, a, b, c, d]);
             }

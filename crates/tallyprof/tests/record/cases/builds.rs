@@ -18,6 +18,7 @@ const C: Matrix = &[
     ("gcc -O2 -static", &[DEFAULT]),
     ("clang -O0 -no-pie", &[DEFAULT]),
     ("clang -O2", &[DEFAULT, PTRACE]),
+    ("gcc -O2 large", &[DEFAULT]),
 ];
 const ASSEMBLY: Matrix = &[("gcc", &[DEFAULT, CALLS, PTRACE]), ("gcc -static", &[DEFAULT])];
 const RUST: Matrix = &[
@@ -27,7 +28,7 @@ const RUST: Matrix = &[
 ];
 const D: Matrix = &[("ldc2 -O0", &[DEFAULT]), ("ldc2 -O2", &[DEFAULT])];
 /// A prime number of them, so that each meets every other choice that is made by seed.
-const RANDOM: [&str; 19] = [
+const RANDOM: [&str; 23] = [
     "gcc -O0",
     "gcc -O2",
     "clang -O0",
@@ -47,7 +48,14 @@ const RANDOM: [&str; 19] = [
     "clang -O0 -fbasic-block-sections=all -no-pie -fno-pie",
     "gcc -O2 -Wl,-z,pack-relative-relocs",
     "gcc -Os -no-pie -fno-pie -fuse-ld=lld",
+    "gcc -O2 large",
+    "gcc -Os -static large",
+    "clang -O0 -no-pie -fno-pie large",
+    "clang -O2 -fbasic-block-sections=all -mretpoline large",
 ];
+/// Stands among the flags for a source that makes a module so large that its functions wait until they are reached.
+const LARGE: &str = "large";
+const FILLING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/record/programs/large.S");
 
 pub struct Build {
     /// A compiler and its flags.
@@ -102,7 +110,7 @@ impl Build {
 
     /// Builds the case's libraries and objects, and then the case.
     pub fn compile(&self, folder: &Scratch, source: &Path, script: &Script, extra: &[&str], output: &str) -> PathBuf {
-        let mut flags: Vec<&str> = self.command.split(' ').collect();
+        let mut flags: Vec<&str> = self.command.split(' ').map(|it| if it == LARGE { FILLING } else { it }).collect();
         let compiler = match (flags.remove(0), source.extension().is_some_and(|extension| extension == "cpp")) {
             ("gcc", true) => "g++",
             ("clang", true) => "clang++",
@@ -118,7 +126,7 @@ impl Build {
         for (part, kind) in libraries.chain(script.all("object").map(|part| (part, &["-c", "-DOBJECT"][..]))) {
             let words = part.words();
             let mut flags = [&flags[..], kind, &words[1..]].concat();
-            flags.retain(|&flag| flag != "-no-pie");
+            flags.retain(|&flag| flag != "-no-pie" && (flag != FILLING || kind[0] == "-shared"));
             folder.compile_to(compiler, source, &flags, words[0]);
         }
         folder.compile_to(compiler, source, &[&flags[..], extra, &script.words_of("flags")].concat(), output)

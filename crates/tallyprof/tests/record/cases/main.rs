@@ -19,7 +19,7 @@ use tallyprof_testkit::{Outcome, Running, Scratch, TIME_LIMIT, run};
 const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/record/programs");
 /// Where a program writes further directives, about counts that only it can know.
 const OWN_EXPECTATIONS: &str = "expected";
-const RANDOM_PROGRAMS_IN_CI: u64 = 38;
+const RANDOM_PROGRAMS_IN_CI: u64 = 46;
 
 fn main() {
     let mut trials = vec![];

@@ -3,6 +3,7 @@
 mod calls;
 mod endings;
 mod files;
+mod growing;
 mod signals;
 mod stepping_back;
 

@@ -1,5 +1,5 @@
 // Ways into code that have no room for a jump, taken while SIGTRAP is blocked or ignored: mask and handler survive.
-//@ calls one_byte 30 //@ calls next_byte 30 //@ calls on_trap 1
+//@ calls one_byte 30 //@ calls next_byte 30 //@ calls on_trap 1 //@[large] not-built
 #include "case.h"
 
 void one_byte(void), next_byte(void);

@@ -1,4 +1,4 @@
-// A program that keeps its own data at the GS base, where counters would go.
+// A program that keeps its own data at the GS base, where counters would go. //@[large] not-built
 //@ module case uncounted
 #include "case.h"
 #include <asm/prctl.h>

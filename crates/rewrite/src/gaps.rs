@@ -1,6 +1,7 @@
 //! The bytes of a module's code that belong to no function.
 
 use crate::instruction::Unit;
+use crate::outline::within;
 use crate::x86_64::decode::Source;
 use rayon::prelude::*;
 use std::ops::Range;
@@ -20,7 +21,8 @@ impl Gaps {
             let tail = source.alignment_start(&(middle..gap.end));
             ([gap.start..middle, tail..gap.end], middle..tail)
         };
-        let (padding, mut unknown): (Vec<_>, Vec<_>) = between(source, ranges).into_par_iter().map(split).unzip();
+        let (padding, mut unknown): (Vec<_>, Vec<_>) =
+            between(source, ranges).into_par_iter().with_min_len(1024).map(split).unzip();
         let mut padding = padding.into_flattened();
         padding.retain(|part| !part.is_empty());
         unknown.retain(|part| !part.is_empty());
@@ -33,11 +35,8 @@ impl Gaps {
     }
 
     /// What looks like padding is none if the program refers to it.
-    pub fn keep_unused_padding(&mut self, mut used: Vec<u64>) {
-        used.sort_unstable();
-        let is_used =
-            |gap: &Range<u64>| used.get(used.partition_point(|&at| at < gap.start)).is_some_and(|at| gap.contains(at));
-        self.padding.retain(|gap| !is_used(gap));
+    pub fn keep_unused_padding<const N: usize>(&mut self, used: [&[u64]; N]) {
+        self.padding.retain(|gap| used.iter().all(|sorted| within(sorted, gap).is_empty()));
     }
 }
 

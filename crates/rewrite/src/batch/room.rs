@@ -1,33 +1,39 @@
 //! Plans the patches, giving up on units until every door that is required has room.
 
-use super::Module;
+use super::Batch;
+use crate::outline::UnitId;
 use crate::survey::Survey;
 use crate::x86_64::decode::Source;
 use crate::x86_64::patches::{Door, Patches, SHORT_JUMP, SHORT_OPCODE};
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 const NO_ROOM: &str = "it is too small or too dense to hold a jump to its copy";
 
-impl Module {
+impl Batch {
     /// A unit that stays changes what its callers, callees and sharers need, so each round starts from those.
     pub(super) fn plan_patches(
         &mut self,
         source: Source,
         surveys: &[Survey],
         sharers: &[(usize, usize)],
-        padding: &[Range<u64>],
+        used_gaps: &BTreeSet<u64>,
     ) {
         let keeps_frame = self.frames_proven(source, surveys);
         loop {
             self.leave_sharers(sharers, surveys);
             self.note_callees_of_staying(surveys);
             self.close(surveys, &keeps_frame);
-            match Patches::plan(source, self, surveys, padding) {
+            match Patches::plan(source, self, surveys, used_gaps) {
                 Ok(patches) => return self.patches = patches,
                 Err(crowded) => self.make_room(source, &crowded),
             }
         }
+    }
+
+    /// The units that stay for want of room.
+    pub fn crowded(&self) -> impl Iterator<Item = UnitId> {
+        let units = self.ids.iter().zip(&self.decisions);
+        units.filter(|(_, decision)| decision.hazard == Some(NO_ROOM)).map(|(&id, _)| id)
     }
 
     fn make_room(&mut self, source: Source, crowded: &[Door]) {
@@ -41,7 +47,8 @@ impl Module {
     /// Lets a row of landing pads share the doors that they jump to. Returns whether there were any more to do so.
     fn keep_jumps_near(&mut self, source: Source, door: &Door) -> bool {
         const NEARBY: u64 = 256;
-        let (unit, decision) = (&self.units[door.unit as usize], &mut self.decisions[door.unit as usize]);
+        let (unit, decision) =
+            (self.outline.unit(self.ids[door.unit as usize]), &mut self.decisions[door.unit as usize]);
         let is_inner = |address: u64| unit.contains(address) && address != unit.entry();
         let pads = &source.facts.landing_pads;
         let from = |address| pads.partition_point(|&pad| pad < address);

@@ -1,13 +1,13 @@
 //! What follows from who calls whom: live flags, closed units and ranks.
 
-use super::{Decision, Module};
-use crate::instruction::Unit;
+use super::{Batch, Decision};
+use crate::LEAST_PARALLEL;
 use crate::survey::Survey;
 use crate::x86_64::decode::Source;
 use crate::x86_64::frame;
 use rayon::prelude::*;
 
-impl Module {
+impl Batch {
     /// The moved units that this one calls or jumps to.
     fn callees<'a>(&'a self, survey: &'a Survey) -> impl Iterator<Item = usize> + 'a {
         survey.callees.iter().map(|&callee| callee as usize).filter(|&callee| self.is_moved(callee))
@@ -16,9 +16,11 @@ impl Module {
     pub(super) fn spread_flags(&mut self, surveys: &[Survey]) {
         let mut passing = Vec::new();
         let any_entry_reads = surveys.iter().any(|survey| survey.reads_flags_at_entry);
+        let reads_flags = |entry: &u64| self.surroundings.manners.get(entry).is_some_and(|it| it.reads_flags);
         for (unit, survey) in surveys.iter().enumerate().filter(|&(unit, _)| self.is_moved(unit)) {
-            let feeds_flags = || self.callees(survey).any(|callee| surveys[callee].reads_flags_at_entry);
-            if survey.reads_flags_at_entry || survey.reads_flags_after_call || (any_entry_reads && feeds_flags()) {
+            let feeds_flags = (any_entry_reads && self.callees(survey).any(|it| surveys[it].reads_flags_at_entry))
+                || survey.distant_callees.iter().any(reads_flags);
+            if survey.reads_flags_at_entry || survey.reads_flags_after_call || feeds_flags {
                 passing.push(unit);
             }
         }
@@ -39,23 +41,28 @@ impl Module {
         };
         let candidates: Vec<bool> = surveys.iter().zip(&self.decisions).map(simple).collect();
         self.close(surveys, &candidates);
-        let proven = |((unit, decision), survey): ((&Unit, &Decision), &Survey)| {
-            let body = survey.body.as_ref().filter(|_| decision.closed);
-            body.is_some_and(|body| frame::heights(source, &body.unpack(unit)).is_some())
+        let is_proven = |(unit, survey): (usize, &Survey)| {
+            let body = survey.body.as_ref().filter(|_| self.decisions[unit].closed);
+            body.is_some_and(|body| frame::heights(source, &body.unpack(self.unit(unit))).is_some())
         };
-        self.units.par_iter().zip(&self.decisions).zip(surveys).map(proven).collect()
+        surveys.par_iter().enumerate().with_min_len(LEAST_PARALLEL).map(is_proven).collect()
     }
 
-    /// Finds the largest set of candidates that call only each other.
+    /// Finds the largest set of candidates that call only each other, and earlier units that are closed.
     pub(super) fn close(&mut self, surveys: &[Survey], candidates: &[bool]) {
-        let is_candidate = |unit: usize| candidates[unit] && surveys[unit].other_destinations.is_empty();
+        let earlier = &self.surroundings.earlier;
+        let is_closed = |entry: &u64| earlier.get(entry).is_some_and(|callee| callee.closed);
+        let is_candidate = |unit: usize| {
+            let Survey { other_destinations, distant_callees, .. } = &surveys[unit];
+            candidates[unit] && other_destinations.is_empty() && distant_callees.iter().all(is_closed)
+        };
         for (unit, decision) in self.decisions.iter_mut().enumerate() {
             decision.closed = is_candidate(unit) && decision.hazard.is_none();
         }
         let closed = (0..surveys.len() as u32).filter(|&unit| self.decisions[unit as usize].closed);
         let mut callers: Vec<(u32, u32)> =
             closed.flat_map(|unit| surveys[unit as usize].callees.iter().map(move |&callee| (callee, unit))).collect();
-        callers.par_sort_unstable();
+        callers.sort_unstable();
         let mut open: Vec<u32> =
             (0..surveys.len() as u32).filter(|&unit| !self.decisions[unit as usize].closed).collect();
         while let Some(unit) = open.pop() {
@@ -66,8 +73,8 @@ impl Module {
                 }
             }
         }
-        let closed = self.units.iter().zip(&self.decisions).filter(|(_, decision)| decision.closed);
-        self.closed_entries = closed.map(|(unit, _)| unit.entry()).collect();
+        let closed = (0..surveys.len()).filter(|&unit| self.decisions[unit].closed).map(|unit| self.unit(unit).entry());
+        self.closed_entries = closed.chain(earlier.keys().copied().filter(is_closed)).collect();
     }
 
     /// Reverse postorder puts callers before callees, except round a cycle.

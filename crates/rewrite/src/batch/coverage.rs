@@ -1,6 +1,7 @@
 //! What of a module is counted, and why not the rest.
 
-use super::Module;
+use super::Batch;
+use crate::outline::Outline;
 use std::ops::Range;
 
 const NO_BOUNDS: &str = "neither a symbol's size nor an unwind entry says where it ends";
@@ -28,22 +29,19 @@ impl Coverage {
         let found = self.uncounted.get(self.uncounted.partition_point(|part| part.range.end <= address))?;
         found.range.contains(&address).then_some(found.reason)
     }
-}
 
-impl Module {
-    pub(super) fn coverage(&self, unknown: Vec<Range<u64>>) -> Coverage {
-        let mut coverage = Coverage {
-            counted_functions: (0..self.units.len()).filter(|&unit| self.is_moved(unit)).count(),
-            uncounted: unknown
-                .into_iter()
-                .map(|range| Uncounted { range, reason: NO_BOUNDS, is_function: false })
-                .collect(),
-            ..Coverage::default()
-        };
-        for (range, unit) in &self.ranges {
-            match self.decisions[*unit as usize].hazard {
-                Some(reason) => coverage.uncounted.push(Uncounted { range: range.clone(), reason, is_function: true }),
-                None => coverage.counted_bytes += range.end - range.start,
+    pub(crate) fn of<'a>(outline: &Outline, batches: impl IntoIterator<Item = &'a Batch>) -> Self {
+        let unbounded = |range: &Range<u64>| Uncounted { range: range.clone(), reason: NO_BOUNDS, is_function: false };
+        let mut coverage = Self { uncounted: outline.gaps.unknown.iter().map(unbounded).collect(), ..Self::default() };
+        for (&id, decision) in batches.into_iter().flat_map(|batch| batch.ids.iter().zip(&batch.decisions)) {
+            let unit = outline.unit(id);
+            if let Some(reason) = decision.hazard {
+                let parts =
+                    unit.ranges.iter().map(|range| Uncounted { range: range.clone(), reason, is_function: true });
+                coverage.uncounted.extend(parts);
+            } else {
+                coverage.counted_functions += 1;
+                coverage.counted_bytes += unit.size();
             }
         }
         coverage.uncounted.sort_by_key(|part| part.range.start);
