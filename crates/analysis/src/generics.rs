@@ -29,6 +29,7 @@ pub fn sum_instances(profile: &mut Profile) {
     profile.frames.remap(&map);
     profile.counts.remap(&map);
     profile.times.remap(&map);
+    profile.other_events.remap(&map);
 }
 
 /// `name` with each list of generic arguments as `<…>`, and then C++'s parameters, which vary with them, as `(…)`.

@@ -212,8 +212,8 @@ pub fn weigh_by(profile: &mut Profile, metric: HeapMetric) -> Result<(), Unmeasu
     let (samples, notes) = (samples.collect(), heaps.notes(Some(metric)));
     let whole_process = |index| Thread {
         process: tallyprof_profile::ProcessId::from_index(index),
-        tid: None,
         name: "all threads".into(),
+        ..Thread::default()
     };
     profile.threads.extend((0..profile.processes.len()).map(whole_process));
     let unit = if matches!(metric, HeapMetric::Allocations | HeapMetric::ShortLived) {

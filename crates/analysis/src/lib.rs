@@ -17,6 +17,7 @@ pub mod imbalance;
 pub mod locality;
 pub mod lookup;
 pub mod measure;
+pub mod metrics;
 pub mod order;
 pub mod select;
 pub mod source;

@@ -10,7 +10,7 @@ use crate::lookup::find_function;
 use crate::standard_library::standard_functions;
 use crate::timeline::{self, SpanError};
 use crate::wrappers::skip_wrappers;
-use crate::{states, tail_calls, walk};
+use crate::{metrics, states, tail_calls, walk};
 use std::path::Path;
 use tallyprof_profile::{
     Function, FunctionId, Interval, Note, ProcessId, Profile, Stack, StackId, StackInterner, Tasks, ThreadId,
@@ -36,6 +36,8 @@ pub struct Selection {
     pub keep_times: bool,
     /// What to show in place of time.
     pub metric: Option<HeapMetric>,
+    /// As the user spelt it. A metric of the profile's own that has this name goes before the heap's.
+    pub metric_name: Option<String>,
     /// Charge inlined code to the function that holds it.
     pub fold_inlined: bool,
     /// Charge the standard library to the code that called it.
@@ -52,6 +54,8 @@ pub struct Selection {
 pub enum Error {
     #[error("no {kind} has the name or number `{query}`; `tallyprof report --by {kind}` lists them")]
     NoSuchTask { kind: &'static str, query: String },
+    #[error("this profile has no metric `{query}`; it has {}", if known.is_empty() { "none" } else { known })]
+    NoSuchMetric { query: String, known: String },
     #[error(transparent)]
     Unmeasured(#[from] Unmeasured),
     #[error(transparent)]
@@ -65,9 +69,10 @@ pub enum Error {
 impl Selection {
     pub fn view(&self, recorded: &Profile) -> Result<Profile, Error> {
         let mut view = recorded.clone();
+        let of_heap = self.choose_metric(&mut view)?;
         self.choose_tasks(&mut view)?;
         let has_span = self.from.is_some() || self.to.is_some();
-        if self.metric.is_some() && (has_span || !self.states.is_empty()) {
+        if of_heap.is_some() && (has_span || !self.states.is_empty()) {
             return Err(Error::HeapOfAPart);
         }
         let span = has_span.then(|| timeline::span(recorded, self.from, self.to)).transpose()?;
@@ -88,10 +93,25 @@ impl Selection {
             self.cut_to(&mut view, span);
         }
         view.notes.extend(states::note_on_spinning(&view));
-        if let Some(metric) = self.metric {
+        if let Some(metric) = of_heap {
             weigh_by(&mut view, metric)?;
         }
         Ok(view)
+    }
+
+    /// Gives the figure of the heap that is still to be shown, if it is one of those.
+    fn choose_metric(&self, view: &mut Profile) -> Result<Option<HeapMetric>, Error> {
+        let Some(query) = &self.metric_name else { return Ok(self.metric) };
+        if let Some(name) = metrics::find(view, query).map(String::from) {
+            metrics::show(view, &name);
+            return Ok(None);
+        }
+        let known = metrics::names(view);
+        let has_choice = known.len() > 1 && view.is_imported();
+        if has_choice || (self.metric.is_none() && query != tallyprof_profile::TIME) {
+            return Err(Error::NoSuchMetric { query: query.clone(), known: known.join(", ") });
+        }
+        Ok(self.metric)
     }
 
     fn choose_tasks(&self, view: &mut Profile) -> Result<(), Error> {
@@ -102,7 +122,11 @@ impl Selection {
         }
         if !self.threads.is_empty() {
             let tasks: Vec<_> = view.threads.iter().map(|thread| (thread.tid, &*thread.name, &[][..])).collect();
-            let kept = matching("thread", &self.threads, &tasks)?;
+            let (labels, names): (Vec<_>, Vec<_>) =
+                self.threads.iter().cloned().partition(|query| view.threads.iter().any(|it| has_label(it, query)));
+            let named = matching("thread", &names, &tasks)?;
+            let labelled = view.threads.iter().map(|thread| labels.iter().any(|label| has_label(thread, label)));
+            let kept: Vec<bool> = labelled.zip(named).map(|(labelled, named)| labelled || named).collect();
             keep_threads(view, |thread| kept[thread.index()]);
         }
         Ok(())
@@ -130,7 +154,10 @@ impl Selection {
         let names_one =
             self.named.iter().flat_map(|name| find_function(view, name)).any(|ids| ids.iter().any(is_kernels));
         if !self.show_kernel && !names_one {
-            fold_kernel(view);
+            // Whoever brings perf's file expects the functions that perf shows.
+            if !view.is_imported() {
+                fold_kernel(view);
+            }
         } else if !view.modules.iter().any(|module| module.is_kernel()) {
             view.notes.push(Note::NoKernelFrames);
         }
@@ -183,6 +210,11 @@ pub fn fold_kernel(profile: &mut Profile) {
 fn complete_stacks(view: &mut Profile, wrappers: &[String]) {
     tail_calls::restore(view);
     skip_wrappers(view, wrappers);
+}
+
+/// `query` is `KEY=VALUE`.
+fn has_label(thread: &tallyprof_profile::Thread, query: &str) -> bool {
+    thread.labels.iter().any(|(key, value)| query.split_once('=') == Some((key, value)))
 }
 
 /// Its number, its name, and the files that it was given.

@@ -1,6 +1,6 @@
 //! Everything known about each source line: its count, its branches and its time.
 
-use crate::coverage::{Fraction, RegionCount, Summary};
+use crate::coverage::{Basis, Fraction, RegionCount, Summary};
 use crate::flat::Flat;
 use crate::generics::generic_name;
 use crate::locality::Summary as Locality;
@@ -119,6 +119,14 @@ pub fn line_facts<'a>(profile: &'a Profile, flat: &Flat, within: Option<&[Functi
         }
         for region in &coverage.regions {
             file.lines.entry(region.start.line).or_default().regions.push(*region);
+        }
+    }
+    if Basis::of(profile).is_none() {
+        // Callgrind counts a jump once for each block that it is in, and leaves out those in which it was never taken.
+        for row in profile.rows(|counts| &counts.branches) {
+            let outcomes = [completeness.count(row.function, row.taken), Count::at_least(row.not_taken)].map(Some);
+            let branch = LineBranch { column: None, outcomes };
+            row.source.inspect(|&source| line(&mut by_id, unite(source)).branches.push(branch));
         }
     }
     let files = profile.files.iter().zip(by_id).filter(|(_, facts)| !facts.lines.is_empty());

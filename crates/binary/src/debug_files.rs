@@ -4,6 +4,7 @@ use crate::Binary;
 use crate::file::hexadecimal;
 use object::Object;
 use std::ffi::OsStr;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -30,7 +31,7 @@ fn open_with_build_id(path: &Path, id: &str) -> Option<Binary> {
     Binary::open(path).ok().filter(|file| file.linker_build_id().as_deref() == Some(id))
 }
 
-fn find_by_build_id(id: &str) -> Option<Binary> {
+pub(crate) fn find_by_build_id(id: &str) -> Option<Binary> {
     let (first, rest) = id.split_at_checked(2)?;
     let installed = debug_folders().into_iter().map(|folder| folder.join(format!(".build-id/{first}/{rest}.debug")));
     let downloaded = debuginfod_cache().map(|cache| cache.join(id).join("debuginfo"));
@@ -66,7 +67,34 @@ pub(crate) fn find_debug_file(binary: &Binary) -> Option<Binary> {
         return None;
     }
     let build_id = binary.linker_build_id();
-    build_id.as_deref().and_then(find_by_build_id).or_else(|| find_by_debuglink(binary, build_id.as_deref()))
+    let separate = build_id.as_deref().and_then(find_by_build_id);
+    separate.or_else(|| find_by_debuglink(binary, build_id.as_deref())).or_else(|| embedded_symbols(binary))
+}
+
+/// Fedora's stripped files keep the names of their local functions in a compressed ELF file of its own.
+fn embedded_symbols(binary: &Binary) -> Option<Binary> {
+    const LARGEST: u64 = 256 << 20;
+    let packed = object::ObjectSection::data(&binary.elf()?.section_by_name(".gnu_debugdata")?).ok()?;
+    let mut bytes = Vec::new();
+    lzma_rust2::XzReader::new_mem_limit(packed, false, (LARGEST >> 10) as u32)
+        .take(LARGEST)
+        .read_to_end(&mut bytes)
+        .ok()?;
+    Binary::from_bytes(Path::new(&format!("{} (.gnu_debugdata)", binary.path().display())), bytes).ok()
+}
+
+/// Where `perf record` keeps its copy of the file with this build ID.
+pub fn perf_cache_folder(id: &str) -> Option<PathBuf> {
+    let (first, rest) = id.split_at_checked(2).filter(|_| id.bytes().all(|byte| byte.is_ascii_hexdigit()))?;
+    let variable = |name| std::env::var_os(name).map(PathBuf::from);
+    let cache = variable("PERF_BUILDID_DIR").or_else(|| Some(variable("HOME")?.join(".debug")))?;
+    Some(cache.join(".build-id").join(first).join(rest))
+}
+
+/// The build ID of dwz's shared file, if that is needed and not there.
+pub(crate) fn missing_supplement(dwarf_file: &Binary) -> Option<String> {
+    let (_, id) = dwarf_file.elf()?.gnu_debugaltlink().ok()??;
+    find_supplement(dwarf_file).is_none().then(|| hexadecimal(id))
 }
 
 /// The file into which dwz moved what several binaries share.
@@ -104,6 +132,13 @@ pub(crate) fn split_unit_paths(binary: &Path, built_in: &Path, name: &Path) -> [
 }
 
 impl Binary {
+    /// perf's copy of the build that was at `path`.
+    pub fn from_cache(id: &str, path: &Path) -> Option<Self> {
+        let folder = perf_cache_folder(id)?;
+        let open = |copy: PathBuf| Self::from_file(&crate::file::open_regular(&copy).ok()?, path).ok();
+        [folder.join("elf"), folder.join("vdso")].into_iter().filter_map(open).find(|binary| binary.has_build_id(id))
+    }
+
     /// A sentence for the user, fitted to where the file seems to come from.
     pub fn how_to_get_debug_info(&self) -> String {
         let elf = self.elf();

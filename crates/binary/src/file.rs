@@ -33,6 +33,7 @@ pub enum Error {
 }
 
 /// The part of a loadable segment that comes from the file.
+#[derive(Clone)]
 struct Segment {
     address: u64,
     offset: u64,
@@ -49,6 +50,8 @@ pub struct Binary {
     debug_file: OnceLock<Option<Box<Binary>>>,
     symbols: OnceLock<Symbols>,
     debug_info: OnceLock<Option<DebugInfo>>,
+    /// The same file with none of the above read yet. It takes over once more debug info is to be had.
+    renewed: OnceLock<Box<Binary>>,
 }
 
 impl std::fmt::Debug for Binary {
@@ -90,7 +93,21 @@ impl Binary {
             debug_file: OnceLock::new(),
             symbols: OnceLock::new(),
             debug_info: OnceLock::new(),
+            renewed: OnceLock::new(),
         })
+    }
+
+    /// Forgets what was found of its debug file, its symbols and its debug info.
+    pub(crate) fn look_again(&self) {
+        let (debug_file, symbols, debug_info, renewed) = Default::default();
+        let (path, data, segments) = (self.path.clone(), self.data.clone(), self.segments.clone());
+        let fresh =
+            Self { path, data, segments, executable: self.executable, debug_file, symbols, debug_info, renewed };
+        self.latest().renewed.get_or_init(|| Box::new(fresh));
+    }
+
+    fn latest(&self) -> &Self {
+        self.renewed.get().map_or(self, |renewed| renewed.latest())
     }
 
     pub fn path(&self) -> &Path {
@@ -123,12 +140,18 @@ impl Binary {
     /// Whether it is a library in the system's folders.
     pub fn is_system(&self) -> bool {
         let is_kernels = self.path.as_os_str().as_encoded_bytes().starts_with(b"[");
-        !self.executable && (is_kernels || SYSTEM_FOLDERS.iter().any(|folder| self.path.starts_with(folder)))
+        !self.executable && (is_kernels || is_in_system_folder(&self.path))
     }
 
     /// The ID that the linker gave it, in hexadecimal.
     pub fn linker_build_id(&self) -> Option<String> {
         self.elf()?.build_id().ok().flatten().filter(|id| !id.is_empty()).map(hexadecimal)
+    }
+
+    /// perf keeps only 20 bytes of a longer ID, and may pad a shorter one with zeros.
+    pub fn has_build_id(&self, id: &str) -> bool {
+        let padded = |id: &str| format!("{id:0<40.40}");
+        padded(&self.build_id()) == padded(id)
     }
 
     /// In hexadecimal; a checksum of the code where the linker gave it no ID.
@@ -184,7 +207,7 @@ impl Binary {
 
     /// The separate file that holds what was stripped from this one.
     pub fn debug_file(&self) -> Option<&Binary> {
-        self.debug_file.get_or_init(|| crate::debug_files::find_debug_file(self).map(Box::new)).as_deref()
+        self.latest().debug_file.get_or_init(|| crate::debug_files::find_debug_file(self).map(Box::new)).as_deref()
     }
 
     /// The file that holds the DWARF: this one or its debug file.
@@ -194,13 +217,17 @@ impl Binary {
     }
 
     pub fn symbols(&self) -> &Symbols {
-        self.symbols.get_or_init(|| Symbols::read(self))
+        self.latest().symbols.get_or_init(|| Symbols::read(self))
     }
 
     /// Lines and inlining. The first call decompresses the sections; units are read when they are asked about.
     pub fn debug_info(&self) -> Option<&DebugInfo> {
-        self.debug_info.get_or_init(|| DebugInfo::read(self)).as_ref()
+        self.latest().debug_info.get_or_init(|| DebugInfo::read(self)).as_ref()
     }
+}
+
+pub fn is_in_system_folder(path: &Path) -> bool {
+    SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
 }
 
 /// Opening a FIFO would block for ever.

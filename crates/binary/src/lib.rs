@@ -8,6 +8,7 @@ mod bytes;
 mod catalog;
 mod code;
 mod debug_files;
+mod debuginfod;
 mod demangle;
 mod dwarf;
 mod features;
@@ -23,13 +24,15 @@ pub use address::{Bias, FileAddress, ProcessAddress};
 pub use bounds::FunctionBounds;
 pub use catalog::Catalog;
 pub use code::{CodeFacts, CodeRange, Import, Segment};
+pub use debug_files::perf_cache_folder;
+pub use debuginfod::{FetchError, announce_downloads, fetch_debug_info};
 pub use demangle::{demangle, demangle_as_binutils};
 pub use dwarf::variables;
 pub use dwarf::{
     DebugInfo, Declaration, DeclarationId, InlineFrame, InlinedCall, LineRange, Scopes, SourceFileId, SourcePosition,
 };
 pub use features::Features;
-pub use file::{Binary, Error};
+pub use file::{Binary, Error, is_in_system_folder};
 pub use outline::FunctionOutline;
 pub use place::Place;
 pub use symbols::{FunctionSymbol, Symbols, unnamed};

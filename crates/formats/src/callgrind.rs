@@ -9,6 +9,11 @@ use tallyprof_analysis::flat::{ArcKind, Flat};
 use tallyprof_analysis::walk::{self, Inclusive, frame_of};
 use tallyprof_profile::{FileId, FunctionId, Profile, SourceLine, StackId, Unit};
 
+/// Comments, which other readers pass over, for what the format cannot say: how often the function before was entered,
+/// and that the call after was only sampled.
+pub const ENTRIES_COMMENT: &str = "# entered ";
+pub const SAMPLED_COMMENT: &str = "# sampled";
+
 #[derive(Clone, Copy, Default)]
 struct Cost {
     instructions: u64,
@@ -24,7 +29,8 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let flat = Flat::new(profile);
     let time = flat.measure.map(|measure| (measure.unit, Ticker::finest(profile, &measure, i64::MAX as f64 / 2.0)));
     // A file needs one event, even if only its calls were counted.
-    let has_instructions = flat.instructions.is_known();
+    let shown = profile.shown_measure().map_or("", |(name, _)| name);
+    let has_instructions = flat.instructions.is_known() && shown != "Ir";
     let first_event = if has_instructions { Some("Ir") } else { time.is_none().then_some("Calls") };
 
     writeln!(out, "# callgrind format\nversion: 1\ncreator: tallyprof {}", env!("CARGO_PKG_VERSION"))?;
@@ -38,8 +44,12 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     if flat.arcs.iter().any(|arc| arc.kind == ArcKind::Call && !arc.calls.is_known()) {
         writeln!(out, "desc: Calls: one that was sampled but not counted is written as 1")?;
     }
-    let time_event = time.as_ref().map(|(unit, (_, tick))| if *unit == Unit::Seconds { tick } else { unit.name() });
-    let events: Vec<&str> = first_event.into_iter().chain(time_event).collect();
+    let time_event = time.as_ref().map(|(unit, (_, tick))| match (unit, tick.as_str()) {
+        (Unit::Events, "count") => shown.replace(|c: char| c.is_whitespace() || c.is_control(), "_"),
+        (_, "count") => unit.name().into(),
+        _ => tick.clone(),
+    });
+    let events: Vec<&str> = first_event.into_iter().chain(time_event.as_deref()).collect();
     writeln!(out, "positions: line\nevents: {}", events.join(" "))?;
 
     let mut costs = placed_costs(profile, &flat);
@@ -47,8 +57,9 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let ticker = time.map(|(_, (ticker, _))| ticker);
     let mut writer =
         Writer { profile, out, has_count: first_event.is_some(), ticker, named: Default::default(), totals: (0, 0) };
+    let entries: BTreeMap<_, _> = flat.functions.iter().map(|row| (row.function, row.calls.exact())).collect();
     for (&function, sites) in &costs {
-        writer.function(function, sites)?;
+        writer.function(function, entries.get(&function).copied().flatten(), sites)?;
     }
     let totals = writer.numbers(writer.totals.0, writer.totals.1);
     writeln!(writer.out, "\ntotals:{totals}")
@@ -100,13 +111,18 @@ fn move_time_to_counted_sites(sites: &mut BTreeMap<Site, Cost>) {
 /// Adds what is known only for a whole function or a whole arc.
 fn add_unplaced(costs: &mut Costs, profile: &Profile, flat: &Flat, calls_are_the_event: bool) {
     let has_stacks = profile.metric().is_some();
+    let mut placed_time = vec![0.0; profile.functions.len()];
+    for place in profile.times.iter().flat_map(|times| &times.places).filter(|_| !has_stacks) {
+        costs.entry(place.function).or_default().entry((place.source, None)).or_default().time += place.time;
+        placed_time[place.function.index()] += place.time;
+    }
     for row in flat.functions.iter().filter(|row| !profile[row.function].inlined) {
         let sites = costs.entry(row.function).or_default();
         let placed: u64 = sites.iter().filter(|(site, _)| site.1.is_none()).map(|(_, cost)| cost.instructions).sum();
         let count = if calls_are_the_event { row.calls } else { row.instructions };
         let rest = sites.entry((None, None)).or_default();
         rest.instructions += count.seen().saturating_sub(placed);
-        rest.time += if has_stacks { 0.0 } else { row.self_time.weight };
+        rest.time += if has_stacks { 0.0 } else { row.self_time.weight - placed_time[row.function.index()] };
     }
     for arc in flat.arcs.iter().filter(|arc| !has_stacks && arc.caller != arc.callee) {
         let time = arc.time.unwrap_or_default().weight;
@@ -135,11 +151,14 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn function(&mut self, id: FunctionId, sites: &BTreeMap<Site, Cost>) -> io::Result<()> {
+    fn function(&mut self, id: FunctionId, entries: Option<u64>, sites: &BTreeMap<Site, Cost>) -> io::Result<()> {
         let home = self.profile[id].source;
         let mut file = home.map(|source| source.file);
         writeln!(self.out)?;
         self.introduce(["ob", "fl", "fn"], id)?;
+        if let Some(entries) = entries {
+            writeln!(self.out, "{ENTRIES_COMMENT}{entries}")?;
+        }
         for (&(source, callee), cost) in sites {
             let source = source.or(home);
             if callee.is_none() && cost.instructions == 0 && cost.time <= 0.0 {
@@ -155,6 +174,9 @@ impl Writer<'_> {
                 (Some(ticker), Some(_)) => (cost.time.max(0.0) * ticker.rate).round() as i64,
             };
             if let Some(callee) = callee {
+                if cost.calls == 0 {
+                    writeln!(self.out, "{SAMPLED_COMMENT}")?;
+                }
                 self.introduce(["cob", "cfi", "cfn"], callee)?;
                 let line = self.profile[callee].source.map_or(0, |source| source.line);
                 writeln!(self.out, "calls={} {line}", cost.calls.max(1))?;

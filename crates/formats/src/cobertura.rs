@@ -38,11 +38,15 @@ pub fn write(summary: &Summary, root: &Path, seconds_since_1970: u64, out: &mut 
 fn write_class(path: &Path, file: &FileCoverage, out: &mut dyn Write) -> io::Result<()> {
     let path = escape(&path.to_string_lossy());
     writeln!(out, "<class name=\"{path}\" filename=\"{path}\" {}>\n<methods>", rates(fractions([file])))?;
+    let mut uses = BTreeMap::new();
     for function in &file.functions {
         let (name, line, calls) = (escape(&function.name), function.line, function.entries_at_least());
+        // Jenkins refuses a class in which two methods have the same name and signature.
+        let uses = uses.entry(name.clone()).and_modify(|uses| *uses += 1).or_insert(1);
+        let signature = if *uses == 1 { String::new() } else { format!("#{uses}") };
         let rates = rates([Fraction::of([calls]), Fraction::default()]);
         let lines = format!(r#"<lines><line number="{line}" hits="{calls}" branch="false"/></lines>"#);
-        writeln!(out, r#"<method name="{name}" signature="" {rates}>{lines}</method>"#)?;
+        writeln!(out, r#"<method name="{name}" signature="{signature}" {rates}>{lines}</method>"#)?;
     }
     writeln!(out, "</methods>\n<lines>")?;
     for (line, count) in file.line_counts() {

@@ -1,4 +1,4 @@
-//! Folded stacks: a line such as `main;parse;read 12` for each stack.
+//! Folded stacks: a line such as `main;parse;read 12` for each stack, or with two weights for before and after.
 
 use crate::text::one_line;
 use crate::whole_weights::Ticker;
@@ -7,10 +7,12 @@ use std::io::{self, Write};
 use tallyprof_analysis::measure::Measure;
 use tallyprof_analysis::tree::{Tree, TreeOptions};
 use tallyprof_profile::{
-    Frame, Function, FunctionId, MAX_STACK_DEPTH, MAX_WEIGHT, Metric, Origin, Process, Profile, Run, Sample,
+    Frame, Function, FunctionId, MAX_STACK_DEPTH, MAX_WEIGHT, Metric, Note, Origin, Process, Profile, Run, Sample,
     StackInterner, Thread, Unit,
 };
 
+/// The metrics of stacks with two weights, as `difffolded.pl` writes them.
+pub const COLUMNS: [&str; 2] = ["before", "after"];
 const UNNAMED_FRAME: &str = "[unknown]";
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -23,11 +25,27 @@ pub enum Error {
     Empty,
 }
 
-/// Whether the start of a file looks like folded stacks. One good line is enough, so that a bad one gets named.
+/// Whether the start of a file looks like folded stacks. Up to half of its lines may be bad, so that they get named.
 pub fn recognises(head: &str) -> bool {
-    let mut lines = stack_lines(head).take(20).enumerate();
-    !head.contains('\0')
-        && lines.any(|(index, (_, line))| (index == 0 || line.contains(';')) && split_weight(line).is_ok())
+    let lines: Vec<&str> = stack_lines(head).take(20).map(|(_, line)| line).collect();
+    let good: Vec<&str> = lines.iter().copied().filter(|line| split_weight(line).is_ok()).collect();
+    let has_stack = lines.iter().any(|line| line.contains(';'));
+    !head.contains('\0') && !good.is_empty() && good.len() * if has_stack { 2 } else { 1 } >= lines.len()
+}
+
+/// A name may end in a number too, so there are two weights only if every line has them.
+fn has_two_weights(text: &str) -> bool {
+    stack_lines(text).all(|(_, line)| split_weight(line).and_then(|(rest, _)| split_weight(rest)).is_ok())
+}
+
+/// The two sides of stacks that had two weights.
+pub fn before_and_after(profile: &Profile) -> Option<[Profile; 2]> {
+    let side = |name: &str| {
+        let samples = profile.metrics.iter().find(|metric| metric.name == name)?.samples.clone();
+        let notes = profile.notes.iter().filter(|note| **note != Note::BeforeAndAfter).cloned().collect();
+        Some(Profile { metrics: vec![Metric::sampled(Unit::Weight, samples)], notes, ..profile.clone() })
+    };
+    Some([side(COLUMNS[0])?, side(COLUMNS[1])?])
 }
 
 pub fn read(text: &str) -> Result<Profile, Error> {
@@ -40,10 +58,15 @@ pub fn read(text: &str) -> Result<Profile, Error> {
     };
     let mut functions = FxHashMap::default();
     let mut interner = StackInterner::default();
-    let mut samples = Vec::new();
+    let (mut samples, mut earlier_samples) = (Vec::new(), Vec::new());
+    let has_two_weights = has_two_weights(text);
     for (number, line) in stack_lines(text) {
         let (names, weight) = split_weight(line)
             .map_err(|found| Error::Weight { line: number, found: found.chars().take(40).collect() })?;
+        let (names, earlier) = match split_weight(names) {
+            Ok((names, earlier)) if has_two_weights => (names, Some(earlier)),
+            _ => (names, None),
+        };
         let mut stack = None;
         for (depth, name) in names.trim_end_matches(';').split(';').map(str::trim).enumerate() {
             if depth == MAX_STACK_DEPTH as usize {
@@ -56,12 +79,23 @@ pub fn read(text: &str) -> Result<Profile, Error> {
             });
             stack = Some(interner.push(&mut profile, stack, Frame { function, ..Frame::default() }));
         }
-        samples.extend(stack.map(|stack| Sample { stack, weight, ..Sample::default() }));
+        let sample = |weight| stack.map(|stack| Sample { stack, weight, ..Sample::default() });
+        samples.extend(sample(weight));
+        earlier_samples.extend(earlier.and_then(sample));
     }
     if samples.is_empty() {
         return Err(Error::Empty);
     }
-    profile.metrics.push(Metric::sampled(Unit::Weight, samples));
+    if has_two_weights {
+        for (name, mut samples) in [(COLUMNS[1], samples), (COLUMNS[0], earlier_samples)] {
+            // A weight of 0 stands for a stack that only the other side has.
+            samples.retain(|sample| sample.weight > 0.0);
+            profile.metrics.push(Metric { name: name.into(), ..Metric::sampled(Unit::Weight, samples) });
+        }
+        profile.notes.push(Note::BeforeAndAfter);
+    } else {
+        profile.metrics.push(Metric::sampled(Unit::Weight, samples));
+    }
     Ok(profile)
 }
 

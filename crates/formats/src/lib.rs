@@ -16,4 +16,4 @@ pub mod profraw;
 mod program;
 pub mod text;
 pub mod trace_log;
-mod whole_weights;
+pub mod whole_weights;

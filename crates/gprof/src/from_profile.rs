@@ -102,16 +102,17 @@ fn add_counts(sums: &mut SymbolSums, places: &Places, options: &Options) {
     }
 }
 
+fn sampling_rate(profile: &Profile) -> f64 {
+    profile.runs.iter().find_map(|run| run.frequency).filter(|&rate| rate > 0.0).unwrap_or(TIMED_RATE)
+}
+
 fn add_time(sums: &mut SymbolSums, places: &Places, options: &Options) {
     let profile = places.profile;
     let (unit, rate) = match (profile.time_unit(), profile.unit()) {
         (None, _) => return,
         (Some(Unit::Ticks), _) => ("ticks", 1.0),
-        (_, Unit::Weight) => ("units", 1.0),
-        _ => (
-            "seconds",
-            profile.runs.iter().find_map(|run| run.frequency).filter(|&rate| rate > 0.0).unwrap_or(TIMED_RATE),
-        ),
+        (Some(Unit::Seconds), Unit::Seconds) => ("seconds", sampling_rate(profile)),
+        _ => ("units", 1.0),
     };
     let unit_letter = unit.chars().next().unwrap_or(' ');
     sums.sampling = Some(Sampling { rate, unit: unit.into(), unit_letter, bytes_per_bin: 1 });

@@ -23,6 +23,12 @@ impl JitNames {
         names
     }
 
+    pub fn of_map(map: &[u8], addresses: Vec<u64>) -> Self {
+        let mut names = Self::wanted(addresses);
+        names.read(map);
+        names
+    }
+
     fn wanted(addresses: Vec<u64>) -> Self {
         Self(addresses.into_iter().map(|address| (address, None)).collect())
     }

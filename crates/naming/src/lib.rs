@@ -11,10 +11,12 @@ mod samples;
 mod sources;
 mod stacks;
 mod uncounted;
+mod visits;
 
 pub use counts::ArcRun;
 pub use sources::code_at;
 pub use stacks::Spot;
+pub use visits::Visit;
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -94,7 +96,7 @@ impl Namer {
     pub fn thread(&mut self, process: ProcessId, tid: Option<u32>, name: &str) -> ThreadId {
         let threads = &mut self.profile.threads;
         let id = *self.threads.entry((process, tid)).or_insert_with(|| {
-            threads.push(Thread { process, tid, name: String::new() });
+            threads.push(Thread { process, tid, ..Thread::default() });
             ThreadId::from_index(threads.len() - 1)
         });
         name.clone_into(&mut threads[id.index()].name);

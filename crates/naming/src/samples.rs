@@ -104,7 +104,12 @@ impl Namer {
         }
         let started = self.profile.runs.last().and_then(|run| run.started);
         let read = |image: &tallyprof_sample::Image| {
-            Some((image.id, JitNames::of_process(image.pid, started, addresses.remove(&image.id)?)))
+            let addresses = addresses.remove(&image.id)?;
+            let names = match &image.jit_map {
+                Some(map) => JitNames::of_map(map, addresses),
+                None => JitNames::of_process(image.pid, started, addresses),
+            };
+            Some((image.id, names))
         };
         samples.images.iter().filter_map(read).collect()
     }

@@ -83,6 +83,7 @@ pub struct Profile {
     pub gaps: Vec<Gap>,
     /// At most one entry for each process.
     pub times: Vec<Times>,
+    pub other_events: OtherEvents,
     pub coverage: Coverage,
     /// One row for each name and kind.
     pub named_counters: Vec<NamedCounter>,

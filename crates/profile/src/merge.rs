@@ -3,6 +3,7 @@
 use crate::parts::SECTIONS;
 use crate::*;
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 /// A sum with twice as many rows of samples gets coarser times.
@@ -16,6 +17,8 @@ pub enum MergeError {
     Clocks,
     #[error("ticks of an unknown rate cannot be summed with other kinds of time; read them separately")]
     Ticks,
+    #[error("`{0}` and `{1}` cannot be summed; read them separately")]
+    Metrics(String, String),
     #[error("in the sum, {0}; read fewer profiles at once")]
     Invalid(#[from] Invalid),
 }
@@ -86,6 +89,7 @@ impl Merger {
     }
 
     fn absorb(&mut self, mut profile: Profile) -> Result<(), MergeError> {
+        self.align_metrics(&mut profile)?;
         self.check_measure(&profile)?;
         let uncounted = uncounted_modules(&mut profile);
         let first_process = self.sum.processes.len();
@@ -99,6 +103,36 @@ impl Merger {
         if self.sum.samples().len() > 2 * self.bounded_rows.max(MAX_TIMED_ROWS) {
             self.sum.bound_slices(MAX_TIMED_ROWS);
             self.bounded_rows = self.sum.samples().len();
+        }
+        Ok(())
+    }
+
+    /// Other tools name their metrics freely. Those that are shown must be alike, and then get one name.
+    fn align_metrics(&mut self, profile: &mut Profile) -> Result<(), MergeError> {
+        let Some(((old, old_unit), (new, new_unit))) = self.sum.shown_measure().zip(profile.shown_measure()) else {
+            return Ok(());
+        };
+        let has_own_message = |unit| matches!(unit, Unit::Ticks | Unit::Weight);
+        if old_unit != new_unit && (has_own_message(old_unit) || has_own_message(new_unit)) {
+            return Ok(());
+        }
+        if !self.sum.measures_as(profile) {
+            return Err(MergeError::Metrics(old.into(), new.into()));
+        }
+        if old != new {
+            let common = Metric::sampled(old_unit, Vec::new()).name;
+            for shown in [&mut self.sum, &mut *profile].into_iter().filter_map(|it| it.metrics.first_mut()) {
+                shown.name.clone_from(&common);
+            }
+        }
+        if self.sum.is_imported() || profile.is_imported() {
+            let [old, new] = [&self.sum, &*profile].map(|profile| {
+                let of_events = profile.other_events.times.iter().map(Times::name);
+                BTreeSet::from_iter(profile.metrics.iter().skip(1).map(|metric| &*metric.name).chain(of_events))
+            });
+            let notes = old.symmetric_difference(&new).map(|&name| Note::MetricOfSomeRuns { name: name.into() });
+            let notes: Vec<Note> = notes.collect();
+            profile.notes.extend(notes);
         }
         Ok(())
     }

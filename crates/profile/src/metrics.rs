@@ -7,6 +7,9 @@ use crate::{Interval, Invalid, Note, Profile, StackId, ThreadId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+/// What time is called where an input has no other name for it.
+pub const TIME: &str = "time";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Metric {
     /// No two of a profile have the same.
@@ -26,6 +29,8 @@ pub enum Unit {
     Ticks,
     Bytes,
     Allocations,
+    /// Of the kind that the metric's name says, such as cycles or cache misses.
+    Events,
 }
 
 /// How a time or another weight was found, from the most exact way to the least.
@@ -101,6 +106,7 @@ impl Unit {
             Self::Ticks => "ticks",
             Self::Bytes => "bytes",
             Self::Allocations => "allocations",
+            Self::Events => "events",
         }
     }
 
@@ -113,7 +119,7 @@ impl Unit {
 impl Metric {
     /// Sampled time, or whatever else an input sampled.
     pub fn sampled(unit: Unit, samples: Vec<Sample>) -> Self {
-        let name = if matches!(unit, Unit::Seconds | Unit::Ticks) { "time" } else { unit.name() };
+        let name = if matches!(unit, Unit::Seconds | Unit::Ticks) { TIME } else { unit.name() };
         Self { name: name.into(), unit, basis: WeightBasis::Sampled, samples }
     }
 
@@ -146,6 +152,27 @@ impl Profile {
     /// That of [`Self::metric`], or else seconds.
     pub fn unit(&self) -> Unit {
         self.metric().map(|metric| metric.unit).unwrap_or_default()
+    }
+
+    /// The name and unit of what views show, whether stacks or times hold it.
+    pub fn shown_measure(&self) -> Option<(&str, Unit)> {
+        let of_times = || self.times.first().map(|times| (times.name(), times.unit));
+        self.metric().map(|metric| (metric.name.as_str(), metric.unit)).or_else(of_times)
+    }
+
+    /// Whether both show the same thing. Tools have different names for the time of one clock.
+    pub fn measures_as(&self, other: &Self) -> bool {
+        let Some(((name, unit), (other_name, other_unit))) = self.shown_measure().zip(other.shown_measure()) else {
+            return true;
+        };
+        let is_time = |profile: &Self, name| name == TIME || profile.clock().is_some();
+        let are_times = unit == Unit::Seconds && is_time(self, name) && is_time(other, other_name);
+        unit == other_unit && (name == other_name || are_times || unit == Unit::Weight)
+    }
+
+    /// Whether any run comes from another tool's file.
+    pub fn is_imported(&self) -> bool {
+        self.runs.iter().any(|run| run.origin != crate::Origin::Recorded)
     }
 
     /// Makes `metric` the one that views show. The others stay, but for one of the same name.

@@ -38,6 +38,9 @@ pub enum Origin {
     TraceLog,
     Profraw,
     Folded,
+    Perf,
+    Callgrind,
+    Pprof,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -81,6 +84,9 @@ pub struct Thread {
     /// `None` where the input names no thread, or the row stands for many short ones.
     pub tid: Option<u32>,
     pub name: String,
+    /// Those of a pprof file, by key. Each set of them has a row of its own.
+    #[serde(default)]
+    pub labels: Vec<(String, String)>,
 }
 
 impl Profile {

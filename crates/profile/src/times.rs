@@ -1,4 +1,5 @@
-//! Times that do not come from stacks: a gmon.out's histogram, a trace.log's ticks, and timed calls.
+//! Times that do not come from stacks: a gmon.out's histogram, a trace.log's ticks, timed calls, and
+//! callgrind's events.
 
 use crate::references::references;
 use crate::validate::{is_weight, require, summable};
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Times {
     pub process: ProcessId,
-    /// Seconds or ticks.
+    /// Seconds or ticks, unless there is an `event`.
     pub unit: Unit,
     /// Of self times.
     pub self_basis: WeightBasis,
@@ -27,6 +28,16 @@ pub struct Times {
     /// Where within the functions the self time fell; empty where that is not known.
     pub places: Vec<PlaceTime>,
     pub timeline: Option<Timeline>,
+    /// What was measured in place of time.
+    #[serde(default)]
+    pub event: Option<String>,
+}
+
+/// The events of a callgrind file that views do not show, until one takes the place of [`Profile::times`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct OtherEvents {
+    /// At most one entry for each process and event.
+    pub times: Vec<Times>,
 }
 
 /// Times can be slightly negative where a tool took its own cost out.
@@ -52,6 +63,7 @@ pub struct ArcTime {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PlaceTime {
     pub function: FunctionId,
+    /// 0 where only the line is known.
     pub address: u64,
     pub source: Option<SourceLine>,
     pub time: f64,
@@ -75,11 +87,26 @@ pub struct TimedCall {
 
 references! {
     Times { process, functions, arcs, places, timeline }
+    OtherEvents { times }
     FunctionTime { function }
     ArcTime { caller, callee }
     PlaceTime { function, source }
     Timeline { calls }
     TimedCall { thread, function }
+}
+
+impl Times {
+    /// As `--metric` spells it.
+    pub fn name(&self) -> &str {
+        self.event.as_deref().unwrap_or(crate::TIME)
+    }
+
+    fn check_range(&self) -> Result<(), Invalid> {
+        let of_functions = self.functions.iter().flat_map(|row| [row.self_time, row.total_time]);
+        let of_arcs = self.arcs.iter().map(|row| row.time);
+        let mut all = of_functions.chain(of_arcs).chain(self.places.iter().map(|row| row.time));
+        require(all.all(|time| is_weight(time.abs())), "a time is out of range")
+    }
 }
 
 impl Profile {
@@ -96,12 +123,13 @@ impl Section for Vec<Times> {
         let mut seen = vec![false; profile.processes.len()];
         for times in self {
             require(!std::mem::replace(&mut seen[times.process.index()], true), "a process is timed twice")?;
-            let comparable = times.unit == Unit::Seconds || (times.unit == Unit::Ticks && profile.metric().is_none());
+            let comparable = match times.unit {
+                Unit::Seconds => true,
+                unit => (unit == Unit::Ticks || times.event.is_some()) && profile.metric().is_none(),
+            };
             require(comparable && Some(times.unit) == profile.time_unit(), "ticks are mixed with seconds")?;
-            let of_functions = times.functions.iter().flat_map(|row| [row.self_time, row.total_time]);
-            let of_arcs = times.arcs.iter().map(|row| row.time);
-            let mut all = of_functions.chain(of_arcs).chain(times.places.iter().map(|row| row.time));
-            require(all.all(|time| is_weight(time.abs())), "a time is out of range")?;
+            require(times.event == self[0].event, "the times are of different events")?;
+            times.check_range()?;
             let rate_fits = times.ticks_per_second.is_none_or(|rate| rate > 0.0 && is_weight(rate));
             require(rate_fits, "a clock's rate is out of range")?;
             let mut durations = times.functions.iter().filter_map(|row| row.durations.as_ref());
@@ -139,5 +167,31 @@ impl Section for Vec<Times> {
             note = Some(Note::Thinned(Thinning::Timeline));
         }
         note
+    }
+}
+
+impl Section for OtherEvents {
+    const NAME: &'static str = "other_events";
+
+    fn check(&self, profile: &Profile) -> Result<(), Invalid> {
+        let (mut seen, mut units) = (rustc_hash::FxHashSet::default(), rustc_hash::FxHashMap::default());
+        for times in &self.times {
+            require(seen.insert((times.process, times.name())), "a process has an event twice")?;
+            require(*units.entry(times.name()).or_insert(times.unit) == times.unit, "an event has two units")?;
+            let has_durations = times.functions.iter().any(|row| row.durations.is_some());
+            let is_plain = times.timeline.is_none() && times.ticks_per_second.is_none() && !has_durations;
+            require(is_plain && profile.metric().is_none(), "events are mixed with samples or timed calls")?;
+            times.check_range()?;
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, other: Self) {
+        self.times.extend(other.times);
+    }
+
+    fn select(&mut self, tasks: &Tasks) -> Option<Note> {
+        tasks.retain(&mut self.times, |times| times.process);
+        None
     }
 }

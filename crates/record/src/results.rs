@@ -49,6 +49,8 @@ pub struct Findings {
     pub shadows: Shadows,
     pub notes: Vec<Note>,
     pub embed_sources: bool,
+    /// The recording is over, so no program waits for the recorder.
+    pub has_ended: bool,
 }
 
 /// Findings whose counts and samples have their names.
@@ -77,6 +79,9 @@ impl Named {
 impl Findings {
     pub fn name(mut self) -> Named {
         let mut namer = Namer::new(naming::Options { embed_sources: self.embed_sources });
+        if self.has_ended {
+            namer.fetch_debug_info(self.binaries());
+        }
         self.run.sampler = self.samples.as_ref().map(|samples| samples.sampler);
         namer.profile_mut().runs.push(std::mem::take(&mut self.run));
         self.describe_modules(&mut namer);
@@ -128,6 +133,16 @@ impl Findings {
             namer.add_samples(samples, |thread| ids.get(&thread.image).copied().unwrap_or_default());
         }
         Named { findings: self, namer, processes: ids }
+    }
+
+    /// Those that were counted or sampled.
+    fn binaries(&self) -> impl Iterator<Item = &Arc<Binary>> {
+        let counted = self.shadows.choices.iter().filter(|choice| choice.used && choice.counting > Counting::None);
+        let sampled = self.samples.iter().flat_map(|samples| &samples.places).filter_map(|place| match place {
+            tallyprof_sample::Place::File { binary, .. } => Some(binary),
+            _ => None,
+        });
+        counted.map(|choice| &choice.binary).chain(sampled)
     }
 
     /// A module that is counted nowhere has no counts to be in doubt.

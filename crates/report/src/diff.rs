@@ -20,12 +20,15 @@ pub fn text(diff: &Diff, profiles: Named, rows: &Rows, width: usize) -> String {
         page.line(BOLD, format!("{side}: {path}  {}", title(profile)).trim_end());
     }
     page.gap();
-    totals(&mut page, diff);
+    let event = profiles[1].1.shown_measure().filter(|_| diff.unit == Some(Unit::Events)).map(|(name, _)| name);
+    totals(&mut page, diff, event);
 
     let mut table = Table::new([
         Column::number("instructions"),
         Column::number("change").optional(1),
-        Column::number(diff.unit.filter(|unit| unit.is_of_heap()).map_or("self time", |unit| unit.name())),
+        Column::number(
+            diff.unit.filter(|unit| unit.is_of_heap() || event.is_some()).map_or("self time", |unit| unit.name()),
+        ),
         Column::number("calls"),
         Column::name("function").at_least(20),
     ]);
@@ -80,7 +83,7 @@ pub(crate) fn warnings(diff: &Diff) -> Vec<String> {
     diff.is_per_run().then_some(per_run).into_iter().chain(diff.caveats.iter().map(sentence)).collect()
 }
 
-fn totals(page: &mut Page, diff: &Diff) {
+fn totals(page: &mut Page, diff: &Diff, event: Option<&str>) {
     let [old, new] = diff.whole.figures;
     let columns = ["old", "new", "change"].map(Column::number);
     let mut table =
@@ -100,7 +103,12 @@ fn totals(page: &mut Page, diff: &Diff) {
             _ => Cell::new(relative(old, new), change_style(old, new)),
         };
         let [old, new] = [old, new].map(|weight| numbers::lone_weight(unit, weight).into());
-        table.row([Cell::new(unit.name().replace("seconds", "time"), PLAIN), old, new, change]);
+        table.row([
+            Cell::new(event.map_or_else(|| unit.name().replace("seconds", "time"), String::from), PLAIN),
+            old,
+            new,
+            change,
+        ]);
     }
     page.table(&table);
 }

@@ -112,7 +112,7 @@ fn function_table(page: &mut Page, profile: &Profile, flat: &Flat, rows: &[&Func
             weight_cell(measure, row.total_time.weight),
             counts::in_full(row.calls).into(),
             per_call.map(|(measure, per_call)| numbers::lone_weight(measure.unit, per_call)).into(),
-            page.large_count(row.instructions),
+            if crate::page::shows_instructions(profile) { Cell::default() } else { page.large_count(row.instructions) },
             function_cell(function, PLAIN),
             location_cell(profile, function),
         ]);

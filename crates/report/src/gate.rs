@@ -19,7 +19,8 @@ pub fn excess(excess: &Excess, profiles: Named, limit: f64) -> String {
     match excess {
         Excess::Count { function, unit, values: [old, new] } => {
             let by = if *old > 0.0 { format!(" by {:.2}%,", (new - old) * 100.0 / old) } else { String::new() };
-            let (what, of) = (unit.map_or("instructions", Unit::name), of("of", function));
+            let event = profiles[1].1.shown_measure().filter(|_| *unit == Some(Unit::Events)).map(|(name, _)| name);
+            let (what, of) = (event.or(unit.map(Unit::name)).unwrap_or("instructions"), of("of", function));
             let [old, new] = [old, new].map(|value| grouped(value.round() as u64));
             format!("{what}{of} grew{by} from {old} to {new}{per_run}, and the limit is {limit}%")
         }
@@ -75,6 +76,9 @@ pub fn obstacle(obstacle: &Obstacle, profiles: Named) -> String {
         ),
         Obstacle::NoSamples { side } => {
             format!("{} has no samples, which show the work in uncounted code; record both with one -F", path(side))
+        }
+        Obstacle::UnlikeMetrics => {
+            "the two profiles measure different things; choose one that both have with --metric".into()
         }
         Obstacle::UnlikeClocks => "their clocks differ; record both with one --clock".into(),
         Obstacle::NotSeparate { side, function } => format!(

@@ -158,7 +158,9 @@ impl<'a> Groups<'a> {
         let measure = self.flat.measure.as_ref().filter(|_| rows.iter().any(|row| row.time.is_some()));
         let has_instructions = rows.iter().any(|row| row.instructions.is_some());
         let (what, spread_of): (_, fn(&Imbalance) -> Option<Spread>) = match measure {
-            Some(measure) if measure.unit.is_of_heap() => (measure.unit.name(), |row| row.time),
+            Some(measure) if measure.unit.is_of_heap() || measure.unit == tallyprof_profile::Unit::Events => {
+                (measure.unit.name(), |row| row.time)
+            }
             Some(_) => ("self time", |row| row.time),
             None if has_instructions => ("instructions", |row| row.instructions),
             None => ("calls", |row| row.calls),

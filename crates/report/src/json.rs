@@ -25,6 +25,8 @@ pub struct Report<'a> {
     instructions_at_least: Option<u64>,
     unit: Option<&'static str>,
     total: Option<f64>,
+    metric: Option<&'a str>,
+    metrics: Vec<&'a str>,
     sampler: Option<&'static str>,
     self_basis: Option<&'static str>,
     total_basis: Option<&'static str>,
@@ -157,6 +159,8 @@ impl<'a> Report<'a> {
             instructions_at_least: flat.instructions.lower_bound(),
             unit: flat.measure.map(|measure| measure.unit.name()),
             total: whole.map(|whole| whole.weight),
+            metric: profile.shown_measure().map(|(name, _)| name),
+            metrics: tallyprof_analysis::metrics::names(profile),
             sampler: profile.runs.iter().find_map(|run| run.sampler).map(|sampler| match sampler {
                 Sampler::Perf => "perf",
                 Sampler::Ptrace => "ptrace",

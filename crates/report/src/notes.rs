@@ -89,6 +89,7 @@ pub fn sentence(note: &Note) -> String {
         SplitDebugInfoMissing { path } => format!(
             "The split debug info {path} is missing or from another build, so inlined functions there are not shown. \
              Put the .dwo files, or the .dwp package, beside the binary."),
+        DebugInfoNotFetched { cause } => format!("Debug info was not fetched from DEBUGINFOD_URLS: {cause}."),
         UnnamedJitCode =>
             "Code that was made while the program ran has no names, and shows as [jit]. Have its runtime write \
              /tmp/perf-PID.map: node --perf-basic-prof, java -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit, \
@@ -196,6 +197,38 @@ pub fn sentence(note: &Note) -> String {
             "The program can start threads, and -pg loses calls that threads make at the same moment, so the counts \
              may be too low. `tallyprof record` counts threads exactly.".into(),
         UnknownTickRate => "This trace.log does not say how fast its clock ticks, so times are in ticks, not seconds.".into(),
+        GarbledBlocks { path, left_out, blocks } => format!(
+            "{path} has garbled names, so {left_out} of its {} are left out, with their calls and their time. D's runtime \
+             garbles the functions that a later run does not call; delete the file before each run.",
+            counted(*blocks, "block")),
+        BeforeAndAfter =>
+            "Each folded stack has two weights, which are the metrics `before` and `after`; `tallyprof diff FILE` \
+             compares them.".into(),
+        InputCutShort { path } => format!("{path} was cut short, so this is only what it holds."),
+        InputDamaged { path, cause } => format!("{path} is damaged, so this is only a part of it: {cause}."),
+        OnlySamples => "This file holds samples, so calls and line counts are unknown; `tallyprof record` counts them.".into(),
+        WithoutStacks =>
+            "The samples have no call stacks, so callers are unknown; record them with `--call-graph dwarf`.".into(),
+        ForeignStacks => "Copies of stacks are unwound only for x86-64; convert this file with `perf script`.".into(),
+        ShortStackCopies { share } => format!(
+            "{} of the stacks are cut short, so the totals of their outer callers are too low. perf copies more of \
+             each with `--call-graph dwarf,65528`.", percent(*share)),
+        KernelUnnamed =>
+            "The kernel's functions have no names, as this is another kernel or /proc/kallsyms hides its addresses; \
+             `perf script` names them where the file was recorded.".into(),
+        BinaryUnavailable { path, has_changed } => format!(
+            "{path} {}, so its code has no names; name that build with `--exe`.",
+            if *has_changed { "has changed since it was profiled" } else { "cannot be read" }),
+        BinaryUnchecked { path } =>
+            format!("The profile has no build ID for {path}, so its names are wrong if that is another build."),
+        NegativeMetric { name } => format!(
+            "The metric `{name}` is left out, as it has values below zero; compare two profiles with `tallyprof diff`."),
+        CallgrindScope =>
+            "A callgrind file has no stacks, and does not say how often a line ran. Only calls from a function are \
+             counted, so a thread's first function or a signal handler shows 0.".into(),
+        CachegrindScope =>
+            "This file has no calls, so callers and totals are unknown; `valgrind --tool=callgrind` counts them.".into(),
+        MetricOfSomeRuns { name } => format!("Only some of these profiles have the metric `{name}`."),
         SkippedInput { cause } => format!("Skipped: {cause}."),
         NoCoverageMapping { path } => format!("{path} has no coverage mapping, which clang adds with `-fcoverage-mapping`."),
         ProfrawsOfSeveralBuilds =>
@@ -234,8 +267,8 @@ pub fn sentence(note: &Note) -> String {
             "This input does not say when its samples were taken, so they are laid end to end, by stack.".into(),
         UnmatchedWrapper { pattern } => format!("--wrapper '{pattern}' matches no function that ran."),
         EstimatedStacks =>
-            "This profile has no call stacks, so these are estimated: self times are right, but each is shared among \
-             the paths to its function as if it made no difference who called the caller.".into(),
+            "This profile has no call stacks, so these are estimated: self times are right and no measured total is \
+             passed, but time is shared among paths as if it made no difference who called the caller.".into(),
         CoverageWithoutRecordings => "Coverage comes from the .profraw files alone, without the recordings.".into(),
         CoverageLacksModule { module } => format!("Coverage leaves out {module}, which has no line information."),
         CoverageLacksFunctions { functions } =>

@@ -97,6 +97,7 @@ pub fn lone_weight(unit: Unit, value: f64) -> String {
     match unit {
         Unit::Seconds => duration(value),
         Unit::Bytes if value >= 1.0 || value == 0.0 => bytes(value.round() as u64),
+        Unit::Events | Unit::Ticks if (100.0..1e18).contains(&value) => grouped(value.round() as u64),
         _ if value.fract() == 0.0 && (0.0..1e18).contains(&value) => grouped(value as u64),
         _ if value.abs() < 0.001 || value.abs() >= 1e18 => format!("{value:.2e}"),
         _ => format!("{value:.3}").trim_end_matches('0').trim_end_matches('.').into(),

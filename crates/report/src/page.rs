@@ -6,7 +6,7 @@ use crate::table::{BOLD, Cell, Column, DIM, PLAIN, Table, YELLOW, heat, paint};
 use crate::text::{cut_end, printable, wrap};
 use anstyle::Style;
 use tallyprof_analysis::measure::{Amount, FEW_SAMPLES, Measure};
-use tallyprof_analysis::times;
+use tallyprof_analysis::{metrics, times};
 use tallyprof_profile::{Clock, Count, Function, Profile, Sampler, SourceLine, Topic, Unit, WeightBasis};
 
 /// From this width on, large counts are shown to the last digit.
@@ -40,9 +40,15 @@ impl Page {
         }
         let mut facts: Vec<String> = measure.iter().map(|measure| describe(profile, measure)).collect();
         facts.extend(measure.filter(|_| !is_timed(profile)).and_then(|_| crate::states::describe(profile)));
-        facts.extend(counts::with_noun(instructions, "instruction"));
+        facts.extend(counts::with_noun(instructions, "instruction").filter(|_| !shows_instructions(profile)));
         if !facts.is_empty() {
             page.paragraph(PLAIN, &facts.join(", "));
+        }
+        if let [shown, others @ ..] = &metrics::names(profile)[..]
+            && !others.is_empty()
+            && profile.is_imported()
+        {
+            page.paragraph(DIM, &format!("The metric is {shown}; --metric also takes {}", others.join(", ")));
         }
         page.gap();
         page
@@ -158,12 +164,18 @@ pub fn describe(profile: &Profile, measure: &Measure) -> String {
         (Unit::Seconds, None) => whole,
         (Unit::Bytes, _) => format!("{whole} of heap"),
         (Unit::Allocations, _) => counted(measure.whole.weight as u64, "allocation"),
+        (Unit::Events, _) => format!("{whole} {}", profile.shown_measure().map_or("events", |(name, _)| name)),
         (unit, _) => format!("Total {}: {whole}", unit.name()),
     };
     match measure.whole.samples {
         0 => amount,
         samples => format!("{amount} in {}{sampler}", counted(samples, "sample")),
     }
+}
+
+/// Whether the metric is callgrind's count of instructions, which needs no second column.
+pub(crate) fn shows_instructions(profile: &Profile) -> bool {
+    profile.shown_measure() == Some(("Ir", Unit::Events))
 }
 
 pub(crate) fn is_timed(profile: &Profile) -> bool {
@@ -188,7 +200,11 @@ pub fn warnings(profile: &Profile) -> Vec<String> {
     let Some(measure) = Measure::of_samples(profile).filter(|measure| measure.unit == Unit::Seconds) else {
         return warnings;
     };
-    if measure.whole.samples < FEW_SAMPLES && !profile.notes.iter().any(|note| note.topic() == Topic::FewSamples) {
+    let are_unnumbered = measure.whole.samples == 0 && measure.whole.weight > 0.0 && profile.is_imported();
+    if measure.whole.samples < FEW_SAMPLES
+        && !are_unnumbered
+        && !profile.notes.iter().any(|note| note.topic() == Topic::FewSamples)
+    {
         warnings.push("There are too few samples to say where the time went; use a longer run or a higher -F.".into());
     }
     warnings

@@ -10,6 +10,7 @@ mod account;
 mod arch;
 mod arguments;
 mod discount;
+mod jit_map;
 mod kernel;
 mod look;
 pub mod maps;

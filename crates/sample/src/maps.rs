@@ -36,7 +36,8 @@ pub(crate) fn own_mappings() -> io::Result<Vec<Mapping>> {
     std::fs::read("/proc/self/maps").map(|text| parse(&text))
 }
 
-fn parse(text: &[u8]) -> Vec<Mapping> {
+/// Lines that are no mapping are passed over.
+pub fn parse(text: &[u8]) -> Vec<Mapping> {
     text.split(|&byte| byte == b'\n').filter_map(parse_line).collect()
 }
 

@@ -85,6 +85,8 @@ pub struct Image {
     pub files: Vec<String>,
     /// What it had mapped while no tracer followed it.
     pub binaries: Vec<Arc<Binary>>,
+    /// The names of its generated code, if they are not in `/tmp/perf-PID.map` as the recorder sees that.
+    pub jit_map: Option<Arc<[u8]>>,
 }
 
 #[derive(Clone)]

@@ -144,7 +144,8 @@ impl Session {
     pub fn add_image(&mut self, image: ImageId, pid: i32, access: Access, space: AddressSpace, name: String) {
         let is_stale = !access.has_events;
         self.processes.insert(image, Process { pid, access, space, is_stale, read_in_vain_at: None, threads: 0 });
-        self.images.insert(image, Image { id: image, pid, name, files: Vec::new(), binaries: Vec::new() });
+        self.images
+            .insert(image, Image { id: image, pid, name, files: Vec::new(), binaries: Vec::new(), jit_map: None });
         self.current.insert(pid, image);
     }
 
@@ -205,8 +206,17 @@ impl Session {
         if self.current.get(&thread.pid) == Some(&thread.image) {
             read_last_state(&mut thread, self.options.clock);
         }
+        if self.processes.get(&thread.image).is_some_and(|process| process.threads == 0) {
+            self.keep_jit_map(thread.image, thread.pid, tid);
+        }
         let account = self.account(tid, &thread);
         self.ledger.add(account);
+    }
+
+    fn keep_jit_map(&mut self, id: ImageId, pid: i32, tid: i32) {
+        if let Some(image) = self.images.get_mut(&id) {
+            image.jit_map = crate::jit_map::copy_of_hidden_map(pid, tid).or(image.jit_map.take());
+        }
     }
 
     /// Makes the times coarser if they take too much room.
@@ -223,6 +233,7 @@ impl Session {
     }
 
     pub fn snapshot(&mut self) -> Samples {
+        self.current.clone().into_iter().for_each(|(pid, image)| self.keep_jit_map(image, pid, pid));
         self.threads.values_mut().for_each(|thread| read_last_state(thread, self.options.clock));
         self.bound_moments();
         let mut live: Vec<_> = self.threads.iter().collect();

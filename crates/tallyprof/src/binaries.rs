@@ -15,7 +15,8 @@ pub fn reopen(module: &Module, executables: &[PathBuf]) -> Result<Binary> {
     let recorded = module.path.as_path();
     let candidates = executables.iter().map(PathBuf::as_path).chain([recorded]).filter(|path| path.is_file());
     let same_build = |binary: &Binary| Some(binary.build_id()) == module.build_id;
-    candidates.filter_map(|path| Binary::open(path).ok()).find(same_build).ok_or_else(|| {
+    let found = candidates.filter_map(|path| Binary::open(path).ok()).find(same_build);
+    found.or_else(|| Binary::from_cache(module.build_id.as_ref()?, recorded)).ok_or_else(|| {
         let fate = if recorded.exists() { "has changed since it was recorded" } else { "is gone" };
         anyhow!(
             "{} {fate}; name that build with `--exe`, or record again, with `--embed-sources` if the profile must \
@@ -23,6 +24,13 @@ pub fn reopen(module: &Module, executables: &[PathBuf]) -> Result<Binary> {
             recorded.display()
         )
     })
+}
+
+/// From the servers in `DEBUGINFOD_URLS`, if there are any.
+pub fn fetch_debug_info(binary: &Binary) {
+    if let Err(cause) = tallyprof_binary::fetch_debug_info([binary]) {
+        crate::output::warn_of(&Note::DebugInfoNotFetched { cause: cause.to_string() });
+    }
 }
 
 /// For outputs that cover one module: the one that `--exe` names, or else the first executable. Also gives its file,

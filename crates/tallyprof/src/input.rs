@@ -1,14 +1,19 @@
 //! The one loader behind every reading command.
 
 use anyhow::{Context, Result, bail};
+use flate2::read::MultiGzDecoder;
+use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use tallyprof_formats::{folded, gmon, profraw, trace_log};
+use tallyprof_import::pprof::{self, gperftools};
+use tallyprof_import::{Source, callgrind, perf_data, perf_script};
 use tallyprof_profile::{Error, FormatError, MAGIC, MAX_BYTES, Merger, Profile, decode_text};
 
 /// How much of a file is read to tell its format.
 const HEAD_BYTES: u64 = 1 << 20;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// A kind of file that can be read as a profile.
 struct Format {
@@ -16,16 +21,66 @@ struct Format {
     /// Looks at the start of a file.
     recognises: fn(&[u8]) -> bool,
     read: fn(&Input) -> Result<Profile>,
+    in_folder: InFolder,
 }
 
-const FOLDED: &str = "folded stacks";
+/// Whether a folder stands for such a file, if its name does not say that it is a profile.
+#[derive(Clone, Copy, PartialEq)]
+enum InFolder {
+    Always,
+    /// Beside a profile, it is likely to be an export of that, or the same run seen by another tool.
+    WithoutOthers,
+    /// Too much ordinary text passes for it.
+    Never,
+}
 
-/// Tried in order. Folded stacks have no signature, so they come last.
+/// Tried in order, those without a signature last.
+#[rustfmt::skip]
 const FORMATS: &[Format] = &[
-    Format { name: "a tallyprof profile", recognises: is_ours, read: read_ours },
-    Format { name: "a gmon.out", recognises: gmon::recognises, read: read_gmon },
-    Format { name: "a trace.log", recognises: |head| trace_log::recognises(&decode_text(head)), read: read_trace_log },
-    Format { name: FOLDED, recognises: |head| folded::recognises(&decode_text(head)), read: read_folded },
+    Format { name: "a tallyprof profile", recognises: is_ours, read: read_ours, in_folder: InFolder::Always },
+    Format { name: "a gmon.out", recognises: gmon::recognises, read: read_gmon, in_folder: InFolder::Always },
+    Format {
+        name: "a trace.log",
+        recognises: |head| trace_log::recognises(&decode_text(head)),
+        read: |input| input.outcome(trace_log::read(&input.text(), input.path)),
+        in_folder: InFolder::Always,
+    },
+    Format {
+        name: "a callgrind or cachegrind file",
+        recognises: |head| callgrind::recognises(&decode_text(head)),
+        read: |input| input.outcome(callgrind::read(&input.text(), input.source())),
+        in_folder: InFolder::WithoutOthers,
+    },
+    Format {
+        name: "gperftools' CPU profile",
+        recognises: gperftools::recognises_cpu,
+        read: |input| input.outcome(gperftools::read_cpu(input.bytes, input.source())),
+        in_folder: InFolder::WithoutOthers,
+    },
+    Format {
+        name: "its heap profile",
+        recognises: |head| gperftools::recognises_heap(&decode_text(head)),
+        read: |input| input.outcome(gperftools::read_heap(&input.text(), input.source())),
+        in_folder: InFolder::WithoutOthers,
+    },
+    Format {
+        name: "a pprof file",
+        recognises: pprof::recognises,
+        read: |input| input.outcome(pprof::read(input.bytes, input.source())),
+        in_folder: InFolder::WithoutOthers,
+    },
+    Format {
+        name: "the text of `perf script`",
+        recognises: |head| perf_script::recognises(&decode_text(head)),
+        read: |input| input.outcome(perf_script::read(&input.text(), input.source())),
+        in_folder: InFolder::Never,
+    },
+    Format {
+        name: "folded stacks",
+        recognises: |head| folded::recognises(&decode_text(head)),
+        read: |input| input.outcome(folded::read(&input.text())),
+        in_folder: InFolder::Never,
+    },
 ];
 
 /// One file, for a format's reader.
@@ -34,6 +89,20 @@ pub struct Input<'a> {
     pub bytes: &'a [u8],
     /// Every `--exe`.
     pub executables: &'a [PathBuf],
+}
+
+impl Input<'_> {
+    fn text(&self) -> Cow<'_, str> {
+        decode_text(self.bytes)
+    }
+
+    fn source(&self) -> Source<'_> {
+        Source { path: self.path, executables: self.executables }
+    }
+
+    fn outcome<E: std::error::Error + Send + Sync + 'static>(&self, outcome: Result<Profile, E>) -> Result<Profile> {
+        outcome.with_context(|| format!("cannot read {}", self.path.display()))
+    }
 }
 
 /// The arguments that every reading command takes.
@@ -88,6 +157,12 @@ fn read(path: &Path, executables: &[PathBuf], raw: &mut profraw::Sum) -> Result<
         raw.add(path, &bytes);
         return Ok(None);
     }
+    if perf_data::recognises(&bytes) {
+        let profile = read_perf_data(&bytes, rest, Source { path, executables });
+        let mut profile = profile.with_context(|| format!("cannot read {}", path.display()))?;
+        profile.keep_readable();
+        return Ok(Some(profile));
+    }
     if bytes.is_empty() {
         bail!(Error::Format { path: path.into(), cause: FormatError::Empty });
     }
@@ -96,9 +171,9 @@ fn read(path: &Path, executables: &[PathBuf], raw: &mut profraw::Sum) -> Result<
         if bytes.starts_with(b"\x7fELF") {
             bail!("{path} is a program, not a profile; record it with `tallyprof record`, or name it with `--exe`");
         }
-        let names: Vec<_> = FORMATS.iter().map(|format| format.name).chain([".profraw"]).collect();
+        let names: Vec<_> = FORMATS.iter().map(|format| format.name).chain(["a perf.data", ".profraw"]).collect();
         bail!(
-            "{path} is not a profile; expected one of: {}. Text is read as UTF-8 unless it has a byte-order mark",
+            "{path} is not a profile of any known kind; expected one of: {}. Text is read as UTF-8 unless it has a byte-order mark",
             names.join(", ")
         );
     };
@@ -113,19 +188,34 @@ fn read(path: &Path, executables: &[PathBuf], raw: &mut profraw::Sum) -> Result<
     Ok(Some(profile))
 }
 
-/// The start of a file, and a reader for the rest.
+/// The start of a file, and a reader for the rest. One that gzip has compressed is unpacked.
 fn open(path: &Path) -> Result<(Vec<u8>, Box<dyn Read>), Error> {
     let error = |cause| Error::reading(path, cause);
     let mut reader: Box<dyn Read> =
         if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path).map_err(error)?) };
     let mut head = Vec::new();
     reader.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(error)?;
+    if head.starts_with(&GZIP_MAGIC) {
+        reader = Box::new(Unpacked(MultiGzDecoder::new(io::Cursor::new(std::mem::take(&mut head)).chain(reader))));
+        reader.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(error)?;
+    }
     Ok((head, reader))
+}
+
+/// Says whose errors they are.
+struct Unpacked<R>(MultiGzDecoder<R>);
+
+impl<R: Read> Read for Unpacked<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let explain = |cause: io::Error| format!("its gzip stream is cut short or damaged ({cause})");
+        self.0.read(buffer).map_err(|cause| io::Error::new(cause.kind(), explain(cause)))
+    }
 }
 
 /// Whether `path` is a regular file in one of the formats.
 pub fn is_profile(path: &Path) -> bool {
-    path.is_file() && open(path).is_ok_and(|(head, _)| !head.starts_with(b"\x7fELF") && format_of(&head).is_some())
+    let is_known = |head: &[u8]| perf_data::recognises(head) || format_of(head).is_some();
+    path.is_file() && open(path).is_ok_and(|(head, _)| !head.starts_with(b"\x7fELF") && is_known(&head))
 }
 
 fn format_of(head: &[u8]) -> Option<&'static Format> {
@@ -134,7 +224,7 @@ fn format_of(head: &[u8]) -> Option<&'static Format> {
 
 /// The profiles directly in a folder, without the `.old` ones that `record` replaced.
 fn profiles_in(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut found = Vec::new();
+    let (mut found, mut foreign) = (Vec::new(), Vec::new());
     for entry in fs::read_dir(folder).map_err(|cause| Error::reading(folder, cause))? {
         let path = entry.map_err(|cause| Error::reading(folder, cause))?.path();
         let hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
@@ -142,19 +232,43 @@ fn profiles_in(folder: &Path) -> Result<Vec<PathBuf>> {
         if hidden || extension == "old" || !path.is_file() {
             continue;
         }
-        // A damaged profile must be reported, not skipped; and too much ordinary text passes for folded stacks.
+        // A damaged profile must be reported, not skipped.
         let named_so = extension == "prof" || extension == "folded" || extension == "profraw";
-        let has_signature =
-            |head: &[u8]| profraw::is_raw(head) || format_of(head).is_some_and(|format| format.name != FOLDED);
-        if named_so || has_signature(&open(&path)?.0) {
-            found.push(path);
+        match if named_so { InFolder::Always } else { in_folder(&path)? } {
+            InFolder::Always => found.push(path),
+            InFolder::WithoutOthers => foreign.push(path),
+            InFolder::Never => {}
         }
+    }
+    if found.is_empty() {
+        found = foreign;
     }
     if found.is_empty() {
         bail!("the folder {} holds no profiles", folder.display());
     }
     found.sort();
     Ok(found)
+}
+
+fn in_folder(path: &Path) -> Result<InFolder> {
+    let mut start = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(2).read_to_end(&mut start))
+        .map_err(|cause| Error::reading(path, cause))?;
+    let is_packed = start == GZIP_MAGIC;
+    let head = match open(path) {
+        Err(_) if is_packed => return Ok(InFolder::Never),
+        opened => opened?.0,
+    };
+    let by_format = if profraw::is_raw(&head) {
+        InFolder::Always
+    } else if perf_data::recognises(&head) {
+        InFolder::WithoutOthers
+    } else {
+        format_of(&head).map_or(InFolder::Never, |format| format.in_folder)
+    };
+    // A packed copy may lie beside its original.
+    Ok(if is_packed && by_format == InFolder::Always { InFolder::WithoutOthers } else { by_format })
 }
 
 fn is_ours(head: &[u8]) -> bool {
@@ -165,12 +279,27 @@ fn read_ours(input: &Input) -> Result<Profile> {
     Ok(Profile::from_bytes(input.bytes).map_err(|cause| Error::Format { path: input.path.into(), cause })?)
 }
 
-fn read_folded(input: &Input) -> Result<Profile> {
-    folded::read(&decode_text(input.bytes)).with_context(|| format!("cannot read {}", input.path.display()))
-}
-
-fn read_trace_log(input: &Input) -> Result<Profile> {
-    trace_log::read(&decode_text(input.bytes)).with_context(|| format!("cannot read {}", input.path.display()))
+/// It is read as a stream, so it can have any size.
+fn read_perf_data(head: &[u8], rest: Box<dyn Read>, source: Source) -> Result<Profile> {
+    let mut stream = head.chain(rest);
+    if perf_data::is_piped(head) {
+        return Ok(perf_data::read_piped(stream, source)?);
+    }
+    if source.path != Path::new("-") && source.path.is_file() {
+        let (mut file, mut start) = (File::open(source.path)?, [0; 2]);
+        file.read_exact(&mut start)?;
+        if start != GZIP_MAGIC {
+            return Ok(perf_data::read(file, source)?);
+        }
+    }
+    // The reader needs the end of this form first.
+    let mut copy = tempfile::tempfile().context("cannot make a temporary copy")?;
+    match io::copy(&mut stream, &mut copy) {
+        Err(cause) if cause.kind() != io::ErrorKind::UnexpectedEof => {
+            Err(cause).context("cannot make a temporary copy")
+        }
+        _ => Ok(perf_data::read(copy, source)?),
+    }
 }
 
 /// Takes the executable that the file fits best.
@@ -181,5 +310,6 @@ fn read_gmon(input: &Input) -> Result<Profile> {
     let best = binaries?.into_iter().min_by_key(|binary| gmon::distance(input.bytes, binary));
     let binary =
         best.with_context(|| format!("{path} holds only addresses; name the program that wrote it with `--exe`"))?;
-    gmon::read(input.bytes, input.path, &binary).with_context(|| format!("cannot read {path}"))
+    crate::binaries::fetch_debug_info(&binary);
+    input.outcome(gmon::read(input.bytes, input.path, &binary))
 }

@@ -53,6 +53,7 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
         Ok(cli) => {
             // While a program is recorded, the terminal is the program's.
             let _progress = (!is_record).then(|| progress::Progress::start("working"));
+            tallyprof_binary::announce_downloads(progress::announce_download);
             cli.command.run().unwrap_or_else(|error| output::fail(&error, failure))
         }
         Err(error) => {

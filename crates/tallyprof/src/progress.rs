@@ -40,6 +40,12 @@ impl Drop for Progress {
     }
 }
 
+/// A download can take long, so this is said even where there is no terminal. The seconds go on below it.
+pub fn announce_download(name: &str) {
+    let clear = if stderr().is_terminal() { "\r\x1b[K" } else { "" };
+    _ = writeln!(stderr(), "{clear}tallyprof: downloading debug info for {}", tallyprof_report::text::printable(name));
+}
+
 /// Ends the line for good, to make way for a result or a message.
 pub fn erase() {
     if let Some((done, thread)) = SHOWN.lock().unwrap_or_else(PoisonError::into_inner).take() {

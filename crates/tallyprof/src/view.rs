@@ -3,7 +3,9 @@
 use crate::input::Inputs;
 use crate::values::moment;
 use anyhow::{Context, Result, ensure};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::ValueEnum;
+use clap::builder::{NonEmptyStringValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use tallyprof_analysis::estimated_stacks::add_estimated_stacks;
 use tallyprof_analysis::heap::HeapMetric;
@@ -52,7 +54,7 @@ pub struct SelectionArgs {
     #[arg(long = "process", value_name = "NAME|PID", help_heading = "Selection")]
     processes: Vec<String>,
 
-    /// Only this thread, by name or number; repeatable
+    /// Only this thread, by name or number, or the samples with a pprof label KEY=VALUE; repeatable
     #[arg(long = "thread", value_name = "NAME|TID", help_heading = "Selection")]
     threads: Vec<String>,
 
@@ -88,9 +90,9 @@ pub struct SelectionArgs {
     #[arg(long, help_heading = "Selection")]
     sum_generics: bool,
 
-    /// Show this in place of time; all but `time` need `record --heap`
-    #[arg(long, value_name = "WHAT", help_heading = "Selection")]
-    metric: Option<MetricChoice>,
+    /// Show this in place of time: a figure of `record --heap`, or an event or sample type of another tool's file
+    #[arg(long, value_name = "WHAT", value_parser = AnyMetric, help_heading = "Selection")]
+    metric: Option<String>,
 
     /// Charge this function's allocations to its callers; may end in `*`. Repeatable
     #[arg(long = "wrapper", value_name = "FUNCTION", help_heading = "Selection")]
@@ -129,6 +131,27 @@ enum MetricChoice {
     AtExit,
     /// Blocks freed before their thread allocated another
     ShortLived,
+}
+
+/// Offers our own metrics, and takes any name, as other tools' files bring theirs.
+#[derive(Clone)]
+struct AnyMetric;
+
+impl TypedValueParser for AnyMetric {
+    type Value = String;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        arg: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<String, clap::Error> {
+        NonEmptyStringValueParser::new().parse_ref(command, arg, value)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue>>> {
+        Some(Box::new(MetricChoice::value_variants().iter().filter_map(ValueEnum::to_possible_value)))
+    }
 }
 
 impl SelectionArgs {
@@ -171,6 +194,7 @@ impl SelectionArgs {
             show_kernel: self.show_kernel,
             keep_times: self.keeps_times,
             metric: self.metric(),
+            metric_name: self.metric.clone(),
             fold_inlined: self.no_inline,
             hide_standard_library: self.hide_std,
             sum_generics: self.sum_generics,
@@ -192,9 +216,9 @@ impl SelectionArgs {
         Self { processes, metric, wrappers, ..Self::default() }
     }
 
-    /// `None` for time.
+    /// `None` for all but the heap's.
     pub fn metric(&self) -> Option<HeapMetric> {
-        match self.metric? {
+        match MetricChoice::from_str(self.metric.as_deref()?, false).ok()? {
             MetricChoice::Time => None,
             MetricChoice::Bytes => Some(HeapMetric::Bytes),
             MetricChoice::Allocations => Some(HeapMetric::Allocations),

@@ -86,7 +86,7 @@ impl Scratch {
         let mut command = Command::new(program);
         command.current_dir(&self.path).env("LC_ALL", "C");
         // Cargo sets the library path for its own sake.
-        for name in ["CLICOLOR_FORCE", "COLUMNS", "LD_LIBRARY_PATH", "RUST_BACKTRACE"] {
+        for name in ["CLICOLOR_FORCE", "COLUMNS", "DEBUGINFOD_URLS", "LD_LIBRARY_PATH", "RUST_BACKTRACE"] {
             command.env_remove(name);
         }
         if self.commands.is_some() {

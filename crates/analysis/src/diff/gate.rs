@@ -68,6 +68,7 @@ pub enum Obstacle {
         side: usize,
     },
     UnlikeClocks,
+    UnlikeMetrics,
     Lookup(LookupError),
     /// A function that is held to the limit has no machine code of its own.
     NotSeparate {
@@ -79,8 +80,13 @@ pub enum Obstacle {
 impl Gate<'_> {
     pub fn judge(&self, sides: [&Side; 2]) -> Result<Verdict, Obstacle> {
         let profiles = sides.map(|side| &side.profile);
-        let unit = sides[1].flat.measure.map(|measure| measure.unit).filter(|unit| unit.is_of_heap());
+        let is_counted =
+            crate::times::bases(profiles[1]).is_some_and(|(basis, _)| basis == tallyprof_profile::WeightBasis::Counted);
+        let unit = sides[1].flat.measure.map(|measure| measure.unit).filter(|unit| unit.is_of_heap() || is_counted);
         check_runs(profiles)?;
+        if unit.is_some() && (sides[0].flat.measure.is_none() || !profiles[0].measures_as(profiles[1])) {
+            return Err(Obstacle::UnlikeMetrics);
+        }
         if unit.is_none() {
             check_counting(sides)?
         } else {
@@ -212,7 +218,7 @@ fn is_same_mix<K: Ord>(old: &BTreeMap<K, usize>, new: &BTreeMap<K, usize>) -> bo
 fn check_heaps(profiles: [&Profile; 2]) -> Result<(), Obstacle> {
     let is_partial = |profile: &Profile| {
         profile.heaps.iter().any(|heap| heap.is_partial)
-            || profile.notes.iter().any(|note| matches!(note, Note::LeaksUnknown { .. }))
+            || profile.notes.iter().any(|note| matches!(note, Note::LeaksUnknown { .. } | Note::InputCutShort { .. }))
     };
     [1, 0]
         .into_iter()

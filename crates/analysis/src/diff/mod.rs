@@ -228,6 +228,7 @@ fn comparable_measures(sides: [&Side; 2]) -> Result<Option<[Measure; 2]>, Caveat
     match sides.map(|side| side.flat.measure.map(|measure| (measure, side.profile.clock()))) {
         [None, None] => Ok(None),
         [Some((old, _)), Some((new, _))] if old.unit != new.unit => Err(Caveat::UnlikeUnits),
+        [Some(_), Some(_)] if !sides[0].profile.measures_as(&sides[1].profile) => Err(Caveat::UnlikeUnits),
         [Some((_, Some(old))), Some((_, Some(new)))] if old != new => Err(Caveat::UnlikeClocks),
         [Some(_), Some(_)] if is_timed(sides[0]) != is_timed(sides[1]) => Err(Caveat::TimedAndSampled),
         [Some((old, _)), Some((new, _))] => Ok(Some([old, new])),

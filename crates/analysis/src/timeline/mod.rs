@@ -46,6 +46,8 @@ pub fn run_length(profile: &Profile) -> Result<f64, Untimed> {
         Origin::TraceLog => Untimed::Foreign("a trace.log"),
         Origin::Profraw => Untimed::Foreign("a .profraw"),
         Origin::Folded => Untimed::Foreign("a file of folded stacks"),
+        Origin::Callgrind => Untimed::Foreign("a callgrind file"),
+        Origin::Pprof => Untimed::Foreign("a pprof file"),
         _ if profile.metric().is_none() => Untimed::Unsampled,
         _ => Untimed::Recorded,
     };
@@ -95,7 +97,7 @@ pub fn resolution(profile: &Profile) -> f64 {
 /// Says so if the times were made coarser to bound the profile's size.
 pub fn coarseness(profile: &Profile) -> Option<Note> {
     let slice = longest_slice(profile);
-    (slice > FINE_SLICE.max(period(profile))).then(|| Note::CoarseTimes { microseconds: (slice * 1e6) as u64 })
+    (slice > FINE_SLICE.max(period(profile))).then_some(Note::CoarseTimes { microseconds: (slice * 1e6) as u64 })
 }
 
 /// A span in slices of one length, of which the last may be cut short.

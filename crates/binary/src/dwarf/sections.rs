@@ -91,6 +91,15 @@ impl Storage {
 }
 
 impl Binary {
+    /// The unwind table that goes with the debug info, for code built without `.eh_frame`.
+    pub fn debug_frame(&self) -> Option<Vec<u8>> {
+        [Some(self), self.debug_file()].into_iter().flatten().find_map(|file| {
+            let stored = file.elf()?.section_by_name(".debug_frame")?.compressed_data().ok()?;
+            let is_plausible = stored.uncompressed_size / GREATEST_COMPRESSION <= stored.data.len() as u64;
+            Some(is_plausible.then(|| stored.decompress().ok())??.into_owned()).filter(|bytes| !bytes.is_empty())
+        })
+    }
+
     /// How many bytes [`Binary::debug_info`] would have to decompress.
     pub fn compressed_dwarf_bytes(&self) -> u64 {
         let Some(elf) = self.dwarf_file().and_then(Binary::elf) else { return 0 };

@@ -1,6 +1,6 @@
 //! pprof's gzipped protocol buffer, for `go tool pprof` and continuous-profiling servers.
 
-mod proto;
+pub mod proto;
 
 use crate::whole_weights::Ticker;
 use flate2::{Compression, write::GzEncoder};
@@ -21,7 +21,8 @@ pub fn write(
 ) -> io::Result<()> {
     let mut builder = Builder::new(profile);
     let (mut ticker, tick) = Ticker::finest(profile, measure, i64::MAX as f64 / 2.0);
-    let has_sample_counts = measure.whole.samples > 0;
+    let is_samples = profile.shown_measure().is_some_and(|(name, _)| name == "samples");
+    let has_sample_counts = measure.whole.samples > 0 && !is_samples;
     builder.describe(measure, ticker.rate, &tick, has_sample_counts);
     builder.message.comments = comments.iter().map(|comment| builder.string(comment)).collect();
 
@@ -72,6 +73,7 @@ impl<'a> Builder<'a> {
                 has_filenames: true,
                 has_line_numbers: true,
                 has_inline_frames: true,
+                ..proto::Mapping::default()
             };
             builder.message.mappings.push(mapping);
         }
@@ -82,6 +84,9 @@ impl<'a> Builder<'a> {
         let profile = self.profile;
         let kind = match (measure.unit, profile.clock()) {
             (Unit::Seconds, Some(Clock::Wall)) => "wall",
+            (Unit::Seconds, None) | (Unit::Bytes | Unit::Allocations | Unit::Events, _) if profile.is_imported() => {
+                profile.shown_measure().map_or("", |(name, _)| name)
+            }
             (Unit::Seconds, _) => "cpu",
             (unit, _) => unit.name(),
         };
@@ -117,9 +122,15 @@ impl<'a> Builder<'a> {
         let host = profile[process.run].host.as_deref().unwrap_or_default();
         let ours = [("host", host), ("process", &process.name), ("pid", &pid), ("thread", &thread.name), ("tid", &tid)];
         let mut labels = std::collections::BTreeMap::from(ours);
-        labels.extend(own.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+        if !thread.labels.is_empty() {
+            // The row is named after its labels, among which is the thread's own name if it has one.
+            labels.remove("thread");
+        }
+        labels.extend(thread.labels.iter().chain(own).map(|(key, value)| (key.as_str(), value.as_str())));
         let known = labels.into_iter().filter(|(_, value)| !value.is_empty());
-        known.map(|(key, value)| proto::Label { key: self.string(key), text: self.string(value) }).collect()
+        known
+            .map(|(key, value)| proto::Label { key: self.string(key), text: self.string(value), ..Default::default() })
+            .collect()
     }
 
     /// `frames` share one address, and are innermost first.

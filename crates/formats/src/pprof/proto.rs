@@ -1,4 +1,4 @@
-//! The messages of pprof's `profile.proto` that we write. Strings are indexes into [`Profile::strings`].
+//! The messages of pprof's `profile.proto` that we read and write. Strings are indexes into [`Profile::strings`].
 
 #[derive(prost::Message)]
 pub struct Profile {
@@ -10,8 +10,14 @@ pub struct Profile {
     pub locations: Vec<Location>,
     #[prost(message, repeated, tag = "5")]
     pub functions: Vec<Function>,
-    #[prost(string, repeated, tag = "6")]
-    pub strings: Vec<String>,
+    /// Go puts any bytes into a label.
+    #[prost(bytes = "vec", repeated, tag = "6")]
+    pub strings: Vec<Vec<u8>>,
+    /// A pattern for the functions that are no part of a stack, with all that they call.
+    #[prost(int64, tag = "7")]
+    pub drop_frames: i64,
+    #[prost(int64, tag = "8")]
+    pub keep_frames: i64,
     #[prost(int64, tag = "9")]
     pub time_nanos: i64,
     #[prost(int64, tag = "10")]
@@ -22,9 +28,11 @@ pub struct Profile {
     pub period: i64,
     #[prost(int64, repeated, tag = "13")]
     pub comments: Vec<i64>,
+    #[prost(int64, tag = "14")]
+    pub default_sample_type: i64,
 }
 
-/// The field of a profile that holds its samples, which are written one at a time.
+/// The field of a profile that holds its samples, which are read and written one at a time.
 pub const SAMPLE_TAG: u32 = 2;
 
 #[derive(Clone, Copy, prost::Message)]
@@ -52,14 +60,20 @@ pub struct Label {
     pub key: i64,
     #[prost(int64, tag = "2")]
     pub text: i64,
+    #[prost(int64, tag = "3")]
+    pub number: i64,
 }
 
 #[derive(prost::Message)]
 pub struct Mapping {
     #[prost(uint64, tag = "1")]
     pub id: u64,
+    #[prost(uint64, tag = "2")]
+    pub memory_start: u64,
     #[prost(uint64, tag = "3")]
     pub memory_limit: u64,
+    #[prost(uint64, tag = "4")]
+    pub file_offset: u64,
     #[prost(int64, tag = "5")]
     pub filename: i64,
     #[prost(int64, tag = "6")]

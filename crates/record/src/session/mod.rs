@@ -185,7 +185,7 @@ impl<'a> Session<'a> {
         let began_late = self.is_attached() || self.measuring_since > self.started;
         let run = Run { wall_seconds, began_late, exit_status: self.exit_status, ..self.run.clone() };
         let (shadows, embed_sources) = (self.shadows.clone(), self.options.embed_sources);
-        Findings { run, processes, samples, shadows, notes, embed_sources }
+        Findings { run, processes, samples, shadows, notes, embed_sources, has_ended: last }
     }
 }
 

@@ -59,7 +59,10 @@ impl Sources {
 
     /// Where a recorded file may be now, the likeliest first.
     pub fn places(&self, path: &Path) -> Vec<PathBuf> {
-        let moved = self.path_map.iter().filter_map(|(old, new)| Some(new.join(path.strip_prefix(old).ok()?)));
+        // Debug info may hold `./a.c` or `a.c` for a file in the folder `.`.
+        let undotted = |path: &Path| path.strip_prefix(".").unwrap_or(path).to_owned();
+        let moved = |(old, new): &(PathBuf, PathBuf)| Some(new.join(undotted(path).strip_prefix(undotted(old)).ok()?));
+        let moved = self.path_map.iter().filter_map(moved);
         moved.map(|path| path.components().collect()).chain([path.into()]).collect()
     }
 

@@ -30,7 +30,9 @@ impl Html<'_> {
         all["baseline"] = json!(baseline);
         all["unit"] = json!(diff.unit.map(|unit| unit.name()));
         all["warnings"] = json!(warnings(diff));
-        self.add_section(&format!("compare-{}", sections::metric_name(metric)), &all);
+        let is_own = metric.is_none() || self.profile.heaps.is_empty();
+        let name = if is_own { &self.metric } else { sections::metric_name(metric) };
+        self.add_section(&format!("compare-{name}"), &all);
     }
 }
 

@@ -73,7 +73,7 @@ impl Limits {
 pub struct Html<'a> {
     profile: &'a Profile,
     /// The name of what the profile's samples weigh.
-    metric: &'static str,
+    metric: String,
     limits: Limits,
     files: FileNumbers<'a>,
     document: Document,
@@ -119,11 +119,11 @@ impl<'a> Html<'a> {
     pub fn new(profile: &'a Profile, metric: Option<HeapMetric>, limits: Limits) -> Self {
         let (scopes, left_out, source_states, covered_files, without_code) = Default::default();
         let (files, document) = (FileNumbers::new(profile), Document::default());
-        let metric = sections::metric_name(metric);
+        let metric = sections::own_metric_name(profile, metric);
         let (functions, without_sources) = (Functions::new(profile, &files), false);
         let mut html = Self {
             profile,
-            metric,
+            metric: metric.clone(),
             limits,
             files,
             document,
@@ -135,7 +135,8 @@ impl<'a> Html<'a> {
             covered_files,
             without_code,
         };
-        html.add_scope(metric, "", EVERYTHING, profile.clone());
+        html.add_scope(&metric, "", EVERYTHING, profile.clone());
+        html.add_imported_metrics();
         html.add_probes();
         html.add_counters();
         html.add_locality();
@@ -172,7 +173,7 @@ impl<'a> Html<'a> {
                 return self.leave_out(format!("{rest} count in the sum but cannot be chosen; --all adds them."));
             }
             let (id, label, part) = task(at);
-            self.add_scope(self.metric, &format!("{kind}-{id}"), &label, part);
+            self.add_scope(&self.metric.clone(), &format!("{kind}-{id}"), &label, part);
         }
     }
 

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use tallyprof_analysis::coverage::{Basis, Fraction, Summary};
 use tallyprof_analysis::heap::{Grouping, HeapMetric, Heaps, Unmeasured, weigh_by};
 use tallyprof_analysis::locality::{self, Advice, LocalityError};
-use tallyprof_profile::{Probe, ProbeValue, ValueSummary};
+use tallyprof_analysis::metrics;
+use tallyprof_profile::{Probe, ProbeValue, Profile, Unit, ValueSummary};
 
 pub const HEAP_METRICS: [HeapMetric; 6] = [
     HeapMetric::Bytes,
@@ -30,7 +31,34 @@ pub fn metric_name(metric: Option<HeapMetric>) -> &'static str {
     }
 }
 
+/// The page's name for what `profile` shows.
+pub fn own_metric_name(profile: &Profile, of_heap: Option<HeapMetric>) -> String {
+    match profile
+        .shown_measure()
+        .filter(|&(_, unit)| profile.is_imported() && profile.heaps.is_empty() && unit != Unit::Ticks)
+    {
+        // The page has counts of these names.
+        Some((name @ ("instructions" | "calls"), _)) => format!("{name} (event)"),
+        Some((name, _)) if name != Unit::Weight.name() => name.into(),
+        _ => metric_name(of_heap).into(),
+    }
+}
+
 impl Html<'_> {
+    /// The other events or sample types of another tool's file.
+    pub(super) fn add_imported_metrics(&mut self) {
+        let profile = self.profile;
+        for name in metrics::names(profile).into_iter().skip(1).filter(|_| profile.is_imported()) {
+            if self.document.size() > self.limits.page_bytes {
+                self.leave_out(format!("The metric {name} is not here; --all or --metric adds it."));
+                continue;
+            }
+            let mut part = profile.clone();
+            metrics::show(&mut part, name);
+            self.add_scope(&own_metric_name(&part, None), "", EVERYTHING, part);
+        }
+    }
+
     /// The counts of single lines are those that the source view has already.
     pub fn add_coverage(&mut self, summary: &Summary, warnings: &[String]) {
         let by_regions = summary.basis == Basis::Regions;

@@ -95,7 +95,7 @@ impl Unwinder {
         })
     }
 
-    fn number(&mut self, binary: Arc<Binary>) -> Option<u32> {
+    pub(super) fn number(&mut self, binary: Arc<Binary>) -> Option<u32> {
         let key = Arc::as_ptr(&binary) as usize;
         if let Some(&number) = self.numbers.get(&key) {
             return Some(number);

@@ -6,6 +6,7 @@
 mod load;
 mod memory;
 mod module;
+mod recorded;
 mod returns;
 mod row;
 mod space;

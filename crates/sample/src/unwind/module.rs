@@ -2,7 +2,9 @@
 
 use super::{Cfa, Row, Rule};
 use crate::arch;
-use gimli::{BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameHdr, NativeEndian, RegisterRule, UnwindSection};
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, NativeEndian, RegisterRule, UnwindSection,
+};
 use object::{Object, ObjectSection, ObjectSegment};
 use rustc_hash::FxHashMap;
 use std::cell::OnceCell;
@@ -11,6 +13,8 @@ use std::sync::Arc;
 use tallyprof_binary::Binary;
 
 type Slice<'a> = gimli::EndianSlice<'a, NativeEndian>;
+/// Each function's start, and the offset of its entry in an unwind table.
+type Index = Vec<(u64, usize)>;
 
 /// A part of the file, and the address that it asks to be loaded at.
 #[derive(Clone)]
@@ -43,8 +47,9 @@ pub struct Module {
     code: Vec<Loaded>,
     eh_frame: Option<Loaded>,
     eh_frame_hdr: Option<Loaded>,
-    /// Each function's start and the offset of its entry, where the linker made no index.
-    index: OnceCell<Vec<(u64, usize)>>,
+    /// Of `eh_frame`, where the linker made none.
+    index: OnceCell<Index>,
+    debug_frame: OnceCell<Option<(Vec<u8>, Index)>>,
     /// By address, and by whether the address is within a call that has been made.
     recipes: FxHashMap<(u64, bool), Recipe>,
 }
@@ -65,6 +70,7 @@ impl Module {
             eh_frame: section(".eh_frame"),
             eh_frame_hdr: section(".eh_frame_hdr"),
             index: OnceCell::new(),
+            debug_frame: OnceCell::new(),
             recipes: FxHashMap::default(),
             binary: binary.clone(),
         })
@@ -119,39 +125,28 @@ impl Module {
     }
 
     fn look_up(&self, address: u64) -> Option<Recipe> {
+        self.look_up_in_eh_frame(address).or_else(|| self.look_up_in_debug_frame(address))
+    }
+
+    fn look_up_in_eh_frame(&self, address: u64) -> Option<Recipe> {
         let section = self.eh_frame.as_ref()?;
-        let eh_frame = EhFrame::new(self.bytes(section), NativeEndian);
+        let table = EhFrame::new(self.bytes(section), NativeEndian);
         let bases = BaseAddresses::default().set_eh_frame(section.address);
-        let offset =
-            self.entry_by_header(section, address).or_else(|| self.entry_by_index(&eh_frame, &bases, address))?;
-        let entry = eh_frame.fde_from_offset(&bases, offset.into(), EhFrame::cie_from_offset).ok()?;
-        if !entry.contains(address) {
-            return None;
-        }
-        let mut context = gimli::UnwindContext::new();
-        let row = entry.unwind_info_for_address(&eh_frame, &bases, &mut context, address).ok()?;
-        let copy = |expression: &gimli::UnwindExpression<usize>| Some(expression.get(&eh_frame).ok()?.0.slice().into());
-        let cfa = match row.cfa() {
-            CfaRule::RegisterAndOffset { register, offset } => {
-                Cfa::Offset { register: register.0.into(), offset: *offset }
-            }
-            CfaRule::Expression(expression) => Cfa::Expression(copy(expression)?),
+        let by_index = || entry_in(self.index.get_or_init(|| index_of(&table, &bases)), address);
+        recipe_in(&table, &bases, self.entry_by_header(section, address).or_else(by_index)?, address)
+    }
+
+    fn look_up_in_debug_frame(&self, address: u64) -> Option<Recipe> {
+        let bases = BaseAddresses::default();
+        let read = || {
+            // Go's table says neither where the frame pointer is saved nor where a stack ends.
+            let is_usable = self.binary.is_x86_64() && !self.binary.has_section(".go.buildinfo");
+            let bytes = is_usable.then(|| self.binary.debug_frame())??;
+            let index = index_of(&DebugFrame::new(&bytes, NativeEndian), &bases);
+            Some((bytes, index))
         };
-        let rules = row.registers().filter_map(|(register, rule)| {
-            let rule = match rule {
-                RegisterRule::SameValue => return None,
-                RegisterRule::Offset(offset) => Rule::At(*offset),
-                RegisterRule::ValOffset(offset) => Rule::Is(*offset),
-                RegisterRule::Register(other) => Rule::InRegister(other.0.into()),
-                RegisterRule::Expression(expression) => copy(expression).map_or(Rule::Unknown, Rule::AtExpression),
-                RegisterRule::ValExpression(expression) => copy(expression).map_or(Rule::Unknown, Rule::IsExpression),
-                _ => Rule::Unknown,
-            };
-            let is_return_address = *register == entry.cie().return_address_register();
-            Some((if is_return_address { arch::IP } else { register.0.into() }, rule))
-        });
-        let row = Row { cfa, rules: rules.collect(), is_signal: entry.is_signal_trampoline() };
-        Some(Recipe::Table { row, function: entry.initial_address() })
+        let (bytes, index) = self.debug_frame.get_or_init(read).as_ref()?;
+        recipe_in(&DebugFrame::new(bytes, NativeEndian), &bases, entry_in(index, address)?, address)
     }
 
     fn entry_by_header(&self, eh_frame: &Loaded, address: u64) -> Option<usize> {
@@ -161,20 +156,56 @@ impl Module {
         let pointer = header.table()?.lookup(address, &bases).ok()?.direct().ok()?;
         pointer.checked_sub(eh_frame.address)?.try_into().ok()
     }
+}
 
-    fn entry_by_index(&self, eh_frame: &EhFrame<Slice>, bases: &BaseAddresses, address: u64) -> Option<usize> {
-        let index = self.index.get_or_init(|| {
-            let (mut index, mut entries) = (Vec::new(), eh_frame.entries(bases));
-            while let Ok(Some(entry)) = entries.next() {
-                if let CieOrFde::Fde(partial) = entry
-                    && let Ok(entry) = partial.parse(EhFrame::cie_from_offset)
-                {
-                    index.push((entry.initial_address(), entry.offset()));
-                }
-            }
-            index.sort_unstable();
-            index
-        });
-        index[..index.partition_point(|&(start, _)| start <= address)].last().map(|&(_, offset)| offset)
+fn index_of<'a, T: UnwindSection<Slice<'a>>>(table: &T, bases: &BaseAddresses) -> Index {
+    let (mut index, mut entries) = (Vec::new(), table.entries(bases));
+    while let Ok(Some(entry)) = entries.next() {
+        if let CieOrFde::Fde(partial) = entry
+            && let Ok(entry) = partial.parse(T::cie_from_offset)
+        {
+            index.push((entry.initial_address(), entry.offset()));
+        }
     }
+    index.sort_unstable();
+    index
+}
+
+fn entry_in(index: &Index, address: u64) -> Option<usize> {
+    index[..index.partition_point(|&(start, _)| start <= address)].last().map(|&(_, offset)| offset)
+}
+
+/// By the entry at `offset`, if that covers `address`.
+fn recipe_in<'a, T: UnwindSection<Slice<'a>>>(
+    table: &T,
+    bases: &BaseAddresses,
+    offset: usize,
+    address: u64,
+) -> Option<Recipe> {
+    let entry = table.fde_from_offset(bases, offset.into(), T::cie_from_offset).ok()?;
+    if !entry.contains(address) {
+        return None;
+    }
+    let mut context = gimli::UnwindContext::new();
+    let row = entry.unwind_info_for_address(table, bases, &mut context, address).ok()?;
+    let copy = |expression: &gimli::UnwindExpression<usize>| Some(expression.get(table).ok()?.0.slice().into());
+    let cfa = match row.cfa() {
+        CfaRule::RegisterAndOffset { register, offset } => Cfa::Offset { register: register.0.into(), offset: *offset },
+        CfaRule::Expression(expression) => Cfa::Expression(copy(expression)?),
+    };
+    let rules = row.registers().filter_map(|(register, rule)| {
+        let rule = match rule {
+            RegisterRule::SameValue => return None,
+            RegisterRule::Offset(offset) => Rule::At(*offset),
+            RegisterRule::ValOffset(offset) => Rule::Is(*offset),
+            RegisterRule::Register(other) => Rule::InRegister(other.0.into()),
+            RegisterRule::Expression(expression) => copy(expression).map_or(Rule::Unknown, Rule::AtExpression),
+            RegisterRule::ValExpression(expression) => copy(expression).map_or(Rule::Unknown, Rule::IsExpression),
+            _ => Rule::Unknown,
+        };
+        let is_return_address = *register == entry.cie().return_address_register();
+        Some((if is_return_address { arch::IP } else { register.0.into() }, rule))
+    });
+    let row = Row { cfa, rules: rules.collect(), is_signal: entry.is_signal_trampoline() };
+    Some(Recipe::Table { row, function: entry.initial_address() })
 }

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use tallyprof_analysis::diff::{Diff, Gate, Side};
+use tallyprof_formats::folded;
 use tallyprof_profile::Note;
 use tallyprof_report::gate;
 
@@ -25,8 +26,8 @@ pub struct Args {
     /// The earlier profile, or a folder of them to sum
     old: PathBuf,
 
-    /// The later one
-    new: PathBuf,
+    /// The later one; not needed where OLD is folded stacks with two weights
+    new: Option<PathBuf>,
 
     /// The executable, for formats that hold only addresses or when it has moved; repeatable
     #[arg(long = "exe", value_name = "FILE")]
@@ -56,9 +57,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.fail_above.is_some() {
         args.selection.require_whole_run("--fail-above judges counts, which are")?;
     }
-    let paths = [&args.old, &args.new].map(|path| path.to_string_lossy());
     let read = |path: &PathBuf| Inputs { profiles: vec![path.clone()], executables: args.executables.clone() }.load();
-    let profiles = [read(&args.old)?, read(&args.new)?];
+    let (paths, profiles) = match &args.new {
+        Some(new) => ([&args.old, new].map(|path| path.display().to_string()), [read(&args.old)?, read(new)?]),
+        None => {
+            let sides = folded::before_and_after(&read(&args.old)?);
+            (folded::COLUMNS.map(String::from), sides.context("name a second profile to compare this one with")?)
+        }
+    };
     let select = |selection: &SelectionArgs| -> Result<[Side; 2]> {
         let [old, new] = &profiles;
         let prepare = |profile, path| selection.view(profile).with_context(|| format!("in {path}"));

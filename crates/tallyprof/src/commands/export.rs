@@ -5,7 +5,7 @@ use crate::commands::coverage::write_cobertura;
 use crate::coverage::FileArgs;
 use crate::output::{self, write_to};
 use crate::view::{View, require_stacks};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -13,7 +13,7 @@ use tallyprof_analysis::flat::Flat;
 use tallyprof_analysis::select;
 use tallyprof_analysis::timeline::run_length;
 use tallyprof_formats::{callgrind, firefox, folded, gmon, lcov, perfetto, pprof, trace_log};
-use tallyprof_profile::Note;
+use tallyprof_profile::{Note, Unit};
 use tallyprof_report::{dot, flame, notes};
 
 /// Write a profile in another tool's format
@@ -139,6 +139,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
             profile.notes.extend(perfetto::cap_note(&profile));
         }
         Format::Gmon => {
+            if let Some((name, Unit::Events | Unit::Bytes | Unit::Allocations)) = profile.shown_measure() {
+                bail!("this format holds only time, and `{name}` is none");
+            }
             let (module, binary) = program_module(&profile, &args.view.inputs.executables)?;
             let (gmon, loss) = gmon::from_profile(&profile, module)?;
             let bytes = gmon.to_bytes(binary.as_ref().map_or(gmon::Layout::NATIVE, gmon::Layout::of))?;

@@ -35,6 +35,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let path = locate(&args.binary);
     let binary = Arc::new(Binary::open(&path).map_err(|error| explain_script(&path).unwrap_or(error.into()))?);
+    crate::binaries::fetch_debug_info(&binary);
     let inspection = inspect(&binary)?;
     match args.json {
         true => output::print_json(&inspection)?,

@@ -130,6 +130,39 @@ fn the_d_runtime_merges_a_run_into_our_file() {
 }
 
 #[test]
+fn a_second_run_on_another_path_leaves_the_sound_blocks() {
+    const SOURCE: &str = "int first() { return 1; } int second() { return 2; } int common(int x) { return x; }
+        void main(string[] args) { foreach (i; 0 .. 10) common(args.length > 1 ? first() : second()); }";
+    let dir = Scratch::new();
+    let traced = dir.compile_text("ldc2", "a.d", SOURCE, &["--fdmd-trace-functions"]);
+    dir.run(&traced, &["first"]).success();
+    dir.run(&traced, &[]).success();
+    let report = report(&dir, "trace.log");
+    assert_eq!(calls_by_symbol(&report), [("_D1a6commonFiZi", 20), ("_D1a6secondFZi", 10), ("_Dmain", 1)]);
+    assert!(report["warnings"][0].as_str().unwrap().contains("2 of its 5 blocks"), "{report}");
+}
+
+fn calls_by_symbol(report: &Value) -> Vec<(&str, u64)> {
+    let rows = report["functions"].as_array().unwrap().iter();
+    let calls = rows.map(|row| (row["symbol"].as_str().unwrap(), row["calls"].as_u64().unwrap()));
+    BTreeMap::from_iter(calls).into_iter().collect()
+}
+
+#[test]
+fn garbage_is_no_function_whatever_its_bytes() {
+    let dir = Scratch::new();
+    let garbage: [&[u8]; 8] = [b"", b"L", b"l\xace\x05", b"\tq\x05", b"ab\n\x05", b"=\r\x07", b"_D3app3f", b"--\x7f"];
+    for (in_block, as_callee) in garbage.iter().zip(garbage.iter().cycle().skip(3)) {
+        let (blocks, banner) = OLD.split_once("\n\n").unwrap();
+        let parts = [blocks.as_bytes(), b"\n\t    2\t", as_callee, b"\n------------------\n\t    2\t__Dmain\n"];
+        dir.write("trace.log", [&parts.concat(), *in_block, b"\t2\t70\t70\n\n", banner.as_bytes()].concat());
+        let report = report(&dir, "trace.log");
+        assert_eq!(calls_by_symbol(&report), [("_D3app3fibFiZi", 14), ("_D3app6workerFZv", 1), ("__Dmain", 1)]);
+        assert!(report["warnings"][0].as_str().unwrap().contains("1 of its 4 blocks"), "{report}");
+    }
+}
+
+#[test]
 fn static_namesakes_stay_apart_in_an_export() {
     let dir = run_cycles("gcc", &["-pg"]);
     dir.tallyprof(&["export", "--format", "trace-log", "-o", "trace.log", "--exe", "a.out", "gmon.out"]).success();
@@ -151,13 +184,15 @@ fn calls_that_were_only_sampled_stay_unknown() {
 #[test]
 fn fuzz_trace_log_reader() {
     fuzz_bytes(3000, &[OLD], |bytes| {
-        let Some(profile) = trace_log::read(&decode_text(bytes)).ok().filter(|profile| profile.validate().is_ok())
+        let Some(profile) = trace_log::read(&decode_text(bytes), "trace.log".as_ref())
+            .ok()
+            .filter(|profile| profile.validate().is_ok())
         else {
             return;
         };
         let mut written = Vec::new();
         trace_log::write(&profile, &Flat::new(&profile), &mut written).unwrap();
-        let copy = trace_log::read(&decode_text(&written)).unwrap();
+        let copy = trace_log::read(&decode_text(&written), "trace.log".as_ref()).unwrap();
         let calls = |profile: &tallyprof_profile::Profile| {
             let mut calls: Vec<u64> =
                 profile.rows(|counts| &counts.arcs).map(|arc| arc.calls).filter(|&calls| calls > 0).collect();

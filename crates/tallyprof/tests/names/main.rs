@@ -1,5 +1,6 @@
 //! Names, lines and sources, from recording to report.
 
+mod elsewhere;
 mod inspect;
 mod lines;
 mod names;

@@ -136,3 +136,28 @@ fn an_export_says_what_the_profile_lacks() {
     dir.tallyprof(&["export", "--format", "pprof", "-o", "out"]).fails_with(2, &["no call stacks"]);
     assert!(!dir.join("out").exists());
 }
+
+#[test]
+fn functions_within_functions_suit_jenkins_and_lcov_2() {
+    const SOURCE: &str = "int main(int argc, char **) {
+        auto unused = [](int a, int b) { return a + b; };
+        struct Local { static int never(int x) { return x; } };
+        if (argc > 5) return unused(1, 2) + Local::never(3);
+        return 0;
+    }
+    int idle() { return 1; }";
+    let dir = Scratch::new();
+    dir.record(&[], dir.compile_text("g++", "app.cpp", SOURCE, &["-g"]), &[]).success();
+    let lcov = dir.tallyprof(&["export", "--format", "lcov"]).success().stdout;
+    let functions = lcov.lines().filter_map(|line| line.strip_prefix("FN:")?.split_once(','));
+    let exempt: Vec<_> = functions.map(|(line, name)| (line, name.contains("{lambda("), name.contains(','))).collect();
+    assert_eq!(exempt, [("1", false, false), ("2", true, false), ("3", true, false), ("7", false, false)], "{lcov}");
+    dir.write("app.info", lcov);
+    dir.run("genhtml", &["-q", "-o", "site", "app.info"]).success();
+
+    let source = "fn main() {\n    let a = |x: u8| x;\n    let b = |x: u8| x + 1;\n    a(b(1));\n}\n";
+    dir.record(&[], dir.compile_text("rustc", "two.rs", source, &["-g"]), &[]).success();
+    let xml = dir.tallyprof(&["export", "--format", "cobertura"]).success().stdout;
+    let methods = xml.lines().filter_map(|line| line.strip_prefix("<method ")?.split(" line-rate").next());
+    assert_eq!(std::collections::BTreeSet::from_iter(methods).len(), 3, "{xml}");
+}

@@ -9,6 +9,7 @@ mod flat;
 mod fuzz;
 mod gate;
 mod guide;
+mod imports;
 mod made;
 mod merge;
 mod partial;

@@ -6,6 +6,7 @@ mod coverage;
 mod distortion;
 mod growth;
 mod heap;
+mod imports;
 mod locality;
 mod order;
 mod overhead;
@@ -25,6 +26,7 @@ pub const ALL: &[Suite] = &[
     ("timeline", timeline::run),
     ("distortion", distortion::run),
     ("reading", reading::run),
+    ("imports", imports::run),
     ("page", page::run),
     ("coverage", coverage::run),
     ("counters", counters::run),
