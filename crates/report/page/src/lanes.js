@@ -93,11 +93,12 @@ export function runningIn(lane) {
 }
 
 /**
- * The most that was on a processor in any column.
+ * The most that any column has in the first few states: by default, those on a processor.
  * @param {Lane} lane
  */
-export function peakOf(lane) {
-  return lane.reduce((most, cell) => Math.max(most, cell ? cell.states[0] + cell.states[1] : 0), 0);
+export function peakOf(lane, states = 2) {
+  const heights = lane.map((cell) => cell?.states.slice(0, states).reduce((sum, weight) => sum + weight, 0) ?? 0);
+  return heights.reduce((most, height) => Math.max(most, height), 0);
 }
 
 /**

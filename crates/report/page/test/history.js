@@ -62,7 +62,7 @@ export async function history() {
       }
       await press("t");
     }
-    assert.equal(seen.size, 13);
+    assert.equal(seen.size, 14);
   });
 
   await check("sorting and closing a folder keep the place", async () => {

@@ -163,7 +163,9 @@ async function laneChart({ place }, timeline, span, isWanted, status) {
   const all = laneSum(lanes.values());
   const coloured = runningIn(all).flatMap(([fn], at) => (at < COLOURS ? [fn] : []));
   const limit = recall("length lanes", LANES_AT_FIRST);
-  const oneThread = timeline.unit === "seconds" ? step : Math.max(...[...lanes.values()].map(peakOf));
+  // A server that is mostly idle would otherwise be a flat line.
+  const fullest = [...lanes.values()].reduce((most, lane) => Math.max(most, peakOf(lane, STATE_NAMES.length)), 0);
+  const oneThread = timeline.unit === "seconds" ? Math.min(step, fullest) : fullest;
   const rows = laneRows(timeline, lanes, limit).map(({ label, task, lane, isSum, isInner }) => {
     const full = isSum ? Math.max(oneThread, peakOf(lane)) : oneThread;
     const picture = lanePicture(lane, { columns, full, coloured, states: isSum ? 2 : STATE_NAMES.length });
