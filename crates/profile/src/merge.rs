@@ -62,6 +62,28 @@ impl Merger {
         merger.finish()
     }
 
+    /// One run, of two of the same command: `counted` has no samples, and `untouched` nothing else.
+    pub fn counts_with_time_of(mut counted: Profile, mut untouched: Profile) -> Result<Profile, MergeError> {
+        let processes = pair_processes(&mut counted.processes, std::mem::take(&mut untouched.processes));
+        let timed = untouched.runs.pop().unwrap_or_default();
+        if let Some(run) = counted.runs.last_mut() {
+            let statuses = timed.exit_status.zip(run.exit_status).filter(|(untouched, counted)| untouched != counted);
+            counted.notes.extend(statuses.map(|(untouched, counted)| Note::RunsEndedDifferently { untouched, counted }));
+            *run = Run { counting: run.counting, exit_status: run.exit_status, ..timed };
+        }
+        for module in &mut untouched.modules {
+            let same = counted.modules.iter().find(|it| (&it.path, &it.build_id) == (&module.path, &module.build_id));
+            same.into_iter().for_each(|same| module.clone_from(same));
+        }
+
+        let mut merger = Self::default();
+        for (mut profile, processes) in [(counted, None), (untouched, Some(processes))] {
+            let map = merger.absorb_tables(&mut profile, processes);
+            SECTIONS.iter().for_each(|section| section.merge(&mut merger.sum, &mut profile, &map));
+        }
+        merger.finish()
+    }
+
     pub fn add(&mut self, profile: Profile) -> Result<(), MergeError> {
         self.added += 1;
         if self.added == 1 {
@@ -93,7 +115,7 @@ impl Merger {
         self.check_measure(&profile)?;
         let uncounted = uncounted_modules(&mut profile);
         let first_process = self.sum.processes.len();
-        let map = self.absorb_tables(&mut profile);
+        let map = self.absorb_tables(&mut profile, None);
         let processes = first_process..self.sum.processes.len();
         self.uncounted.extend(uncounted.into_iter().map(|module| (map.apply(module), processes.clone())));
         self.some_unsampled |= profile.metric().is_none();
@@ -160,12 +182,14 @@ impl Merger {
         Ok(())
     }
 
-    /// Moves the rows that ids point at. Each table refers only to those before it.
-    fn absorb_tables(&mut self, profile: &mut Profile) -> IdMap {
+    /// Moves the rows that ids point at. Each table refers only to those before it. A profile that has given up
+    /// its processes for some of the sum's comes with `paired`.
+    fn absorb_tables(&mut self, profile: &mut Profile, paired: Option<Vec<ProcessId>>) -> IdMap {
         let mut map = IdMap::default();
         map.runs = Some(profile.runs.drain(..).map(|run| RunId::from_index(push(&mut self.sum.runs, run))).collect());
         let processes = map.apply(std::mem::take(&mut profile.processes)).into_iter();
-        map.processes = Some(processes.map(|row| ProcessId::from_index(push(&mut self.sum.processes, row))).collect());
+        let moved = processes.map(|row| ProcessId::from_index(push(&mut self.sum.processes, row))).collect();
+        map.processes = paired.or(Some(moved));
         let threads = map.apply(std::mem::take(&mut profile.threads)).into_iter();
         map.threads = Some(threads.map(|row| ThreadId::from_index(push(&mut self.sum.threads, row))).collect());
         map.modules = Some(profile.modules.drain(..).map(|module| self.module(module)).collect());
@@ -274,6 +298,19 @@ fn uncounted_modules(profile: &mut Profile) -> Vec<Option<ModuleId>> {
         profile.processes.push(Process::default());
     }
     vec![None]
+}
+
+/// Takes each of `others` for the next of `known` that has its name, or else adds it.
+fn pair_processes(known: &mut Vec<Process>, others: Vec<Process>) -> Vec<ProcessId> {
+    let mut unpaired: FxHashMap<_, Vec<usize>> = FxHashMap::default();
+    for (index, process) in known.iter().enumerate().rev() {
+        unpaired.entry(process.name.clone()).or_default().push(index);
+    }
+    let pair = |other: Process| {
+        let found = unpaired.get_mut(&other.name).and_then(Vec::pop);
+        ProcessId::from_index(found.unwrap_or_else(|| push(known, other)))
+    };
+    others.into_iter().map(pair).collect()
 }
 
 fn push<T>(table: &mut Vec<T>, row: T) -> usize {

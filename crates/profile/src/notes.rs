@@ -15,9 +15,11 @@ pub enum Note {
     LostPrivileges { program: String },
     /// The program got its own code back, in one module or in all. `reason` reads on from "because it".
     SteppedBack { process: String, module: Option<String>, reason: String, is_unsampled: bool },
-    /// A fault ended the process in the copy of a function: `is_in_ours` at an instruction that the program lacks.
+    /// The exit statuses of the two runs of `--twice`.
+    RunsEndedDifferently { untouched: i32, counted: i32 },
     /// A process other than the recorded one ended by a fault. The status is 128 + the signal.
     ChildCrashed { process: String, status: i32 },
+    /// A fault ended the process in the copy of a function: `is_in_ours` at an instruction that the program lacks.
     DiedInCopy { process: String, signal: String, function: Option<String>, is_in_ours: bool, command: String },
     RecorderFailed { step: String, cause: String },
     NoSharedMemory { process: String, cause: String },

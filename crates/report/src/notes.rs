@@ -41,6 +41,9 @@ pub fn sentence(note: &Note) -> String {
             "Counting {}stopped in {process}, because it {reason}.{}",
             module.as_ref().filter(|&module| module != process).map_or(String::new(), |module| format!("of {module} ")),
             if *is_unsampled { " Without perf events, its later time was not sampled either." } else { "" }),
+        RunsEndedDifferently { untouched, counted } => format!(
+            "The two runs ended differently, so the time may not belong to these counts: the timed one {}, and the \
+             counted one {}.", crate::gate::ending(Some(*untouched)), crate::gate::ending(Some(*counted))),
         ChildCrashed { process, status } =>
             format!("{process}, which the program started, {}.", crate::gate::ending(Some(*status))),
         DiedInCopy { process, signal, function, is_in_ours, command } => format!(

@@ -26,6 +26,7 @@ const CHOICES: &[Choice] = &[
     (&["--delay=0.001"], ran),
     (&["--start-at=work"], |profile| ran(profile) && !has_calls(profile, "main")),
     (&["--embed-sources"], |profile| profile.files.iter().all(|file| file.text.is_some() == file.checksum.is_some())),
+    (&["--twice"], |profile| ran(profile) && profile.runs[0].frequency.is_some() && has_counts(profile, "leaf")),
     (&["--quiet"], ran),
     (&[ATTACH], ran),
     (&["--trace-calls"], is_timed),
@@ -109,7 +110,8 @@ fn try_pair(dir: &Scratch, waiting: i32, pair: [&Choice; 2]) -> Result<bool, Str
             Err(format!("refused late, or without naming the option: {outcome}"))
         };
     }
-    if outcome.status != 0 || outcome.stderr.contains("panicked") || (!has(ATTACH) && outcome.stdout != "4950\n") {
+    let output = "4950\n".repeat(1 + usize::from(has("--twice")));
+    if outcome.status != 0 || outcome.stderr.contains("panicked") || (!has(ATTACH) && outcome.stdout != output) {
         return Err(outcome.to_string());
     }
     let profile = Profile::load(&path).map_err(|error| format!("{error}: {outcome}"))?;

@@ -7,11 +7,13 @@ mod lifeline;
 mod locality;
 mod probes;
 mod timed_calls;
+mod twice;
 
 use crate::values::seconds;
 use crate::{output, progress};
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
+use clap::builder::PossibleValue;
 use destination::Destination;
 use lifeline::Lifeline;
 use std::ffi::OsString;
@@ -20,8 +22,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
-use tallyprof_profile::{Clock, Counting, Note, Profile, Sampler};
+use tallyprof_profile::{Clock, Counting, Merger, Note, Profile, Sampler};
 use tallyprof_record::{Error, Observer, Patterns, SaveCheckpoint, Subject};
+use twice::FirstRun;
 
 const EXIT_CANNOT_RUN: u8 = 126;
 const EXIT_NOT_FOUND: u8 = 127;
@@ -99,6 +102,10 @@ pub struct Options {
     #[arg(long, value_name = "FUNCTION")]
     start_at: Option<String>,
 
+    /// Run the program twice, and take the time from a run with its code untouched
+    #[arg(long)]
+    twice: bool,
+
     /// Keep the source files that ran inside the profile
     #[arg(long)]
     embed_sources: bool,
@@ -146,10 +153,27 @@ impl Options {
     pub fn record(&self, subject: Subject) -> Result<ExitCode> {
         tallyprof_record::exit_instead_of_crashing(crate::EXIT_RECORD);
         let is_attached = matches!(subject, Subject::Process(_));
-        let (options, extensions) = (self.for_recorder(subject)?, self.features.extensions(&self.output, self.quiet)?);
+        let (mut options, extensions) =
+            (self.for_recorder(subject)?, self.features.extensions(&self.output, self.quiet)?);
         let destination = Destination::new(&self.output, self.append);
         let mut reporter = Reporter { destination, quiet: self.quiet, progress: None, lifeline: None };
-        let mut profile = match tallyprof_record::record(options, extensions, &mut reporter) {
+        let recorded = match self.twice.then(|| self.untouched_run(&options)).transpose()? {
+            None => tallyprof_record::record(options, extensions, &mut reporter),
+            Some(FirstRun::Failed(status)) => return Ok(ExitCode::from(status)),
+            Some(FirstRun::Interrupted(profile)) => {
+                let pid = profile.processes.first().and_then(|process| process.pid).unwrap_or_default();
+                reporter.destination.prepare(pid.cast_signed())?;
+                Ok(profile)
+            }
+            Some(FirstRun::Whole(untouched)) => {
+                (options.frequency, options.sampler) = (0.0, None);
+                match tallyprof_record::record(options, extensions, &mut reporter) {
+                    Ok(counted) => Ok(Merger::counts_with_time_of(counted, untouched)?),
+                    error => error,
+                }
+            }
+        };
+        let mut profile = match recorded {
             Ok(profile) => profile,
             Err(error @ Error::NotFound { .. }) => return Ok(output::fail(&error.into(), EXIT_NOT_FOUND)),
             Err(error @ Error::CannotRun { .. }) => return Ok(output::fail(&error.into(), EXIT_CANNOT_RUN)),
@@ -161,6 +185,8 @@ impl Options {
         let saved = reporter.destination.save(&profile);
         drop(reporter.progress.take());
         saved?;
+        let ended_differently = profile.notes.iter().filter(|note| matches!(note, Note::RunsEndedDifferently { .. }));
+        ended_differently.for_each(|note| reporter.alarm(note));
         if !self.quiet {
             let summary =
                 tallyprof_report::summary(&profile, reporter.destination.path(), output::width_of(std::io::stderr()));
@@ -171,6 +197,26 @@ impl Options {
         // Freeing a large profile takes time that the process's end makes needless.
         std::mem::forget(profile);
         Ok(ExitCode::from(status.unwrap_or(0) as u8))
+    }
+
+    fn untouched_run(&self, recording: &tallyprof_record::Options) -> Result<FirstRun> {
+        twice::refuse(&[
+            ("--no-ptrace", self.no_ptrace),
+            ("--count none", self.count == Some(CountChoice::None)),
+            ("-F 0", self.frequency == 0),
+            ("--duration", self.duration.is_some()),
+            ("--delay", self.delay.is_some()),
+            ("--start-at", self.start_at.is_some()),
+        ])?;
+        let Subject::Command(command) = &recording.subject else { bail!("--twice runs a program, so it cannot go with -p") };
+        let name = |value: Option<PossibleValue>| value.map(|it| it.get_name().to_owned()).unwrap_or_default();
+        let mut options = vec![
+            format!("--frequency={}", self.frequency),
+            format!("--clock={}", name(self.clock.to_possible_value())),
+            format!("--sampler={}", name(self.sampler.to_possible_value())),
+        ];
+        options.extend(self.embed_sources.then(|| "--embed-sources".into()));
+        twice::untouched_run(&options, command)
     }
 
     fn for_recorder(&self, subject: Subject) -> Result<tallyprof_record::Options> {
