@@ -55,7 +55,7 @@ pub fn bases(profile: &Profile) -> Option<(WeightBasis, WeightBasis)> {
 /// A self time, with the samples behind it if it was sampled.
 pub fn amount(times: &Times, time: f64) -> Amount {
     let rate = times.ticks_per_second.filter(|_| times.self_basis == WeightBasis::Sampled);
-    Amount { weight: time, samples: rate.map_or(0, |rate| (time * rate).round() as u64) }
+    Amount { weight: time, samples: rate.map_or(0, |rate| (time * rate).round() as u64), doubt: 0.0 }
 }
 
 /// Each function's self time, in pieces.

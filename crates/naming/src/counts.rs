@@ -53,6 +53,8 @@ impl Namer {
             let function = self.function_in(index, entry_of(binary, FileAddress(run.entry)), || function);
             let instructions = self.add_blocks(&mut rows, binary, function, run);
             self.binaries[index].weight.0 += instructions.unwrap_or(0);
+            let ran = self.binaries[index].instructions.entry(entry_of(binary, FileAddress(run.entry))).or_default();
+            (ran.own, ran.added) = (ran.own + instructions.unwrap_or(0) as f64, ran.added + run.added_steps as f64);
             let calls = if is_cold(binary, FileAddress(run.entry)) { 0 } else { run.calls };
             rows.functions.push(FunctionCount { function, calls, instructions });
             for (branch, position) in run.branches.iter().zip(branch_positions) {

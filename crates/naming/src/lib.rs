@@ -2,6 +2,7 @@
 //!
 //! Internal to tallyprof: this API may change in any release.
 
+mod bias;
 mod counts;
 mod flow;
 mod jit;
@@ -56,6 +57,8 @@ struct Named {
     files: FxHashMap<SourceFileId, FileId>,
     /// Instructions and seconds: they decide whose lack of symbols is worth a note.
     weight: (u64, f64),
+    /// By entry.
+    instructions: FxHashMap<u64, bias::Instructions>,
 }
 
 /// Fills a [`Profile`], adding each thing only once. Give it counts before samples: they tell which system libraries
@@ -152,6 +155,7 @@ impl Namer {
                 inlined: FxHashMap::default(),
                 files: FxHashMap::default(),
                 weight: (0, 0.0),
+                instructions: FxHashMap::default(),
             });
             self.binaries.len() - 1
         })

@@ -1,5 +1,6 @@
 //! Adds what the sampler found.
 
+use crate::bias::Correction;
 use crate::jit::JitNames;
 use crate::{Namer, Spot};
 use rustc_hash::FxHashMap;
@@ -33,7 +34,7 @@ impl Namer {
             stacks.push(self.push_frames(caller, frames[node.place as usize].as_deref().unwrap_or_default()));
         }
 
-        let mut rows = Vec::new();
+        let (mut rows, corrections) = (Vec::new(), self.corrections(&samples));
         let is_spinning = spinning_nodes(&samples.nodes, &samples.places);
         let mut stack_of: FxHashMap<(u32, bool, Option<u32>), StackId> = FxHashMap::default();
         for source in &samples.threads {
@@ -50,8 +51,10 @@ impl Namer {
                     None | Some(ThreadState::Running) if is_spinning[node as usize] => Some(ThreadState::Spinning),
                     state => state,
                 };
-                let (weight, slice) = (sample.seconds, Some(sample.slice));
-                rows.push(Sample { stack, thread, count, weight, in_kernel, cut, slice, more_slices, state });
+                let place = samples.nodes[node as usize].place as usize;
+                let Correction { factor, doubt } = if in_kernel { Correction::NONE } else { corrections[place] };
+                let (weight, slice) = (sample.seconds * factor, Some(sample.slice));
+                rows.push(Sample { stack, thread, count, weight, in_kernel, cut, slice, more_slices, state, doubt });
             }
         }
         self.profile.metrics.push(Metric::sampled(Unit::Seconds, rows));

@@ -68,7 +68,9 @@ impl Merger {
         let timed = untouched.runs.pop().unwrap_or_default();
         if let Some(run) = counted.runs.last_mut() {
             let statuses = timed.exit_status.zip(run.exit_status).filter(|(untouched, counted)| untouched != counted);
-            counted.notes.extend(statuses.map(|(untouched, counted)| Note::RunsEndedDifferently { untouched, counted }));
+            counted
+                .notes
+                .extend(statuses.map(|(untouched, counted)| Note::RunsEndedDifferently { untouched, counted }));
             *run = Run { counting: run.counting, exit_status: run.exit_status, ..timed };
         }
         for module in &mut untouched.modules {

@@ -66,6 +66,9 @@ pub struct Sample {
     /// `None` where the input does not say. On the CPU clock that is a running thread.
     #[serde(default)]
     pub state: Option<ThreadState>,
+    /// By how much counting may have bent the weight either way, as a part of it.
+    #[serde(default)]
+    pub doubt: f32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -116,6 +119,21 @@ impl Unit {
     }
 }
 
+impl Sample {
+    /// The weight that is in doubt.
+    pub fn doubted(&self) -> f64 {
+        self.weight * f64::from(self.doubt)
+    }
+
+    fn absorb(&mut self, other: &Self) {
+        let weight = self.weight + other.weight;
+        if self.doubt != other.doubt && weight > 0.0 {
+            self.doubt = ((self.doubted() + other.doubted()) / weight) as f32;
+        }
+        (self.count, self.weight) = (self.count + other.count, weight);
+    }
+}
+
 impl Metric {
     /// Sampled time, or whatever else an input sampled.
     pub fn sampled(unit: Unit, samples: Vec<Sample>) -> Self {
@@ -127,11 +145,12 @@ impl Metric {
     pub fn combine_samples(&mut self) {
         let mut row_of = FxHashMap::default();
         for sample in std::mem::take(&mut self.samples) {
-            let Sample { stack, thread, count: _, weight: _, in_kernel, cut, slice, more_slices, state } = sample;
+            let Sample { stack, thread, count: _, weight: _, in_kernel, cut, slice, more_slices, state, doubt: _ } =
+                sample;
             let key = (stack, thread, in_kernel, cut, slice, more_slices, state);
             let row = *row_of.entry(key).or_insert(self.samples.len());
             match self.samples.get_mut(row) {
-                Some(sum) => (sum.count, sum.weight) = (sum.count + sample.count, sum.weight + sample.weight),
+                Some(sum) => sum.absorb(&sample),
                 None => self.samples.push(sample),
             }
         }

@@ -86,6 +86,8 @@ struct Function<'a> {
     total_seconds: Option<f64>,
     system_seconds: Option<f64>,
     self_samples: Option<u64>,
+    /// In points.
+    share_margin: Option<f64>,
     #[serde(rename = "self")]
     self_weight: Option<f64>,
     total: Option<f64>,
@@ -248,6 +250,7 @@ fn function<'a>(profile: &'a Profile, flat: &Flat, cycles: &Cycles, row: &Functi
         total_seconds: known(seconds(flat, row.total_time.weight)),
         system_seconds: profile.metric().and(seconds(flat, row.system_time.weight)),
         self_samples: is_sampled(flat).then_some(row.self_time.samples),
+        share_margin: flat.measure.and_then(|measure| measure.margin(row.self_time)).map(|margin| 100.0 * margin),
         self_weight: known(flat.measure.map(|_| row.self_time.weight)),
         total: known(flat.measure.map(|_| row.total_time.weight)),
         spread: Spread::default(),

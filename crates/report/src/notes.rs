@@ -299,8 +299,8 @@ pub fn sentence(note: &Note) -> String {
 fn share_of_time(doubt: TimeDoubt, share: &str) -> String {
     match doubt {
         TimeDoubt::TightLoops => format!(
-            "{share} of the time is in loops so tight that the cost of counting cannot be told from the program's own, \
-             which can shift time between very small functions; --count none measures them undisturbed."
+            "Counting may have bent {share} of the time, which is in tight loops or very small functions; \
+             --twice takes the time from an untouched run."
         ),
         TimeDoubt::CutStacks => format!(
             "The stacks of {share} of the time are cut short, being too deep or in code that cannot be unwound; \

@@ -72,7 +72,7 @@ pub fn percent(share: f64) -> String {
     if share > 0.0 && share < 0.0005 { "<0.1%".into() } else { format!("{:.1}%", share * 100.0) }
 }
 
-/// A share of the whole, after a `~` where few samples stand behind it.
+/// A share of the whole, after a `~` where it is uncertain.
 pub fn share(measure: &Measure, amount: Amount) -> String {
     let text = percent(measure.share(amount.weight));
     if measure.is_uncertain(amount) && !text.starts_with('<') { format!("~{text}") } else { text }
@@ -83,7 +83,7 @@ pub fn weight(measure: &Measure, value: f64) -> String {
     if measure.unit != Unit::Seconds {
         return lone_weight(measure.unit, value);
     }
-    let Amount { weight: whole, samples } = measure.whole;
+    let Amount { weight: whole, samples, .. } = measure.whole;
     let (factor, unit) =
         [(1.0, "s"), (1e3, "ms")].into_iter().find(|unit| whole * unit.0 >= 1.0).unwrap_or((1e6, "µs"));
     // Four digits of the whole, but none finer than one sample.

@@ -123,7 +123,8 @@ impl Page {
     /// Ends with a key to the marks that were used, and with the warnings.
     pub fn finish(mut self, keys: &[&str], warnings: &[String]) -> String {
         self.gap();
-        let uncertain = self.has_uncertain_share.then_some("~ marks a share drawn from few samples.");
+        let uncertain =
+            self.has_uncertain_share.then_some("~ marks a share that rests on few samples, or may be off by 5 points.");
         let keys: Vec<&str> = uncertain.into_iter().chain(keys.iter().copied()).collect();
         if !keys.is_empty() {
             self.paragraph(DIM, &keys.join(" "));

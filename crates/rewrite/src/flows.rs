@@ -116,11 +116,25 @@ impl<'a> Flows<'a> {
         self.flows[block][Edge::Body as usize].wrapping_add(correction)
     }
 
+    fn added_steps(&mut self) -> u64 {
+        let (graph, mut steps) = (self.graph, 0u64);
+        for (index, block) in graph.blocks.iter().enumerate() {
+            let is_counted = |&edge: &Edge| block.counter(edge).is_some() && (index, edge) != (0, Edge::Arrival);
+            let increments: u64 = EDGES.into_iter().filter(is_counted).map(|edge| self.on(index, edge)).sum();
+            // A call that is made from the original code takes a jump there, and another back.
+            let calls_at_home = graph.last(block).flow.is_call() && block.taken == Way::Away;
+            let on_leaving = 2 * u64::from(calls_at_home) + u64::from(block.has_site);
+            steps = steps.saturating_add(increments + on_leaving * self.on(index, Edge::Taken));
+        }
+        steps
+    }
+
     pub fn run(&mut self, entry: u64, detail: Detail, jumps: Vec<JumpRun>) -> FunctionRun {
         let mut run = FunctionRun { entry, calls: self.on(0, Edge::Arrival), ..FunctionRun::default() };
         if detail != Detail::Blocks {
             return run;
         }
+        run.added_steps = self.added_steps();
         let graph = self.graph;
         let mut order: Vec<usize> = (0..graph.blocks.len()).collect();
         order.sort_by_key(|&index| graph.first(&graph.blocks[index]).address);

@@ -9,7 +9,6 @@
 mod account;
 mod arch;
 mod arguments;
-mod discount;
 mod jit_map;
 mod kernel;
 mod look;

@@ -43,7 +43,8 @@ impl Session {
                 gone.push(tid);
                 continue;
             }
-            if !has_events && is_traced {
+            // What an untraced thread uses after the last look is lost with it.
+            if !has_events {
                 look.interval = period;
             }
             let wants_whole_stack = wants_whole_stack(thread, now);

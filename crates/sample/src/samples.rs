@@ -103,8 +103,8 @@ pub struct Samples {
     pub kernel: KernelStacks,
     /// Slices are counted from the start of sampling, or from its last reset.
     pub slice_nanoseconds: u64,
-    /// Time in the profiler's own probes, which is part of no sample.
-    pub probe_seconds: f64,
+    /// By place: the time of the samples there that came straight after an instruction of the profiler's.
+    pub seconds_after_probes: Vec<f64>,
     /// What was lost, cut or estimated.
     pub notes: Vec<Note>,
 }

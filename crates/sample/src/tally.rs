@@ -1,6 +1,5 @@
 //! Adding up samples. Memory follows the distinct stacks and a bounded number of moments, not the length of the run.
 
-use crate::discount::discount_probes;
 use crate::moments::{Axis, During, Moments, Slices};
 use crate::unwind::{Ending, Frame, Stack, Unwinder};
 use crate::{Image, ImageId, KernelStacks, Node, Place, Sample, Samples, Thread};
@@ -17,7 +16,7 @@ const FEW_SAMPLES: u64 = 100;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum State {
     User,
-    /// In the program, just after a probe: see [`discount_probes`].
+    /// In the program, just after a probe. A timer interrupts the instruction after the one that was slow.
     AfterProbe,
     Kernel,
     Waiting,
@@ -180,12 +179,10 @@ impl Account {
 pub struct Ledger {
     own: Vec<Account>,
     shared: BTreeMap<ImageId, Account>,
-    probe_seconds: f64,
 }
 
 impl Ledger {
     pub fn add(&mut self, account: Account) {
-        self.probe_seconds += account.probe_seconds;
         if account.weights.0.is_empty() {
             return;
         }
@@ -210,7 +207,7 @@ impl Ledger {
     pub fn into_samples(self, tree: &Tree, unwinder: &Unwinder, images: Vec<Image>, how: &Method) -> Samples {
         let mut accounts: Vec<Account> = self.own.into_iter().chain(self.shared.into_values()).collect();
         let mut places: Vec<Place> = tree.places.iter().map(|&(image, frame)| unwinder.place(image, frame)).collect();
-        let discount = discount_probes(&mut accounts, &tree.nodes, &places);
+        let seconds_after_probes = fold_after_probes(&mut accounts, tree);
         let seconds = |is_wanted: &dyn Fn(&Key) -> bool| -> f64 {
             accounts.iter().map(|account| account.weights.seconds(is_wanted)).sum()
         };
@@ -220,7 +217,6 @@ impl Ledger {
         let shows_unlocated = unlocated > (3.0 * how.period).max(0.01 * total);
         let shares = Shares {
             count: accounts.iter().map(|account| account.weights.count()).sum(),
-            probes: discount.kept / total,
             cut: seconds(&|key| key.cut) / total,
             located_kernel: seconds(&|key| key.node.is_some() && key.state == State::Kernel) / total,
             unlocated: if shows_unlocated { unlocated / total } else { 0.0 },
@@ -243,10 +239,23 @@ impl Ledger {
             nodes,
             kernel: KernelStacks::default(),
             slice_nanoseconds: how.axis.slice_nanoseconds,
-            probe_seconds: self.probe_seconds + discount.removed,
+            seconds_after_probes,
             notes,
         }
     }
+}
+
+/// Leaves no sample in [`State::AfterProbe`], and returns the time that was, by place.
+fn fold_after_probes(accounts: &mut [Account], tree: &Tree) -> Vec<f64> {
+    let mut seconds = vec![0.0; tree.places.len()];
+    for Account { weights, .. } in accounts {
+        let after_probes: Vec<_> = weights.0.extract_if(|key, _| key.state == State::AfterProbe).collect();
+        for (key, weight) in after_probes {
+            key.node.iter().for_each(|&node| seconds[tree.nodes[node as usize].place as usize] += weight.seconds);
+            weights.add(Key { state: State::User, ..key }, weight.count, weight.seconds);
+        }
+    }
+    seconds
 }
 
 /// How the samples were taken.
@@ -266,8 +275,6 @@ pub struct Method {
 /// Parts of the total time; NaN where there is none, which passes no threshold.
 struct Shares {
     count: u64,
-    /// Next to probes, and not discounted.
-    probes: f64,
     cut: f64,
     located_kernel: f64,
     unlocated: f64,
@@ -284,9 +291,6 @@ fn notes(shares: &Shares, how: &Method) -> Vec<Note> {
     }
     if how.lost > 0 {
         notes.push(Note::LostSamples { samples: how.lost });
-    }
-    if shares.probes >= 0.25 && shares.count >= FEW_SAMPLES {
-        notes.push(of_time(TimeDoubt::TightLoops, shares.probes));
     }
     if shares.cut >= 0.01 {
         notes.push(of_time(TimeDoubt::CutStacks, shares.cut));

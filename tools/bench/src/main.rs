@@ -28,7 +28,7 @@ pub struct Bench {
     /// Leave out these other profilers, or `all` of them
     #[arg(long, value_delimiter = ',', value_name = "PEER,...")]
     pub without: Vec<String>,
-    /// Another build of tallyprof, such as one whose samples keep no times, for the `timeline` suite
+    /// Another build of tallyprof, for the suites `overhead`, `jobs` and `timeline`
     #[arg(long, value_name = "COMMAND")]
     pub against: Option<PathBuf>,
     /// Runs of each other profiler

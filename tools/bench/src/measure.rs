@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use tallyprof_testkit::{Outcome, Running, Scratch, tallyprof_path};
 
+pub const OTHER_BUILD: &str = "other build";
 const OWN_LIMIT: Duration = Duration::from_secs(600);
 const MEMORY_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -158,6 +159,11 @@ pub fn geometric_mean(values: &[f64]) -> f64 {
 }
 
 impl Bench {
+    /// The same recording by the build that `--against` names.
+    pub fn by_other_build(&self, ours: &Variant) -> Option<Variant> {
+        Some(Variant::new(OTHER_BUILD, &[&[self.against.as_ref()?.into()], &ours.command[1..]].concat()))
+    }
+
     /// Runs the variants of one job, interleaved. All but the peers must succeed and print what the first one prints.
     pub fn compare(&self, job: &str, variants: &[Variant]) -> Vec<Series> {
         let mut all: Vec<_> = variants.iter().map(|each| Series { name: each.name.clone(), runs: vec![] }).collect();

@@ -20,15 +20,15 @@ const fn workload(name: &'static str, args: &'static [&'static str], ceiling: f6
 }
 
 const ALL: [Workload; 10] = [
-    workload("tiny", &[], 1.7, true),
+    workload("tiny", &[], 1.3, true),
     workload("threads", &[], 1.3, true),
     workload("shapes", &[], 1.35, true),
     workload("lua", &["./mix.lua"], 1.3, true),
     workload("sqlite", &[], 1.3, true),
-    workload("zstd", &["./sqlite3.c"], 1.15, true),
-    workload("ripgrep", &["-j1", "--count-matches", r"\b\w+\s*[(]\w*[)]|\w+_\w+", "./corpus.txt"], 1.5, false),
-    workload("python", &["./mix.py"], 1.5, false),
-    workload("perl", &["./mix.pl"], 1.5, false),
+    workload("zstd", &["./sqlite3.c"], 1.1, true),
+    workload("ripgrep", &["-j1", "--count-matches", r"\b\w+\s*[(]\w*[)]|\w+_\w+", "./corpus.txt"], 1.3, false),
+    workload("python", &["./mix.py"], 1.35, false),
+    workload("perl", &["./mix.pl"], 1.35, false),
     workload("cc1", &["-quiet", "-O2", "-fpreprocessed", "./lua.i", "-o", "-"], 1.5, false),
 ];
 

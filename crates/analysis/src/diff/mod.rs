@@ -87,7 +87,7 @@ impl Figures {
             Count::Exact(sum) => Count::Exact(sum / runs + u64::from(sum % runs * 2 >= runs)),
             _ => Count::at_least(count.seen() / runs),
         };
-        let time = Amount { weight: self.time.weight / runs as f64, ..self.time };
+        let time = Amount { weight: self.time.weight / runs as f64, doubt: self.time.doubt / runs as f64, ..self.time };
         Self { calls: mean(self.calls), instructions: mean(self.instructions), time }
     }
 }

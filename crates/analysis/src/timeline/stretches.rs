@@ -144,8 +144,11 @@ impl<'a> Search<'a> {
 
     fn close_down_to(&mut self, kept: Option<PathId>) {
         while let Some(Open { path, from, before, mut parts }) = self.open.pop_if(|open| Some(open.path) != kept) {
-            let amount =
-                Amount { weight: self.so_far.weight - before.weight, samples: self.so_far.samples - before.samples };
+            let amount = Amount {
+                weight: self.so_far.weight - before.weight,
+                samples: self.so_far.samples - before.samples,
+                doubt: self.so_far.doubt - before.doubt,
+            };
             // The stretch itself must not make its path look common. One sample stands in for the rarest.
             let (elsewhere, rest) = (self.totals[&path] - amount.weight, self.whole.weight - amount.weight);
             let one_sample = self.whole.weight / self.whole.samples.max(1) as f64;

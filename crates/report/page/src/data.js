@@ -62,7 +62,7 @@ export const SMALL_PATHS = {
 };
 
 /** @type {Amount} */
-export const NO_AMOUNT = [0, 0];
+export const NO_AMOUNT = [0, 0, 0];
 
 /** @type {Map<number, Scope>} */
 const loadedScopes = new Map();

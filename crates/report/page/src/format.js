@@ -67,14 +67,15 @@ export function shareOf(measure, weight) {
 }
 
 /**
- * Blank for nothing, and after a `~` where few samples stand behind it.
+ * Blank for nothing, and after a `~` where it is uncertain, as `Measure::is_uncertain` has it.
  * @param {Measure | null} measure
  * @param {Amount} amount
  */
-export function shareText(measure, [weight, samples]) {
+export function shareText(measure, [weight, samples, doubt]) {
   if (!measure || weight === 0) return "";
   const part = shareOf(measure, weight);
-  const margin = 1.96 * Math.sqrt((part * (1 - part)) / measure.whole[1]);
+  const sampling = 1.96 * Math.sqrt((part * (1 - part)) / measure.whole[1]);
+  const margin = sampling + shareOf(measure, doubt * (1 - part) + (measure.whole[2] - doubt) * part);
   const text = percent(part);
   return samples > 0 && (samples < 25 || margin > 0.05) && !text.startsWith("<") ? `~${text}` : text;
 }

@@ -84,6 +84,7 @@ export function threadsOf({ threads }, task) {
  * @property {number} to
  * @property {number} weight
  * @property {number} count
+ * @property {number} doubt
  * @property {number} state
  * @property {boolean} inKernel
  */
@@ -95,7 +96,7 @@ export function threadsOf({ threads }, task) {
  */
 export async function visitSamples(span, isWanted, visit) {
   /** @type {PackedSamples} */
-  const { stack, thread, start, length, weight, count, kind } = await chunk("samples");
+  const { stack, thread, start, length, weight, count, doubt, kind } = await chunk("samples");
   const [first, last] = [Math.round(span.from * 1e6), Math.round(span.to * 1e6)];
   for (let at = 0, begins = 0; at < stack.length; at++) {
     begins += start[at];
@@ -109,6 +110,7 @@ export async function visitSamples(span, isWanted, visit) {
       to: to / 1e6,
       weight: share * weight[at],
       count: Math.round(share * count[at]),
+      doubt: (share * weight[at] * doubt[at]) / 1000,
       state: kind[at] >> 1,
       inKernel: kind[at] % 2 === 1,
     });

@@ -26,7 +26,7 @@ const TOP_LINES = 40;
  */
 function addUnder(sums, key, amount) {
   if (key === null || key === undefined || (amount[0] === 0 && amount[1] === 0)) return;
-  const sum = sums.get(key) ?? [0, 0];
+  const sum = sums.get(key) ?? [0, 0, 0];
   addAmount(sum, amount);
   sums.set(key, sum);
 }
@@ -177,14 +177,14 @@ async function narrow(whole, span) {
   const timeline = await loadTimeline();
   if (!timeline) return whole;
   const all = sampledStacks(timeline);
-  const [self, inKernel, total] = [0, 1, 2].map(() => all.map(() => /** @type {Amount} */ ([0, 0])));
+  const [self, inKernel, total] = [0, 1, 2].map(() => all.map(() => /** @type {Amount} */ ([0, 0, 0])));
   /** @type {Measure} */
-  const measure = { unit: timeline.unit, whole: [0, 0] };
+  const measure = { unit: timeline.unit, whole: [0, 0, 0] };
   const inTask = threadsOf(timeline, tables.scopes[whole.number].task);
   const isWanted = timeline.threads.map(({ isLeftOut }, thread) => inTask[thread] && !isLeftOut);
   await visitSamples(span, isWanted, (piece) => {
     for (const sum of [measure.whole, self[piece.stack], total[piece.stack], piece.inKernel && inKernel[piece.stack]])
-      if (sum) addAmount(sum, [piece.weight, piece.count]);
+      if (sum) addAmount(sum, [piece.weight, piece.count, piece.doubt]);
   });
   for (const { number, caller } of all.toReversed()) if (caller) addAmount(total[caller.number], total[number]);
   /** @type {Weights} */

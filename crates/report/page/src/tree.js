@@ -19,6 +19,7 @@ import { functions, SMALL_PATHS } from "./data.js";
 export function addAmount(sum, part) {
   sum[0] += part[0];
   sum[1] += part[1];
+  sum[2] += part[2];
 }
 
 /**
@@ -31,8 +32,8 @@ function newNode(fn, parent) {
     fn,
     parent,
     children: [],
-    self: [0, 0],
-    total: [0, 0],
+    self: [0, 0, 0],
+    total: [0, 0, 0],
     inlined: true,
     recursive: false,
     foldsTo: [],
@@ -100,7 +101,7 @@ export function buildTree({ paths }, { root, callers, fold, ignored }) {
     for (const [path, [, , self]] of paths.entries()) {
       starts[path] = isStart(path) ? path : (starts[parentOf(path)] ?? -1);
       if (starts[path] < 0 || (self[0] === 0 && self[1] === 0)) continue;
-      const sum = amounts.get(starts[path]) ?? [0, 0];
+      const sum = amounts.get(starts[path]) ?? [0, 0, 0];
       addAmount(sum, self);
       amounts.set(starts[path], sum);
     }

@@ -1,6 +1,6 @@
 // The chunks that crates/report/src/html writes, and what the scripts make of them. `null` is "not measured".
 
-export type Amount = [weight: number, samples: number];
+export type Amount = [weight: number, samples: number, doubt: number];
 /** Exact, a lower bound in brackets, or unknown. */
 export type Count = number | [atLeast: number] | null;
 export type SourceLine = [file: number, line: number];
@@ -135,7 +135,7 @@ export type Timeline = Span & {
 };
 
 /** Times are in microseconds, each `start` from the one before. `kind` is twice the state, and 1 more in the kernel. */
-export type PackedSamples = Record<"stack" | "thread" | "start" | "length" | "weight" | "count" | "kind", number[]>;
+export type PackedSamples = Record<"stack" | "thread" | "start" | "length" | "weight" | "count" | "doubt" | "kind", number[]>;
 
 export type SampledStack = {
   number: number;

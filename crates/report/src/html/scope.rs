@@ -12,8 +12,8 @@ use tallyprof_analysis::measure::{Amount, Measure};
 use tallyprof_analysis::times;
 use tallyprof_profile::{Completeness, Count, Durations, FunctionId, Profile, Unit};
 
-/// A weight, and the samples behind it.
-pub type Packed = (f64, u64);
+/// A weight, the samples behind it, and its doubt.
+pub type Packed = (f64, u64, f64);
 
 /// A number, a lower bound in brackets, or null.
 #[derive(Clone, Copy)]
@@ -30,12 +30,15 @@ impl Serialize for Bound {
 
 /// Digits beyond nanoseconds are noise, and would not compress.
 pub fn packed(unit: Option<Unit>, amount: Amount) -> Packed {
+    let doubt = (amount.doubt * 1e6).round() / 1e6;
     let rounded = Some((amount.weight * 1e9).round() / 1e9).filter(|seconds| seconds.is_finite());
-    (rounded.filter(|_| unit == Some(Unit::Seconds)).unwrap_or(amount.weight), amount.samples)
+    (rounded.filter(|_| unit == Some(Unit::Seconds)).unwrap_or(amount.weight), amount.samples, doubt)
 }
 
 pub fn measure_json(measure: Option<Measure>) -> Value {
-    json!(measure.map(|Measure { unit, whole }| json!({"unit": unit.name(), "whole": (whole.weight, whole.samples)})))
+    json!(measure.map(
+        |Measure { unit, whole }| json!({"unit": unit.name(), "whole": (whole.weight, whole.samples, whole.doubt)})
+    ))
 }
 
 #[derive(Serialize)]

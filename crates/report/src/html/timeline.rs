@@ -26,6 +26,8 @@ struct Samples {
     length: Vec<i64>,
     weight: Vec<f64>,
     count: Vec<u64>,
+    /// In thousandths of the weight.
+    doubt: Vec<u32>,
     /// Twice the state, and 1 more in the kernel.
     kind: Vec<u8>,
 }
@@ -108,6 +110,7 @@ fn columns(profile: &Profile, span: Interval, stack_numbers: &[usize]) -> Sample
         let is_time = profile.unit() == Unit::Seconds;
         columns.weight.push(if is_time { (sample.weight * 1e9).round() / 1e9 } else { sample.weight });
         columns.count.push(sample.count);
+        columns.doubt.push((sample.doubt * 1e3).round() as u32);
         columns.kind.push(2 * sample.state.unwrap_or(ThreadState::Running) as u8 + u8::from(sample.in_kernel));
     }
     columns

@@ -8,6 +8,7 @@ mod part_of_a_run;
 mod restricted;
 mod signals;
 mod terminal;
+mod twice;
 
 use std::io::Write;
 use std::path::PathBuf;

@@ -175,3 +175,24 @@ fn interrupts_cut_no_system_call_short() {
         program.report(rights, &["-F", "4000"], "");
     }
 }
+
+#[test]
+fn a_share_that_counting_may_have_bent_has_a_wider_margin() {
+    const TIGHT_LOOPS: &str = r#"
+        #define LOOP(name) __attribute__((noipa)) void name(void) { for (int n = 300000000; n; n--) asm(""); }
+        LOOP(first) LOOP(second)
+        int main(void) { first(), second(); }"#;
+    let folder = Scratch::new();
+    let program = folder.compile_text("gcc", "tight.c", TIGHT_LOOPS, &["-O2", "-g"]);
+    let beyond_sampling = |option: &str| {
+        folder.record(&[option], &program, &[]).success();
+        let report = folder.tallyprof(&["report", "--json"]).json();
+        let number = |value: &Value| value.as_f64().unwrap();
+        let first = named(&report["functions"], "first");
+        let share = number(&first["self_seconds"]) / number(&report["seconds"]);
+        number(&first["share_margin"]) - 196.0 * (share * (1.0 - share) / number(&report["samples"])).sqrt()
+    };
+    assert!(beyond_sampling("--count=lines") > 5.0);
+    assert!(folder.tallyprof(&["report"]).success().stdout.contains("~ marks a share"));
+    assert!(beyond_sampling("--twice") < 1e-6);
+}

@@ -13,7 +13,7 @@ const KERNEL_SIZE: &str = "2048";
 const CACHEGRIND: [&str; 5] =
     ["valgrind", "-q", "--tool=cachegrind", "--cache-sim=yes", "--cachegrind-out-file=/dev/null"];
 /// Of cachegrind's time.
-const SAMPLED_CEILING: f64 = 0.33;
+const SAMPLED_CEILING: f64 = 0.25;
 const EXACT_CEILING: f64 = 2.0;
 const CEILING_POINTS: f64 = 2.0;
 

@@ -7,6 +7,7 @@ mod distortion;
 mod growth;
 mod heap;
 mod imports;
+mod jobs;
 mod locality;
 mod order;
 mod overhead;
@@ -21,6 +22,7 @@ type Suite = (&'static str, fn(&crate::Bench));
 #[rustfmt::skip]
 pub const ALL: &[Suite] = &[
     ("overhead", overhead::run),
+    ("jobs", jobs::run),
     ("startup", startup::run),
     ("growth", growth::run),
     ("timeline", timeline::run),

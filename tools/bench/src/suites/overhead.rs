@@ -1,21 +1,19 @@
 //! What the whole of `tallyprof record` costs on each workload, beside other profilers.
 
 use crate::Bench;
-use crate::measure::{Ending, Run, Series, Variant, geometric_mean};
+use crate::measure::{Ending, OTHER_BUILD, Run, Series, Variant, geometric_mean};
 use crate::table::{print_table, verdict};
 use crate::workloads::Workload;
 
 const OURS: [(&str, &[&str]); 3] =
     [("tallyprof", &[]), ("--count calls", &["--count", "calls"]), ("--count none", &["--count", "none"])];
 
-const PEERS: [(&str, &[&str]); 4] = [
-    ("gprof", &[]),
-    ("uftrace", UFTRACE),
-    ("callgrind", &["valgrind", "--tool=callgrind", "-q"]),
-    // Stacks from DWARF at our rate, as we take them. Waiting for BPF events rounds perf's time up to whole seconds.
-    ("perf", &["perf", "record", "-q", "--no-bpf-event", "-N", "-e", "cpu-clock", "-F1000", "--call-graph=dwarf"]),
-];
+const PEERS: [(&str, &[&str]); 4] =
+    [("gprof", &[]), ("uftrace", UFTRACE), ("callgrind", &["valgrind", "--tool=callgrind", "-q"]), ("perf", PERF)];
 
+/// Stacks from DWARF at our rate, as we take them. Waiting for BPF events rounds perf's time up to whole seconds.
+pub const PERF: &[&str] =
+    &["perf", "record", "-q", "--no-bpf-event", "-N", "-e", "cpu-clock", "-F1000", "--call-graph=dwarf"];
 pub const UFTRACE: &[&str] = &["uftrace", "record", "--force", "--no-libcall", "--no-event", "-P", "."];
 
 const MEAN_GOAL: f64 = 1.10;
@@ -47,7 +45,8 @@ pub fn run(bench: &Bench) {
     };
     let all: Vec<Measured> = jobs.into_iter().map(measure).collect();
     let peers = PEERS.iter().map(|peer| peer.0).filter(|name| bench.wants_peer(name));
-    let tools: Vec<&str> = OURS.iter().map(|ours| ours.0).chain(peers).collect();
+    let other_build = bench.against.as_ref().map(|_| OTHER_BUILD);
+    let tools: Vec<&str> = OURS.iter().map(|ours| ours.0).chain(other_build).chain(peers).collect();
 
     print_times("Wall time against a plain run", &all, &tools, Run::wall);
     print_times("CPU time against a plain run", &all, &tools, Run::cpu);
@@ -59,6 +58,7 @@ fn variants(bench: &Bench, workload: &Workload) -> Vec<Variant> {
     let job = bench.job(workload.name);
     let mut variants = vec![Variant::new("plain", &job)];
     variants.extend(OURS.iter().map(|(name, options)| Variant::record(name, options, &job)));
+    variants.extend(bench.by_other_build(&variants[1]));
     for (name, prefix) in PEERS.into_iter().filter(|peer| bench.wants_peer(peer.0)) {
         match name {
             "gprof" if workload.rebuildable => variants.push(Variant::peer(name, &[], &bench.gprof_job(workload.name))),

@@ -49,10 +49,7 @@ pub fn run(bench: &Bench) {
 fn cost(bench: &Bench, job: &[OsString]) {
     let sampling = Variant::record("sampling", &["-q", "--count", "none"], job);
     let mut variants = vec![Variant::record("default", &["-q"], job), sampling.clone()];
-    if let Some(other) = &bench.against {
-        let command = [&[other.into()], &sampling.command[1..]].concat();
-        variants.push(Variant::new("sampling, by the other build", &command));
-    }
+    variants.extend(bench.by_other_build(&sampling));
     let all = bench.compare("lua", &variants);
     let recorder = |series: &Series| -> Figure {
         series.figure(|run: &Run| run.cpu() - run.outcome.stderr.parse::<f64>().expect("the program's own CPU time"))

@@ -214,7 +214,7 @@ export async function overview(context, others) {
       "p",
       "faint",
       scope.description && `${scope.description}. `,
-      !!scope.measure?.whole[1] && "~ marks a share drawn from few samples.",
+      !!scope.measure?.whole[1] && "~ marks a share that rests on few samples, or may be off by 5 points.",
     ),
     totals(context),
     h(

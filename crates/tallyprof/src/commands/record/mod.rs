@@ -208,7 +208,9 @@ impl Options {
             ("--delay", self.delay.is_some()),
             ("--start-at", self.start_at.is_some()),
         ])?;
-        let Subject::Command(command) = &recording.subject else { bail!("--twice runs a program, so it cannot go with -p") };
+        let Subject::Command(command) = &recording.subject else {
+            bail!("--twice runs a program, so it cannot go with -p")
+        };
         let name = |value: Option<PossibleValue>| value.map(|it| it.get_name().to_owned()).unwrap_or_default();
         let mut options = vec![
             format!("--frequency={}", self.frequency),

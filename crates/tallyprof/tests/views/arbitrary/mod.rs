@@ -113,6 +113,7 @@ pub fn arbitrary(rng: &mut SmallRng) -> Profile {
         slice: maybe(rng, |rng| rng.random_range(0..4)),
         more_slices: pick(rng, &[0, 0, 3, u32::MAX]),
         state: maybe(rng, |rng| pick(rng, &ThreadState::ALL)),
+        doubt: pick(rng, &[0.0, 0.0, 0.25, f32::MAX]),
     };
     profile.runs[0].slice_nanoseconds = Some(1000);
     profile.metrics = Vec::from_iter(maybe(rng, |rng| Metric::sampled(unit, several(rng, sample))));

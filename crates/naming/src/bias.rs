@@ -1,0 +1,112 @@
+//! Takes the cost of counting out of each function's time, and says how much of the rest is in doubt.
+//!
+//! There are two witnesses to that cost. The exact counts tell how many instructions were added to a function; were
+//! they as slow as its own, their share of its instructions would be their share of its time. And a timer interrupts
+//! the instruction after the one that was slow, so some samples point at ours. Each overstates it where the processor
+//! overlaps our work with the program's. So the lesser is taken out, and the greater is the doubt.
+
+use crate::{Namer, entry_of};
+use rustc_hash::FxHashMap;
+use tallyprof_profile::{Note, Percent, TimeDoubt};
+use tallyprof_sample::{Place, Samples};
+
+/// Beyond this share of the time in doubt, the report says so in words as well as in its margins.
+const DOUBT_WORTH_A_NOTE: f64 = 0.5;
+
+/// Of one function, over all processes.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Instructions {
+    pub own: f64,
+    pub added: f64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Seconds {
+    all: f64,
+    after_probes: f64,
+}
+
+/// For the samples in one function's own code.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Correction {
+    pub factor: f64,
+    /// As `Sample::doubt`.
+    pub doubt: f32,
+}
+
+impl Correction {
+    pub const NONE: Self = Self { factor: 1.0, doubt: 0.0 };
+
+    fn of(seconds: Seconds, Instructions { own, added }: Instructions) -> Self {
+        if seconds.all <= 0.0 {
+            return Self::NONE;
+        }
+        let by_counts = if own > 0.0 { added / (own + added) } else { 0.0 };
+        let by_samples = seconds.after_probes / seconds.all;
+        let factor = 1.0 - by_counts.min(by_samples);
+        Self { factor, doubt: (by_counts.max(by_samples) / factor) as f32 }
+    }
+}
+
+impl Namer {
+    /// By place.
+    pub(crate) fn corrections(&mut self, samples: &Samples) -> Vec<Correction> {
+        let mut function_at = |place: &Place| {
+            let Place::File { binary, address } = place else { return None };
+            Some((self.index_of(binary), entry_of(binary, *address)))
+        };
+        let functions: Vec<_> = samples.places.iter().map(&mut function_at).collect();
+        let mut seconds: FxHashMap<_, Seconds> = FxHashMap::default();
+        let mut total = 0.0;
+        for sample in samples.threads.iter().flat_map(|thread| &thread.samples) {
+            let function = functions[samples.nodes[sample.node as usize].place as usize];
+            seconds.entry(function).or_default().all += if sample.in_kernel { 0.0 } else { sample.seconds };
+            total += sample.seconds;
+        }
+        for (function, after_probes) in functions.iter().zip(&samples.seconds_after_probes) {
+            seconds.entry(*function).or_default().after_probes += after_probes;
+        }
+
+        let correction = |function: &Option<(usize, u64)>| {
+            let Some((index, entry)) = *function else { return Correction::NONE };
+            Correction::of(
+                seconds[function],
+                self.binaries[index].instructions.get(&entry).copied().unwrap_or_default(),
+            )
+        };
+        let corrections = functions.iter().map(correction).collect();
+        let in_doubt = |(function, seconds): (_, &Seconds)| {
+            let Correction { factor, doubt } = correction(function);
+            seconds.all * factor * f64::from(doubt)
+        };
+        let share = seconds.iter().map(in_doubt).sum::<f64>() / total;
+        if share >= DOUBT_WORTH_A_NOTE && !samples.notes.iter().any(|note| matches!(note, Note::FewSamples { .. })) {
+            self.profile.notes.push(Note::ShareOfTime { doubt: TimeDoubt::TightLoops, share: Percent::of(share) });
+        }
+        corrections
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn of(after_probes: f64, own: f64, added: f64) -> (f64, f32) {
+        let Correction { factor, doubt } =
+            Correction::of(Seconds { all: 8.0, after_probes }, Instructions { own, added });
+        (factor, doubt)
+    }
+
+    #[test]
+    fn the_lesser_witness_is_taken_out_and_the_greater_is_the_doubt() {
+        assert_eq!(of(6.0, 1.0, 1.0), (0.5, 1.5));
+        assert_eq!(of(4.0, 1.0, 3.0), (0.5, 1.5));
+        assert_eq!(of(0.0, 3.0, 1.0), (1.0, 0.25));
+    }
+
+    #[test]
+    fn without_counts_of_blocks_nothing_is_taken_out() {
+        assert_eq!(of(2.0, 0.0, 0.0), (1.0, 0.25));
+        assert_eq!(of(0.0, 0.0, 0.0), (1.0, 0.0));
+    }
+}
