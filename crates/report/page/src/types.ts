@@ -135,7 +135,10 @@ export type Timeline = Span & {
 };
 
 /** Times are in microseconds, each `start` from the one before. `kind` is twice the state, and 1 more in the kernel. */
-export type PackedSamples = Record<"stack" | "thread" | "start" | "length" | "weight" | "count" | "doubt" | "kind", number[]>;
+export type PackedSamples = Record<
+  "stack" | "thread" | "start" | "length" | "weight" | "count" | "doubt" | "kind",
+  number[]
+>;
 
 export type SampledStack = {
   number: number;
