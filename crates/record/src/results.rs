@@ -10,14 +10,14 @@ use tallyprof_binary::{Binary, FileAddress};
 use tallyprof_naming::{self as naming, Namer};
 use tallyprof_profile::{Counting, Gap, ModuleId, Note, Process, ProcessId, Profile, Run, RunId, Sampler};
 use tallyprof_rewrite::{Callee, Coverage, JumpRun, Shadow, Solution};
-use tallyprof_sample::{ImageId, Samples};
+use tallyprof_sample::{FileArguments, ImageId, Samples};
 
 /// One program in one process, as it ended or as it stands.
 pub struct Measured {
     pub image: ImageId,
     pub pid: i32,
     pub name: String,
-    pub files: Vec<String>,
+    pub files: FileArguments,
     pub tally: PackedTally,
     /// The modules that ran in it uncounted, and why.
     pub gaps: Vec<(Arc<Binary>, Note)>,
@@ -255,9 +255,9 @@ impl Findings {
     }
 }
 
-fn add_process(namer: &mut Namer, pid: i32, name: &str, files: &[String]) -> ProcessId {
+fn add_process(namer: &mut Namer, pid: i32, name: &str, files: &FileArguments) -> ProcessId {
     let processes = &mut namer.profile_mut().processes;
-    processes.push(Process { run: RunId(0), pid: Some(pid.cast_unsigned()), name: name.into(), files: files.into() });
+    processes.push(Process { run: RunId(0), pid: Some(pid.cast_unsigned()), name: name.into(), files: files.wait() });
     ProcessId::from_index(processes.len() - 1)
 }
 

@@ -25,7 +25,7 @@ mod tally;
 mod unwind;
 mod watched;
 
-pub use arguments::file_arguments;
+pub use arguments::FileArguments;
 pub use procfs::{Blocked, Task, Usage};
 pub use samples::{Image, KernelStacks, Node, Place, Sample, Samples, Thread};
 pub use sampling::{Error, Sampling, warm_up};

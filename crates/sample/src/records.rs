@@ -1,5 +1,6 @@
 //! What perf's records do to a session.
 
+use crate::arch;
 use crate::moments::{During, now};
 use crate::perf::{Record, Sampled};
 use crate::procfs::{Task, Usage};
@@ -7,7 +8,6 @@ use crate::session::Session;
 use crate::tally::Key;
 use crate::unwind::{AddressSpace, Ending, fill_holes};
 use crate::watched::{Access, Watched};
-use crate::{arch, file_arguments};
 use std::time::Instant;
 
 /// Of a process that only records tell of.
@@ -56,7 +56,9 @@ impl Session {
                     // The record is read late, and the process may have gone on to another program.
                     let is_current = Task::new(pid, pid, false).name().as_ref() == Some(&name);
                     self.add_image(image, pid, UNTRACED, AddressSpace::default(), name);
-                    self.set_files(image, if is_current { file_arguments(pid) } else { Vec::new() });
+                    if is_current {
+                        self.look_up_files(image);
+                    }
                     self.start_thread(image, tid);
                 } else if let Some(thread) = self.threads.get_mut(&tid) {
                     thread.name = name;

@@ -1,6 +1,6 @@
 //! What sampling found.
 
-use crate::ImageId;
+use crate::{FileArguments, ImageId};
 use std::sync::Arc;
 use tallyprof_binary::{Binary, FileAddress};
 use tallyprof_profile::{Note, Sampler, ThreadState};
@@ -81,8 +81,8 @@ pub struct Image {
     pub pid: i32,
     /// The kernel's name for the process, which has at most 15 bytes.
     pub name: String,
-    /// Its [`file_arguments`](crate::file_arguments), if no tracer saw it start.
-    pub files: Vec<String>,
+    /// Only if no tracer saw it start.
+    pub files: FileArguments,
     /// What it had mapped while no tracer followed it.
     pub binaries: Vec<Arc<Binary>>,
     /// The names of its generated code, if they are not in `/tmp/perf-PID.map` as the recorder sees that.

@@ -7,7 +7,7 @@ use crate::procfs::{self, Task};
 use crate::tally::{Ledger, Method, Tree};
 use crate::unwind::{AddressSpace, Stack, Unwinder, fill_holes};
 use crate::watched::{Access, Watched};
-use crate::{Image, ImageId, Options, Samples, file_arguments};
+use crate::{FileArguments, Image, ImageId, Options, Samples};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -101,12 +101,12 @@ impl Session {
     pub fn adopt(&mut self, pid: i32) {
         let image = self.next_image();
         self.start_image(image, pid, None);
-        self.set_files(image, file_arguments(pid));
+        self.look_up_files(image);
         procfs::threads_of(pid).into_iter().for_each(|tid| self.start_thread(image, tid));
     }
 
-    pub fn set_files(&mut self, image: ImageId, files: Vec<String>) {
-        self.images.entry(image).and_modify(|image| image.files = files);
+    pub fn look_up_files(&mut self, image: ImageId) {
+        self.images.entry(image).and_modify(|image| image.files = FileArguments::of(image.pid));
     }
 
     /// Call it when the image has a new mapping.
@@ -144,8 +144,10 @@ impl Session {
     pub fn add_image(&mut self, image: ImageId, pid: i32, access: Access, space: AddressSpace, name: String) {
         let is_stale = !access.has_events;
         self.processes.insert(image, Process { pid, access, space, is_stale, read_in_vain_at: None, threads: 0 });
-        self.images
-            .insert(image, Image { id: image, pid, name, files: Vec::new(), binaries: Vec::new(), jit_map: None });
+        self.images.insert(
+            image,
+            Image { id: image, pid, name, files: FileArguments::default(), binaries: Vec::new(), jit_map: None },
+        );
         self.current.insert(pid, image);
     }
 

@@ -11,7 +11,7 @@ use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 use tallyprof_profile::Note;
-use tallyprof_sample::ImageId;
+use tallyprof_sample::{FileArguments, ImageId};
 
 /// The signals by which a process crashes. The others are ways of telling it to end.
 const FAULTS: [i32; 7] =
@@ -26,7 +26,7 @@ impl Tracer<'_, '_> {
         let mut image = Image {
             pid,
             name: parent.map_or_else(|| program_name(pid), |parent| parent.name.clone()),
-            files: if parent.is_none() { tallyprof_sample::file_arguments(pid) } else { Vec::new() },
+            files: if parent.is_none() { FileArguments::of(pid) } else { FileArguments::default() },
             space,
             is_vfork_child: false,
             slabs: Vec::new(),

@@ -53,8 +53,7 @@ const EVENTS_PER_TURN: usize = 64;
 struct Image {
     pid: i32,
     name: String,
-    /// The arguments that name files.
-    files: Vec<String>,
+    files: tallyprof_sample::FileArguments,
     space: SharedSpace,
     is_vfork_child: bool,
     /// Every slab that its threads have used. One that is free keeps its counts, and the next thread adds to them.
