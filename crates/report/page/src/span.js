@@ -122,7 +122,7 @@ function spanLines(weights, measure) {
   const heaviest = new Map();
   for (const stack of weights.stacks) {
     const [all, inKernel] = [weights.self[stack.number], weights.inKernel[stack.number]];
-    addUnder(own, lineOf(stack), [Math.max(0, all[0] - inKernel[0]), all[1] - inKernel[1]]);
+    addUnder(own, lineOf(stack), [Math.max(0, all[0] - inKernel[0]), all[1] - inKernel[1], all[2]]);
     addUnder(own, lineOf(stack.users ?? stack), inKernel);
     addUnder(withLibraries, lineOf(stack.users ?? stack), all);
     const rival = heaviest.get(lineOf(stack));

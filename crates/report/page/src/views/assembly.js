@@ -207,9 +207,11 @@ async function assemblyPane(context, holder, holders, sampled) {
     }
     const [self, total] = [code.self[at] ?? 0, code.total[at] ?? 0];
     const [taken, notTaken] = [code.taken[at], code.not_taken[at]];
-    // Every sample weighs about the same, which tells how many there were.
-    const samples = (/** @type {number} */ weight) =>
-      measure ? Math.round((weight / measure.whole[0]) * measure.whole[1]) : 0;
+    // Every sample weighs about the same, which tells how many there were, and their part of the doubt.
+    const share = (/** @type {number} */ weight) => {
+      const [whole, samples, doubt] = measure?.whole ?? [1, 0, 0];
+      return shareText(measure, [weight, Math.round((weight / whole) * samples), (weight / whole) * doubt]);
+    };
     const target = jumpTarget(at);
     return h(
       "div",
@@ -219,8 +221,8 @@ async function assemblyPane(context, holder, holders, sampled) {
         style: heatStyle(costs[at], most),
       },
       measure && [
-        h("span", "cell self", shareText(measure, [self, samples(self)])),
-        h("span", "cell faint", total > self && shareText(measure, [total, samples(total)])),
+        h("span", "cell self", share(self)),
+        h("span", "cell faint", total > self && share(total)),
       ],
       hasCounts && [
         runCount(code.count[at]),

@@ -139,7 +139,7 @@ function notMeasured({ warnings, measure, calls, instructions, rows, span }) {
   if (calls !== null && uncounted.size > 0) {
     const names = [...uncounted].map((module) => pathEnd(tables.modules[module].path, 1));
     const inside = rows.filter(({ fn }) => uncounted.has(fn.module ?? -1)).reduce((sum, row) => sum + row.self[0], 0);
-    const held = inside > 0 ? `, with ${shareText(measure, [inside, 0])} of the whole` : "";
+    const held = inside > 0 ? `, with ${shareText(measure, [inside, 0, 0])} of the whole` : "";
     reasons.add(
       `Nothing was counted inside ${names.join(", ")}${held}. Calls into such code are shown as "at least" (≥).`,
     );
