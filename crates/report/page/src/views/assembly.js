@@ -220,10 +220,7 @@ async function assemblyPane(context, holder, holders, sampled) {
         "data-address": code.address[at],
         style: heatStyle(costs[at], most),
       },
-      measure && [
-        h("span", "cell self", share(self)),
-        h("span", "cell faint", total > self && share(total)),
-      ],
+      measure && [h("span", "cell self", share(self)), h("span", "cell faint", total > self && share(total))],
       hasCounts && [
         runCount(code.count[at]),
         h("span", "ratios single", !!(taken || notTaken) && branchRatio([null, taken, notTaken])),
