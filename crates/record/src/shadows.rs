@@ -153,7 +153,12 @@ pub fn guards_for(binary: &Binary, shadow: Option<&Shadow>, options: &Options) -
     let is_skipped = |address| {
         !skipped.is_empty() && binary.symbols().at(FileAddress(address)).is_some_and(|it| skipped.contains(&it.address))
     };
-    Guards::plan(binary, |address| shadow.is_some_and(|it| it.function_at(address).is_some()) || is_skipped(address))
+    let is_copied = |address| shadow.is_some_and(|it| it.function_at(address).is_some());
+    let guards = Guards::plan(binary, |address| is_copied(address) || is_skipped(address));
+    if shadow.is_none() {
+        binary.shed_pages();
+    }
+    guards
 }
 
 /// Leads the sampler from a shadow back to its module.

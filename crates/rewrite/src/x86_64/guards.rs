@@ -16,8 +16,6 @@ use tallyprof_binary::{Bias, Binary, FileAddress, FunctionBounds};
 const SYSCALL: &[u8] = &[0x0f, 0x05];
 /// After a prefix, `wrgsbase` has these bytes, and then one of `0xd8` to `0xdf`.
 const WRGSBASE: &[u8] = &[0x0f, 0xae];
-/// Reading a larger library would show in the time that a program takes to start, and such leave system calls to libc.
-const LARGEST_LIBRARY: u64 = 16 << 20;
 
 /// The stubs of one module, ready for any address.
 #[derive(Default)]
@@ -124,14 +122,12 @@ struct Text<'a> {
 
 impl<'a> Text<'a> {
     fn to_search(binary: &'a Binary) -> Vec<Self> {
-        let sections = binary.code_ranges();
-        let size: u64 = sections.iter().map(|section| section.end - section.start).sum();
-        if !binary.is_x86_64() || (size > LARGEST_LIBRARY && !binary.is_executable()) {
+        if !binary.is_x86_64() {
             return Vec::new();
         }
         let text =
             |Range { start, end }| Some(Self { start, bytes: binary.bytes_at(FileAddress(start), end - start)? });
-        sections.into_iter().filter_map(text).collect()
+        binary.code_ranges().into_iter().filter_map(text).collect()
     }
 
     fn decoder(&self, range: Range<u64>) -> Decoder<'_> {

@@ -1,7 +1,7 @@
 //! What counting cannot live beside.
 
 use crate::Calls::{AtLeast, Exact};
-use crate::{Calls, Way, named, ways, ways_with};
+use crate::{Calls, SHARED, Way, named, ways, ways_with};
 
 /// Each job is an argument, what `before` must then have, and words of the one note that says why.
 #[track_caller]
@@ -132,5 +132,36 @@ fn counters_grow_under_running_threads() {
         std::fs::copy(library[0].folder.join("busy"), way.folder.join("large.so")).unwrap();
         let rounds = way.record(&["./busy", "load"]).success().stdout.trim().parse().unwrap();
         assert_eq!((way.calls("once_a_round"), way.calls("branches")), (Exact(rounds), Exact(1)));
+    }
+}
+
+#[test]
+fn the_calls_of_a_huge_uncounted_library_are_guarded_too() {
+    // The address in its code is a text relocation, for which it is left uncounted.
+    const LIBRARY: &str = r#"
+        __asm__(".text; .quad set_gs");
+        void set_gs(void *base) {
+            long result;
+            __asm__ volatile("mov $158, %%eax; syscall" : "=a"(result) : "D"(0x1001), "S"(base) : "rcx", "r11", "memory");
+        }"#;
+    const PROGRAM: &str = r#"
+        void set_gs(void *base);
+        char guest[1 << 22];
+        __attribute__((noipa)) void before(void) {}
+        int main(void) {
+            before(), set_gs(guest), before();
+            for (int at = 0; at < sizeof guest; at++) if (guest[at]) return 1;
+        }"#;
+    for way in ways() {
+        let filling = format!("{SHARED}/large.S");
+        let library = way.folder.compile_text("gcc", "huge.c", LIBRARY, &["-O2", "-shared", "-fPIC", &filling]);
+        way.folder.compile_text(
+            "gcc",
+            "sets.c",
+            PROGRAM,
+            &["-g", "-O2", "-Wl,--no-as-needed", library.to_str().unwrap()],
+        );
+        way.assert_unnoticed(&["./sets"]);
+        assert_eq!((way.calls("before"), way.notes_with("GS register")), (AtLeast(1), 1));
     }
 }
