@@ -88,6 +88,7 @@ pub struct Shadow {
 impl Shadow {
     pub fn build(binary: Arc<Binary>, plan: Plan) -> Result<Self, Unmovable> {
         let mut shadow = Self::empty(binary, plan)?;
+        heed_interruption(&shadow.binary, &shadow.plan)?;
         // Work that is soon done is better finished, in case the program goes on.
         if shadow.may_wait() || shadow.code_size() < LARGE_LIBRARY {
             shadow.plan.interruption = None;
@@ -103,7 +104,9 @@ impl Shadow {
     }
 
     fn empty(binary: Arc<Binary>, plan: Plan) -> Result<Self, Unmovable> {
+        heed_interruption(&binary, &plan)?;
         let facts = checked_facts(&binary, &plan)?;
+        heed_interruption(&binary, &plan)?;
         let outline = Arc::new(Outline::of(Source { file: binary.data(), facts: &facts }));
         let mut asm = Asm::new(false);
         runtime::routines(&mut asm);
@@ -353,6 +356,12 @@ impl Shadow {
         let door = self.patches_over(address).and_then(|(_, patches)| patches.door_through(address));
         door.is_some_and(|door| door.address == address)
     }
+}
+
+/// Even the outline of a huge module takes longer than someone waits who has pressed Ctrl-C.
+fn heed_interruption(binary: &Binary, plan: &Plan) -> Result<(), Unmovable> {
+    let size: u64 = binary.code_ranges().iter().map(|code| code.end - code.start).sum();
+    if size >= LARGE_EXECUTABLE && plan.is_interrupted() { Err(Unmovable::Interrupted) } else { Ok(()) }
 }
 
 fn checked_facts(binary: &Binary, plan: &Plan) -> Result<CodeFacts, Unmovable> {
