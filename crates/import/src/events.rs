@@ -87,12 +87,14 @@ impl Tally {
         shares
     }
 
+    pub fn samples(&self) -> u64 {
+        self.rows.values().map(|row| row.0).sum()
+    }
+
     /// The share of the samples whose stack is cut.
     pub fn cut_share(&self) -> f64 {
-        let samples = |is_wanted: fn(&Key) -> bool| -> u64 {
-            self.rows.iter().filter(|((key, _), _)| is_wanted(key)).map(|(_, row)| row.0).sum()
-        };
-        samples(|key| key.cut) as f64 / samples(|_| true).max(1) as f64
+        let cut: u64 = self.rows.iter().filter(|((key, _), _)| key.cut).map(|(_, row)| row.0).sum();
+        cut as f64 / self.samples().max(1) as f64
     }
 
     /// Adds the run, and a metric for each event. The first that has samples is shown.

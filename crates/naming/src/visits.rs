@@ -8,8 +8,10 @@ use tallyprof_binary::Binary;
 use tallyprof_profile::{FrameId, Note, Profile};
 use tallyprof_sample::{ImageId, Place};
 
-/// A system library gets lines when it holds this share of the samples.
+/// A system library gets lines when it holds this share of the samples,
 const SHARE_WORTH_LINES: f64 = 0.1;
+/// and decompressing them takes about as long as reading those, or less.
+const BYTES_PER_SAMPLE: u64 = 300;
 const SHARE_WORTH_JIT_ADVICE: f64 = 0.01;
 
 /// A place that some stack passes through.
@@ -32,7 +34,7 @@ impl Visit {
 
 impl Namer {
     /// Gives a profile with only its tables of code, and the frames of each visit, outermost first. A PLT stub has none.
-    pub fn name_visits(visits: &[Visit]) -> (Profile, Vec<Vec<FrameId>>) {
+    pub fn name_visits(visits: &[Visit], samples: u64) -> (Profile, Vec<Vec<FrameId>>) {
         let mut namer = Self::default();
         namer.fetch_debug_info(visits.iter().filter_map(Visit::binary));
         let mut generated: FxHashMap<ImageId, Vec<u64>> = FxHashMap::default();
@@ -41,10 +43,12 @@ impl Namer {
                 generated.entry(image).or_default().push(address);
             } else if let Some(binary) = visit.binary() {
                 let index = namer.index_of(binary);
-                let named = &mut namer.binaries[index];
-                named.weight.1 += visit.share;
-                named.wants_lines |= named.weight.1 > SHARE_WORTH_LINES;
+                namer.binaries[index].weight.1 += visit.share;
             }
+        }
+        for named in namer.binaries.iter_mut().filter(|named| !named.wants_lines) {
+            named.wants_lines = named.weight.1 > SHARE_WORTH_LINES
+                && named.binary.compressed_dwarf_bytes() <= samples.saturating_mul(BYTES_PER_SAMPLE);
         }
         let read =
             |(image, addresses): (ImageId, _)| (image, JitNames::of_process(image.0.cast_signed(), None, addresses));

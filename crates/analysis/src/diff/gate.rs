@@ -218,7 +218,9 @@ fn is_same_mix<K: Ord>(old: &BTreeMap<K, usize>, new: &BTreeMap<K, usize>) -> bo
 fn check_heaps(profiles: [&Profile; 2]) -> Result<(), Obstacle> {
     let is_partial = |profile: &Profile| {
         profile.heaps.iter().any(|heap| heap.is_partial)
-            || profile.notes.iter().any(|note| matches!(note, Note::LeaksUnknown { .. } | Note::InputCutShort { .. }))
+            || profile.all_notes().iter().any(|note| {
+                matches!(note, Note::LeaksUnknown { .. } | Note::InputCutShort { .. } | Note::InputDamaged { .. })
+            })
     };
     [1, 0]
         .into_iter()

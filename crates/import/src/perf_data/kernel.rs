@@ -4,14 +4,22 @@ use super::facts::Facts;
 use crate::builds::{Identity, hexadecimal};
 use std::cmp::Reverse;
 use std::path::PathBuf;
+use std::thread::JoinHandle;
 
 const KERNEL: &str = "[kernel.kallsyms]";
 
 #[derive(Default)]
 pub struct Kernel {
+    profiled: Profiled,
+    naming: Option<JoinHandle<Option<Symbols>>>,
+}
+
+#[derive(Clone, Default)]
+struct Profiled {
     /// A symbol, and where it was. Each boot moves the kernel as a whole.
     anchor: Option<(String, u64)>,
     build_id: Option<String>,
+    release: Option<String>,
 }
 
 /// The functions of the kernel, by their addresses at the time of recording.
@@ -21,16 +29,32 @@ impl Kernel {
     /// Those of its modules are of no use, as `kallsyms` lists their functions too.
     pub fn add_mapping(&mut self, offset: u64, identity: Identity) {
         if let Some(anchor) = identity.path.to_str().and_then(|path| path.strip_prefix(KERNEL)) {
-            (self.anchor, self.build_id) = (Some((anchor.into(), offset)), identity.build_id);
+            (self.profiled.anchor, self.profiled.build_id) = (Some((anchor.into(), offset)), identity.build_id);
         }
     }
 
+    /// The kernel takes a while to list its symbols, so that goes on while the samples are read.
+    pub fn start_naming(&mut self, facts: &Facts) {
+        self.naming.get_or_insert_with(|| {
+            let Profiled { anchor, build_id, .. } = self.profiled.clone();
+            let build_id = build_id.or_else(|| facts.build_ids.get(KERNEL.as_bytes()).cloned());
+            let profiled = Profiled { anchor, build_id, release: facts.kernel_release.clone() };
+            std::thread::spawn(move || profiled.symbols())
+        });
+    }
+
+    pub fn symbols(&mut self) -> Option<Symbols> {
+        self.naming.take()?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+}
+
+impl Profiled {
     /// From the running kernel if that is the one, or else from the copy that perf keeps.
-    pub fn symbols(&self, facts: &Facts) -> Option<Symbols> {
-        let build_id = self.build_id.as_ref().or_else(|| facts.build_ids.get(KERNEL.as_bytes()));
+    fn symbols(&self) -> Option<Symbols> {
+        let build_id = self.build_id.as_ref();
         let is_running = match build_id {
             Some(id) => std::fs::read("/sys/kernel/notes").is_ok_and(|notes| hexadecimal(&notes).contains(id)),
-            None => facts.kernel_release.as_ref().is_none_or(|release| {
+            None => self.release.as_ref().is_none_or(|release| {
                 std::fs::read_to_string("/proc/sys/kernel/osrelease").is_ok_and(|own| own.trim() == release)
             }),
         };
@@ -51,7 +75,7 @@ impl Kernel {
         }
         // Modules are placed anew at each boot.
         rows.retain(|row| moved_by == 0 || !row.is_in_module);
-        rows.sort_by_key(|row| (row.address, row.obscurity()));
+        rows.sort_by(|a, b| a.address.cmp(&b.address).then_with(|| a.obscurity().cmp(&b.obscurity())));
         rows.dedup_by_key(|row| row.address);
         let name = |row: &Row| if "tTwW".contains(row.kind) { row.name.into() } else { String::new() };
         Some(Symbols(rows.iter().map(|row| (row.address.wrapping_sub(moved_by), name(row))).collect()))
@@ -95,7 +119,7 @@ mod tests {
     #[test]
     fn names_follow_a_kernel_that_has_moved() {
         let table = "5000 T _text\n5100 t __read\n5100 T read\n5200 D data\n9000 t in_module\t[module]\n";
-        let at = |anchor| Kernel { anchor: Some(("_text".into(), anchor)), ..Kernel::default() };
+        let at = |anchor| Profiled { anchor: Some(("_text".into(), anchor)), ..Profiled::default() };
         let moved = at(0x1000).read(table, true).unwrap();
         assert_eq!([0x11ff, 0x1200, 0x5000].map(|address| moved.at(address)), [Some("read"), None, None]);
         assert_eq!(at(0x5000).read(table, false).unwrap().at(0x9000), Some("in_module"));

@@ -182,7 +182,7 @@ impl Reader {
             Some(Note::OnlySamples),
         ];
         let shares = self.tally.shares(self.stacks.nodes.len());
-        let (mut profile, stack_ids) = names::name(self.stacks.nodes, &shares, self.tasks, facts);
+        let (mut profile, stack_ids) = names::name(self.stacks.nodes, &shares, self.tally.samples(), self.tasks);
         let event = |(index, attribute): (usize, &PerfEventAttr)| {
             let is_clock = match attribute.type_ {
                 PerfEventType::Software(SoftwareCounterType::Dummy) => return None,

@@ -1,20 +1,18 @@
 //! Turns the places of a recording's stacks into functions and lines.
 
-use super::facts::Facts;
 use super::kernel::Symbols;
 use super::stacks::{Node, Place};
 use super::tasks::Tasks;
 use crate::builds::Build;
 use crate::tables::Tables;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::cell::LazyCell;
 use std::sync::Arc;
 use tallyprof_naming::{Namer, Visit};
 use tallyprof_profile::{Frame, FrameId, Function, FunctionId, Module, Note, Profile, Stack, StackId, StackInterner};
 use tallyprof_sample::ImageId;
 
 /// `shares` has the weight of each node. Gives a profile without runs and metrics, and the stack of each node.
-pub fn name(nodes: Vec<Node>, shares: &[f64], tasks: Tasks, facts: &Facts) -> (Profile, Vec<StackId>) {
+pub fn name(nodes: Vec<Node>, shares: &[f64], samples: u64, mut tasks: Tasks) -> (Profile, Vec<StackId>) {
     let (mut places, mut numbers) = (Vec::<(Place, f64)>::new(), FxHashMap::default());
     for (node, share) in nodes.iter().zip(shares) {
         let number = *numbers.entry(node.place).or_insert(places.len());
@@ -23,10 +21,10 @@ pub fn name(nodes: Vec<Node>, shares: &[f64], tasks: Tasks, facts: &Facts) -> (P
     }
     let visits: Vec<Option<Visit>> = places.iter().map(|&(place, share)| visit(place, share, &tasks)).collect();
     let doubts = doubts(&places, &visits, &tasks.builds.all);
-    let (profile, named) = Namer::name_visits(&Vec::from_iter(visits.iter().flatten().cloned()));
+    let (profile, named) = Namer::name_visits(&Vec::from_iter(visits.iter().flatten().cloned()), samples);
 
     let (mut tables, mut interner, mut named) = (Tables::after(profile), StackInterner::default(), named.into_iter());
-    let kernel_symbols = LazyCell::new(|| tasks.kernel.symbols(facts));
+    let kernel_symbols = tasks.kernel.symbols();
     let mut frames: Vec<Vec<FrameId>> = Vec::with_capacity(places.len());
     for ((place, _), visit) in places.iter().zip(&visits) {
         let function = match *place {

@@ -68,6 +68,9 @@ impl Stacks {
             (Some(_), None) => {}
             (_, sampled) => self.places.insert(0, sampled.unwrap_or(Place::Unknown)),
         }
+        if self.places.first().is_some_and(is_kernels) {
+            tasks.kernel.start_naming(facts);
+        }
         let mut caller = None;
         for &place in self.places.iter().rev() {
             caller = Some(*self.numbers.entry(Node { caller, place }).or_insert_with_key(|&node| {

@@ -131,7 +131,7 @@ fn name_from_binaries(
         ids.extend(place.is_some().then_some(location.id));
         visits.extend(place.map(|place| Visit { place, share: 0.0 }));
     }
-    let (mut profile, frames) = Namer::name_visits(&visits);
+    let (mut profile, frames) = Namer::name_visits(&visits, 0);
     profile.notes.splice(..0, Note::combine(doubts));
     Ok((profile, ids.into_iter().zip(frames).collect()))
 }

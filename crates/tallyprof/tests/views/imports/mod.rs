@@ -16,7 +16,8 @@ use tallyprof_testkit::{Scratch, Value};
 type Figures = BTreeMap<String, f64>;
 
 fn work(dir: &Scratch, flags: &[&str]) -> PathBuf {
-    dir.compile_text("gcc", "work.c", include_str!("work.c"), &[&["-g", "-O1", "-pthread"], flags].concat())
+    // We charge a PLT stub to its caller, where the other tools give it a row.
+    dir.compile_text("gcc", "work.c", include_str!("work.c"), &[&["-g", "-O1", "-pthread", "-fno-plt"], flags].concat())
 }
 
 fn report(dir: &Scratch, arguments: &[&str]) -> Value {

@@ -48,15 +48,16 @@ fn copies_of_stacks_are_unwound_and_each_event_is_a_metric() {
     let events = [("cpu-clock", 1e9), ("page-faults/period=10/", 1.0)];
     assert_as_in_perf_report(&dir, "perf.data", &events);
 
-    dir.write("script.txt", perf(&dir, "script --no-inline").stdout);
+    dir.write("script.txt", perf(&dir, "script --hide-call-graph").stdout);
     assert_as_in_perf_report(&dir, "script.txt", &events);
+    dir.write("script.txt", perf(&dir, "script --no-inline").stdout);
     let [ours, by_perf] = ["perf.data", "script.txt"].map(|file| report(&dir, &[file, "--no-inline"]));
-    let [mut totals, mut perfs_totals] = [&ours, &by_perf].map(|report| figures(report, "total", 1e9));
-    // perf's own unwinder gives up in some of the C library's code.
-    for caller in ["main", "touch", "worker"] {
-        assert!(totals.remove(caller) >= perfs_totals.remove(caller), "{caller}");
+    let [totals, perfs_totals] = [&ours, &by_perf].map(|report| figures(report, "total", 1e9));
+    // perf's own unwinder gives up on a sample now and then.
+    for caller in ["main", "light", "heavy", "deep"] {
+        let missed = totals[caller] - perfs_totals[caller];
+        assert!((0.0..=4.0 * 1e9 / 4000.0).contains(&missed), "{caller}: {totals:?} {perfs_totals:?}");
     }
-    assert_same_in_work(&totals, &perfs_totals, "totals");
     assert_eq!(named(&ours["functions"], "spin")["line"], 9);
 
     dir.tallyprof(&["merge", "-o", "tally.prof", "perf.data"]).success();

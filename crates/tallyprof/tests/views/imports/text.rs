@@ -82,6 +82,10 @@ fn every_view_gives_a_result_or_says_what_is_lacking() {
         }
         dir.tallyprof(&["export", "--format", "gmon"]).fails_with(2, &["holds only time"]);
         dir.tallyprof(&["coverage"]).exits_with(2);
+        match input {
+            PERF_SCRIPT => dir.tallyprof(&["timeline"]).success(),
+            _ => dir.tallyprof(&["timeline"]).fails_with(2, &["file holds only sums"]),
+        };
     }
 }
 
