@@ -157,6 +157,8 @@ fn output_into_head_ends_quietly() {
     for command in ["report --all", "report --json", "export --format folded", "export --format firefox"] {
         let script = format!("set -o pipefail; \"$0\" {command} | head -c 10");
         let outcome = dir.run("bash", &["-c", &script, tallyprof_path().to_str().unwrap()]).success();
-        assert_eq!((outcome.stdout.len(), outcome.stderr.as_str()), (10, ""));
+        // Folded stacks have no times, which the Firefox export says.
+        let complaint = outcome.stderr.lines().find(|line| !line.contains("laid end to end"));
+        assert_eq!((outcome.stdout.len(), complaint), (10, None));
     }
 }
