@@ -353,6 +353,11 @@ impl<'a> Emitter<'a> {
             self.stand(instruction.end(), OUTSIDE, false);
             self.asm.mark(MarkKind::Probe);
             self.asm.transfer(None, Target::Home(instruction.end()));
+        } else if self.graph.has_probes {
+            // A thread that sleeps in the call stands here. Inside a probe, its signals would wait for the call to end.
+            self.stand(instruction.end(), OUTSIDE, false);
+            self.asm.mark(MarkKind::Probe);
+            op!(self.asm, Nopd);
         }
     }
 
