@@ -29,5 +29,6 @@ pub mod thread_imbalance;
 pub mod timeline;
 pub mod times;
 pub mod tree;
+pub mod waits;
 pub mod walk;
 mod wrappers;

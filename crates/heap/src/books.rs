@@ -1,11 +1,11 @@
 //! Reads the probes' records into the ledger of their address space.
 
 use crate::ledger::{CUSTOM, Event, Ledger};
-use crate::paths::{Paths, Rows};
 use crate::x86_64::HeapRecord;
 use rustc_hash::FxHashMap;
 use tallyprof_record::stream::{Sink, Writer};
 use tallyprof_sample::ImageId;
+use tallyprof_walk::{Paths, Rows};
 
 pub struct Book {
     pub ledger: Ledger,
@@ -29,7 +29,7 @@ impl Sink for Books {
         let rows = &mut rows[slab];
         while let Some(record) = HeapRecord::take(&mut words) {
             match record {
-                HeapRecord::Stack { row, function, rules } => rows.define(row, function, rules, &mut self.paths),
+                HeapRecord::Stack(stack) => rows.define(stack, &mut self.paths),
                 HeapRecord::Event { event: kind, number, row, is_custom, jumped_on, block, size, ticks } => {
                     let block = if is_custom { block | CUSTOM } else { block };
                     ledger.add(

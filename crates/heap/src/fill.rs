@@ -2,29 +2,21 @@
 
 use crate::allocators::is_allocator_library;
 use crate::ledger::Sums;
-use crate::paths::{Path, Paths, Step};
-use crate::rules::Teacher;
-use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, FileAddress};
-use tallyprof_naming::{Namer, Spot};
 use tallyprof_profile::{BadFree, Blocks, FunctionId, HeapStack, ModuleId, Profile, StackId};
-use tallyprof_sample::{ImageId, Place};
+use tallyprof_walk::{Path, PathNamer};
 
 pub struct Filler<'a> {
-    pub namer: &'a mut Namer,
-    pub paths: &'a Paths,
-    pub teacher: &'a Teacher,
+    pub paths: PathNamer<'a>,
     /// The allocators' functions, by their number.
     pub functions: &'a [(Arc<Binary>, u64)],
-    /// The stack of each path that has been named, and whether it is cut.
-    pub named: FxHashMap<Path, (Option<StackId>, bool)>,
 }
 
 impl Filler<'_> {
     pub fn stacks(&mut self, sums: &Sums) -> Vec<HeapStack> {
         let rows = sums.sites.iter().map(|site| {
-            let ((stack, cut), mut sizes) = (self.stack(site.path), site.sizes.clone());
+            let ((stack, cut), mut sizes) = (self.paths.stack(site.path), site.sizes.clone());
             sizes.sort_unstable();
             HeapStack {
                 stack,
@@ -32,7 +24,7 @@ impl Filler<'_> {
                 allocated: site.allocated,
                 at_peak: sums.at_peak(site),
                 at_exit: site.live,
-                leaked: if is_allocators_own(self.namer.profile_mut(), stack) {
+                leaked: if is_allocators_own(self.paths.namer.profile_mut(), stack) {
                     Blocks::default()
                 } else {
                     site.leaked
@@ -49,44 +41,19 @@ impl Filler<'_> {
 
     pub fn bad_frees(&mut self, sums: &Sums) -> Vec<BadFree> {
         let rows = sums.bad_frees.iter().map(|(&(path, earlier), &count)| BadFree {
-            stack: self.stack(path).0,
+            stack: self.paths.stack(path).0,
             count,
-            allocated_at: earlier.map(|(allocated, _)| self.stack(allocated).0),
-            freed_at: earlier.map(|(_, freed)| self.stack(freed).0),
+            allocated_at: earlier.map(|(allocated, _)| self.paths.stack(allocated).0),
+            freed_at: earlier.map(|(_, freed)| self.paths.stack(freed).0),
         });
         let mut rows: Vec<BadFree> = rows.collect();
-        rows.retain(|free| !empties_thread_cache(self.namer.profile_mut(), free.stack));
+        rows.retain(|free| !empties_thread_cache(self.paths.namer.profile_mut(), free.stack));
         rows
     }
 
     fn allocator(&mut self, path: Path) -> Option<FunctionId> {
-        let (_, Step::Function(number)) = self.paths.split(path)? else { return None };
-        let (binary, entry) = self.functions.get(number as usize)?;
-        Some(self.namer.function(binary, FileAddress(*entry)))
-    }
-
-    fn stack(&mut self, mut path: Path) -> (StackId, bool) {
-        let mut unnamed = Vec::new();
-        while let Some((caller, step)) = self.paths.split(path).filter(|_| !self.named.contains_key(&path)) {
-            unnamed.push((path, caller, step));
-            path = caller;
-        }
-        let (mut stack, mut cut) = self.named.get(&path).copied().unwrap_or((None, true));
-        for (path, caller, step) in unnamed.into_iter().rev() {
-            if let Step::Label(number) = step
-                && let Some(label) = self.teacher.labels.get(number as usize)
-            {
-                cut &= !(caller == Path::default() && label.is_outermost);
-                for &frame in label.frames.iter().rev() {
-                    stack = match self.teacher.unwinder.place(ImageId(0), frame) {
-                        Place::File { binary, address } => self.namer.push(stack, Spot::File(&binary, address)),
-                        _ => self.namer.push(stack, Spot::Jit(None)),
-                    };
-                }
-            }
-            self.named.insert(path, (stack, cut));
-        }
-        (stack.unwrap_or_else(|| self.namer.stack([])), cut)
+        let (binary, entry) = self.functions.get(self.paths.function(path)? as usize)?;
+        Some(self.paths.namer.function(binary, FileAddress(*entry)))
     }
 }
 

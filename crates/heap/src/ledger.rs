@@ -1,6 +1,5 @@
 //! The live blocks of one address space, and the sums for each call stack.
 
-use crate::paths::Path;
 use crate::pools::Pools;
 use crate::regions::Regions;
 use crate::timeline::Timeline;
@@ -8,6 +7,7 @@ use crate::x86_64::{HeapEvent, Remark};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::VecDeque;
 use tallyprof_profile::{Blocks, Heap};
+use tallyprof_walk::Path;
 
 /// Marks the address of a custom allocator's block, which may also be that of the standard block around it.
 pub const CUSTOM: u64 = 1 << 63;

@@ -8,11 +8,9 @@ mod entries;
 mod fill;
 mod inlining;
 mod ledger;
-mod paths;
 mod pools;
 mod regions;
 mod roots;
-mod rules;
 mod scan;
 mod timeline;
 mod x86_64;
@@ -24,12 +22,9 @@ use allocators::Gap;
 use books::{Book, Books};
 use ledger::{Block, Ledger, Sums};
 use memmap2::MmapRaw;
-use paths::Step;
 use roots::Remains;
-use rules::{Rules, Slab, Teacher, Walker};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
@@ -39,11 +34,12 @@ use tallyprof_profile::{Heap, Note, ProcessId};
 use tallyprof_record::Registers;
 use tallyprof_record::Tracee;
 use tallyprof_record::extension::{Extension, Stopped};
-use tallyprof_record::memory::{Memory, PAGE, mappings};
-use tallyprof_record::stream::{Drain, Writer};
+use tallyprof_record::memory::Memory;
+use tallyprof_record::stream::{Drain, Writer, shared_word, ticks};
 use tallyprof_rewrite::Probes;
 use tallyprof_rewrite::x86_64::{Request, RequestFrame};
 use tallyprof_sample::ImageId;
+use tallyprof_walk::{PathNamer, Step, Teacher, Walkers};
 
 const STILL_RUNNING: &str = "it was still running";
 const INCOMPLETE: &str = "not all of its allocations were followed";
@@ -53,10 +49,7 @@ const NO_LAST_STOP: &str = "it called exec, or vanished without a last stop";
 /// An address space. A child of `vfork` allocates in its parent's.
 #[derive(Default)]
 struct Process {
-    rules: Rules,
-    slabs: Vec<Slab>,
-    /// The slab of each running thread.
-    threads: FxHashMap<i32, usize>,
+    walkers: Walkers,
     counter_address: Option<u64>,
     /// The numbers of the allocators' functions that it has, and whether each carries its probes.
     functions: BTreeMap<usize, bool>,
@@ -120,11 +113,8 @@ impl HeapRecorder {
     fn answer(&mut self, stopped: Stopped, frame: &RequestFrame, registers: &Registers) -> Option<()> {
         let owner = *self.owners.get(&stopped.image)?;
         let process = self.processes.get_mut(&owner)?;
-        let (slab, layout) = (&mut process.slabs[*process.threads.get(&stopped.tid)?], self.layout);
-        let walker = Walker { tid: stopped.tid, slot: registers.r8, frame_pointer: registers.rbp, slab, layout };
+        process.walkers.answer(&mut self.teacher, self.layout.walk(), stopped.tid, frame, registers);
         match Question::of(frame.argument)? {
-            Question::Learn => self.teacher.learn(&mut process.rules, walker, frame.rax),
-            Question::Unwind => self.teacher.unwind(&process.rules, walker),
             // A child of `vfork` leaves the memory to its parent.
             Question::Exiting if owner != stopped.image => {}
             Question::Exiting => process.remains.add_exiting(stopped.tid, frame.rsp, registers),
@@ -178,7 +168,7 @@ impl Extension for HeapRecorder {
     fn reserve(&mut self, start: u32, request: Request) -> u32 {
         self.layout = HeapLayout { start, request };
         self.drain = Drain::new(self.layout.stream(), Books::default());
-        self.layout.size()
+        self.layout.walk().size()
     }
 
     fn probes(&mut self, binary: &Arc<Binary>, _: bool) -> Result<Option<Arc<dyn Probes>>, String> {
@@ -203,10 +193,10 @@ impl Extension for HeapRecorder {
         let mut process = Process { unscanned: Some(STILL_RUNNING), ..Process::default() };
         let mut has_other_threads = false;
         if let Some(parent) = parent.and_then(|parent| self.processes.get(&parent)) {
-            (process.rules, process.functions) = (parent.rules.clone(), parent.functions.clone());
+            (process.walkers, process.functions) = (parent.walkers.forked(), parent.functions.clone());
             process.gaps.clone_from(&parent.gaps);
             (process.resets_arenas, process.stepped_back) = (parent.resets_arenas, parent.stepped_back);
-            has_other_threads = parent.threads.len() > 1;
+            has_other_threads = parent.walkers.running() > 1;
         }
         self.drain.flushed(|books| {
             let inherited = parent.and_then(|parent| books.open.get(&parent));
@@ -233,18 +223,11 @@ impl Extension for HeapRecorder {
                 process.gaps.push(gap.clone());
             }
         }
-        let stale = process.rules.set_code(stopped.space.modules.iter().map(|module| module.code.clone()).collect());
-        if stale.is_empty() {
-            return;
+        let stale = process.walkers.modules_changed(stopped);
+        if !stale.is_empty() {
+            let forget = |book: &Book| process.walkers.forget(self.layout.walk(), &stale, &book.rows);
+            self.drain.flushed(|books| books.open.get(&owner).map(forget));
         }
-        let layout = self.layout;
-        self.drain.flushed(|books| {
-            for (slab, rows) in process.slabs.iter().zip(books.open.get(&owner).into_iter().flat_map(|it| &it.rows)) {
-                let in_table = stale.iter().flat_map(|&address| layout.places_of(address)).chain([layout.answer()]);
-                let in_rows = rows.used().flat_map(|row| layout.places_in_row(row));
-                slab.forget(in_table.chain(in_rows), |address| stale.binary_search(&address).is_ok());
-            }
-        });
     }
 
     fn thread_started(&mut self, stopped: Stopped, memory: &Arc<MmapRaw>) {
@@ -252,22 +235,20 @@ impl Extension for HeapRecorder {
             return;
         };
         let Some(process) = self.processes.get_mut(&owner) else { return };
-        let index = process.slabs.iter().position(|slab| Arc::ptr_eq(&slab.memory, memory)).unwrap_or_else(|| {
-            process.slabs.push(Slab::new(memory.clone()));
-            process.slabs.len() - 1
-        });
-        let slab = &process.slabs[index];
+        let index = process.walkers.thread_started(self.layout.walk(), stopped, &registers, memory);
         let counter_address = *process.counter_address.get_or_insert_with(|| {
-            slab.word(self.layout.counter()).store(1, Ordering::Relaxed);
+            shared_word(memory, self.layout.counter()).store(1, Ordering::Relaxed);
             registers.gs_base + u64::from(self.layout.counter())
         });
-        for (offset, word) in self.layout.first_words(counter_address, own_stack(stopped, registers.rsp)) {
-            slab.word(offset).store(word, Ordering::Relaxed);
+        for (offset, word) in self.layout.first_words(counter_address) {
+            shared_word(memory, offset).store(word, Ordering::Relaxed);
         }
-        process.threads.insert(stopped.tid, index);
         self.drain.sink(|books| {
             books.writers.insert(Writer { image: stopped.image, tid: stopped.tid }, (owner, index));
-            books.open.entry(owner).and_modify(|book| book.rows.resize_with(process.slabs.len(), Default::default));
+            books
+                .open
+                .entry(owner)
+                .and_modify(|book| book.rows.resize_with(book.rows.len().max(index + 1), Default::default));
         });
         self.drain.thread_started(stopped, memory);
     }
@@ -275,7 +256,7 @@ impl Extension for HeapRecorder {
     fn thread_ended(&mut self, stopped: Stopped, registers: Option<&Registers>) {
         self.drain.thread_ended(stopped, |books, writer| _ = books.writers.remove(&writer));
         if let Some(process) = self.owners.get(&stopped.image).and_then(|owner| self.processes.get_mut(owner)) {
-            process.threads.remove(&stopped.tid);
+            process.walkers.thread_ended(stopped.tid);
         }
         if let Some((process, registers)) = self.own_process(stopped.image).zip(registers) {
             process.remains.add_ended(stopped.tid, registers);
@@ -361,9 +342,8 @@ impl Extension for HeapRecorder {
             heaps.push((heap, sums));
         }
         let heaps: Vec<Heap> = self.drain.sink(|books| {
-            let (paths, teacher, functions) = (&books.paths, &self.teacher, &self.functions[..]);
-            let mut filler =
-                fill::Filler { namer: &mut *namer, paths, teacher, functions, named: FxHashMap::default() };
+            let paths = PathNamer::new(namer, &books.paths, &self.teacher);
+            let mut filler = fill::Filler { paths, functions: &self.functions };
             let named = |(heap, sums): (Heap, _)| {
                 let heap = Heap { stacks: filler.stacks(sums), ..heap };
                 // A block that is not known may only be one that was missed.
@@ -384,28 +364,4 @@ fn names_arena_reset(memory: &Memory, name: u64) -> bool {
     let words = scan::words(memory, name..name.saturating_add(32));
     let bytes: Vec<u8> = words.into_iter().flat_map(u64::to_le_bytes).take_while(|&byte| byte != 0).collect();
     bytes.starts_with(b"arena.") && (bytes.ends_with(b".reset") || bytes.ends_with(b".destroy"))
-}
-
-fn ticks() -> u64 {
-    // SAFETY: it reads a register that every x86-64 processor has.
-    unsafe { std::arch::x86_64::_rdtsc() }
-}
-
-/// The part of a new thread's stack that stays readable for as long as the thread runs on it.
-fn own_stack(stopped: Stopped, stack_pointer: u64) -> Range<u64> {
-    /// The kernel keeps more than this free for the first stack to grow into.
-    const ROOM: u64 = 64 << 20;
-    let mappings = mappings(stopped.tid).unwrap_or_default();
-    let Some(index) = mappings.iter().position(|it| it.range.contains(&stack_pointer.wrapping_sub(1))) else {
-        return 0..0;
-    };
-    let Range { start, end } = mappings[index].range;
-    if mappings[index].path.as_os_str() == "[stack]" {
-        let below = index.checked_sub(1).map_or(0, |below| mappings[below].range.end);
-        end.saturating_sub(ROOM).max(below).min(start)..end
-    } else if stopped.tid == stopped.pid {
-        start..end
-    } else {
-        start..end.min((stack_pointer + 64).next_multiple_of(PAGE))
-    }
 }

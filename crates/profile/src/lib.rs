@@ -31,6 +31,7 @@ mod stacks;
 mod standard_library;
 mod times;
 mod validate;
+mod waits;
 
 pub use atomic::*;
 pub use code::*;
@@ -58,6 +59,7 @@ pub use stacks::*;
 pub use standard_library::*;
 pub use times::*;
 pub use validate::*;
+pub use waits::*;
 
 /// Everything known about one or more runs: the tables that ids index, and then the sections.
 ///
@@ -93,4 +95,6 @@ pub struct Profile {
     pub locality: Vec<Locality>,
     /// At most one entry for each process.
     pub heaps: Vec<Heap>,
+    /// At most one entry for each process.
+    pub waits: Vec<Waits>,
 }

@@ -53,6 +53,12 @@ pub enum Note {
     UnnamedJitCode,
     DebugInfoNotFetched { cause: String },
 
+    // Waits.
+    WaitsUntouched { process: String },
+    WaitsLackFunctions { process: String, functions: Vec<String> },
+    WaitsEndEarly { process: String },
+    WaitsOverwritten { process: String },
+
     // The heap.
     HeapUntouched { process: String },
     HeapLacksFunctions { process: String, functions: Vec<String> },
@@ -196,6 +202,7 @@ pub enum PerProcess {
     Locality,
     Heap,
     Probes,
+    Waits,
 }
 
 /// Which views a note concerns.

@@ -62,7 +62,7 @@ macro_rules! parts {
 parts! {
     essential_tables: runs, processes, modules, files, functions;
     tables: threads, frames, stacks;
-    sections: notes, metrics, named_counters, times, other_events, locality, heaps, probes, counts, gaps, coverage
+    sections: notes, metrics, named_counters, times, other_events, locality, heaps, waits, probes, counts, gaps, coverage
 }
 
 /// In the order in which they can be read and checked.

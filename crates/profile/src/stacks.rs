@@ -45,6 +45,7 @@ impl Profile {
         let map = IdMap::of_stacks(moved);
         self.metrics.remap(&map);
         self.heaps.remap(&map);
+        self.waits.remap(&map);
         self.locality.remap(&map);
     }
 

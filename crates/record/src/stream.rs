@@ -32,6 +32,12 @@ pub trait Sink: Send + 'static {
     fn lost(&mut self, writer: Writer);
 }
 
+/// The time-stamp counter, by which probes date their records.
+pub fn ticks() -> u64 {
+    // SAFETY: it reads a register that every x86-64 processor has.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
 struct Ring {
     writer: Writer,
     stream: Stream,

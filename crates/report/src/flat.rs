@@ -42,6 +42,7 @@ pub fn summary(profile: &Profile, path: &Path, width: usize) -> String {
     crate::named_counters::add_section(&mut page, profile);
     crate::probes::add_section(&mut page, profile);
     crate::heap::add_summary(&mut page, profile);
+    crate::waits::add_summary(&mut page, profile);
 
     let mut next = Page::new(width);
     let is_default =
@@ -56,6 +57,7 @@ pub fn summary(profile: &Profile, path: &Path, width: usize) -> String {
         (!profile.probes.is_empty(), "probes", "the values that were seen"),
         (true, "report", "every function"),
         (profile.heaps.iter().any(|heap| heap.is_measured()), "heap", "who allocates, the peak and the leaks"),
+        (!profile.waits.is_empty(), "waits", "the locks that threads waited for, and who held them"),
         (has_stacks, "tree", "the paths that lead to them"),
         (has_stacks, "timeline", "when they ran"),
         (!has_stacks, "graph", "who calls whom"),

@@ -4,14 +4,14 @@ use crate::durations::Spread;
 use crate::page::{Rows, is_timed, warnings};
 use crate::states::StateSeconds;
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use std::borrow::Cow;
 use tallyprof_analysis::cycles::Cycles;
 use tallyprof_analysis::flat::{ArcKind, Flat, FunctionRow};
 use tallyprof_analysis::groups;
 use tallyprof_analysis::states::{self, States};
 use tallyprof_analysis::times;
-use tallyprof_profile::{Clock, Counting, ModuleId, Profile, Sampler, WeightBasis};
+use tallyprof_profile::{Clock, Counting, FunctionId, ModuleId, Profile, Sampler, SourceLine, StackId, WeightBasis};
 
 #[derive(Serialize)]
 pub struct Report<'a> {
@@ -256,4 +256,16 @@ fn function<'a>(profile: &'a Profile, flat: &Flat, cycles: &Cycles, row: &Functi
         spread: Spread::default(),
         states: StateSeconds::default(),
     }
+}
+
+/// A line of a function, as the sections that have stacks give it.
+pub(crate) fn place_json(profile: &Profile, function: FunctionId, source: Option<SourceLine>) -> Value {
+    let function = &profile[function];
+    json!({"function": function.name, "module": function.module.map(|module| profile[module].path.text()),
+           "file": source.map(|source| profile[source.file].path.text()), "line": source.map(|it| it.line)})
+}
+
+/// Innermost first.
+pub(crate) fn stack_json(profile: &Profile, stack: StackId) -> Value {
+    profile.frames_of(stack).map(|frame| place_json(profile, frame.function, frame.source)).collect()
 }

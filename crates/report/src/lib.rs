@@ -30,5 +30,6 @@ pub mod table;
 pub mod text;
 pub mod timeline;
 pub mod tree;
+pub mod waits;
 
 pub use flat::summary;

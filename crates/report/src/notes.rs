@@ -98,6 +98,14 @@ pub fn sentence(note: &Note) -> String {
              /tmp/perf-PID.map: node --perf-basic-prof, java -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit, \
              or DOTNET_PerfMapEnabled=1.".into(),
 
+        // Waits.
+        WaitsUntouched { process } => format!("The waits of {process} are unknown: the code of its locks was left untouched."),
+        WaitsLackFunctions { process, functions } => format!(
+            "The waits of {process} lack those in {}: their code was left untouched.", functions.join(", ")),
+        WaitsEndEarly { process } => format!("The waits of {process} were followed for only a part of its run."),
+        WaitsOverwritten { process } =>
+            format!("The waits of {process} are not to be trusted: the program overwrote the records of them."),
+
         // The heap.
         HeapUntouched { process } => format!("The heap of {process} is unknown: its allocator's code was left untouched."),
         HeapLacksFunctions { process, functions } => format!(
@@ -341,6 +349,7 @@ fn of_whole_process(what: PerProcess) -> &'static str {
         PerProcess::TimedCalls => "Timed calls are summed for each process, so a single thread has only its timeline.",
         PerProcess::Locality => "Data reuse is summed for each process, so it covers its other threads too.",
         PerProcess::Heap => "Allocations are summed for each process, so they cover its other threads too.",
+        PerProcess::Waits => "Waits are summed for each process, so they cover its other threads too.",
         PerProcess::Probes => "Probes are summed for each process, so they cover its other threads too.",
     }
 }

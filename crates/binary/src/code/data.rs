@@ -5,6 +5,7 @@ use gimli::{BaseAddresses, CfaRule, EhFrame, EhFrameHdr, LittleEndian, UnwindCon
 use object::read::elf::ProgramHeader;
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable};
 use object::{RelocationFlags, RelocationTarget, SymbolKind, elf};
+use std::collections::BTreeMap;
 use tallyprof_profile::Missing;
 
 impl Binary {
@@ -61,6 +62,22 @@ impl Binary {
         let elf = self.x86_64()?;
         let mut data = elf.symbols().filter(|symbol| symbol.kind() == SymbolKind::Data && symbol.is_definition());
         data.find(|symbol| symbol.name() == Ok(name)).map(|symbol| symbol.address())
+    }
+
+    /// Those of the sorted `addresses` that lie in a variable, each with the start and the symbol of that variable.
+    pub fn variables_at(&self, addresses: &[u64]) -> Vec<(u64, u64, String)> {
+        let mut found = BTreeMap::new();
+        for elf in [Some(self), self.debug_file()].into_iter().flatten().filter_map(Self::x86_64) {
+            let symbols = elf.symbols().chain(elf.dynamic_symbols());
+            for symbol in symbols.filter(|symbol| symbol.kind() == SymbolKind::Data && symbol.is_definition()) {
+                let (start, Ok(name)) = (symbol.address(), symbol.name()) else { continue };
+                let later = addresses[addresses.partition_point(|&address| address < start)..].iter();
+                for &address in later.take_while(|&address| address - start < symbol.size()) {
+                    found.entry(address).or_insert_with(|| (address, start, name.to_owned()));
+                }
+            }
+        }
+        found.into_values().collect()
     }
 
     /// The running thread's own bytes at `offset` among the module's thread-locals.

@@ -1,12 +1,12 @@
 //! The routines that pair an allocator's entries with its returns, and stream the events.
 
 use super::layout::*;
-use super::walk::{EXTEND, WALK};
-use iced_x86::ConditionCode::{a, ae, b, be, e, ne};
+use iced_x86::ConditionCode::{a, b, be, e, ne};
 use iced_x86::Register::{self, *};
 use iced_x86::{Code, Instruction, MemoryOperand};
 use tallyprof_rewrite::op;
 use tallyprof_rewrite::x86_64::{Asm, Label, Routine, slab_slot};
+use tallyprof_walk::SEAL;
 
 /// Takes the block in `rdi`, the size in `rsi`, the place for the result in `rdx`, the function's number and flags in
 /// `ecx`, and the program's stack pointer in `r8`. Changes those, and `r9`.
@@ -49,7 +49,7 @@ impl Calls {
         asm.jump_if(e, nothing);
         asm.bind(has_work);
         asm.preserving(&[RAX, R11], |asm| {
-            self.find_readable(asm);
+            self.0.walk().find_readable(asm);
             op!(asm, Mov_r64_rm64, RAX, self.at(OUTER));
             op!(asm, Test_rm64_r64, RAX, RAX);
             asm.jump_if(ne, pending);
@@ -61,7 +61,7 @@ impl Calls {
             op!(asm, Mov_rm32_r32, self.at(OUTER + FUNCTION), ECX);
             op!(asm, Mov_rm64_r64, self.at(OUTER + SIZE), RSI);
             op!(asm, Mov_rm64_r64, self.at(OUTER + BLOCK), RDI);
-            asm.call_routine(WALK);
+            self.0.walk().walk(asm);
             op!(asm, Shl_rm32_imm8, EAX, 8);
             op!(asm, Mov_r8_rm8, AL, self.at(OUTER + FUNCTION));
             op!(asm, Mov_rm32_r32, self.at(OUTER + TAG), EAX);
@@ -96,26 +96,6 @@ impl Calls {
         asm.jump(outermost);
     }
 
-    /// Puts in `r9` the highest address at which a word of the stack is known to be readable.
-    fn find_readable(self, asm: &mut Asm) {
-        let [foreign, found] = [(); 2].map(|()| asm.label());
-        op!(asm, Mov_r64_rm64, RAX, self.at(STACK));
-        op!(asm, Mov_r64_rm64, R9, self.at(STACK + 8));
-        op!(asm, Cmp_r64_rm64, R8, RAX);
-        asm.jump_if(b, foreign);
-        op!(asm, Cmp_r64_rm64, R8, R9);
-        asm.jump_if(ae, foreign);
-        op!(asm, Xor_r64_rm64, RAX, R9);
-        op!(asm, Xor_r64_rm64, RAX, self.at(STACK + 16));
-        op!(asm, Cmp_rm64_imm32, RAX, SEAL);
-        asm.jump_if(e, found);
-        asm.bind(foreign);
-        op!(asm, Lea_r64_m, R9, MemoryOperand::with_base_displ(R8, 7 + 4096));
-        op!(asm, And_rm64_imm32, R9, -4096);
-        asm.bind(found);
-        op!(asm, Sub_rm64_imm8, R9, 8);
-    }
-
     /// A call is over, though it never returned, once its return address has gone. `rax` is its stack pointer.
     fn jump_unless_inside(self, abandoned: Label, asm: &mut Asm) {
         let deeper = asm.label();
@@ -128,7 +108,7 @@ impl Calls {
         asm.bind(deeper);
         op!(asm, Cmp_r64_rm64, RAX, R9);
         asm.rarely_if(a, move |asm| {
-            asm.call_routine(EXTEND);
+            self.0.walk().extend(asm);
             asm.jump_if(a, abandoned);
         });
         op!(asm, Mov_r64_rm64, RAX, MemoryOperand::with_base(RAX));

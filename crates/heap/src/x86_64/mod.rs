@@ -7,9 +7,8 @@
 mod calls;
 mod layout;
 mod reach;
-mod walk;
 
-pub use layout::{HeapEvent, HeapLayout, HeapRecord, Question, Remark, ReturnRule};
+pub use layout::{HeapEvent, HeapLayout, HeapRecord, Question, Remark};
 
 use iced_x86::ConditionCode::{b, e, ne, no};
 use iced_x86::MemoryOperand;
@@ -211,9 +210,8 @@ impl HeapProbes {
 
 impl Probes for HeapProbes {
     fn routines(&self, asm: &mut Asm) {
-        self.layout.stream().routines(asm);
+        self.layout.walk().routines(asm);
         calls::routines(self.layout, asm);
-        walk::routines(self.layout, asm);
     }
 
     fn only_in(&self) -> Option<Vec<u64>> {

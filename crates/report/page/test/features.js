@@ -1,7 +1,8 @@
-// The views of what --probe, --locality and --heap record.
+// The views of what --probe, --locality, --heap and --waits record.
 
 import assert from "node:assert/strict";
-import { byteSize } from "../src/format.js";
+import { byteSize, duration } from "../src/format.js";
+import { queuePage } from "./recordings.js";
 import {
   assertShare,
   cells,
@@ -12,6 +13,7 @@ import {
   digits,
   json,
   lineOf,
+  open,
   page,
   show,
   tallyprof,
@@ -69,6 +71,26 @@ export async function features() {
     const marks = (comment) => texts(`[data-line="${lineOf("matrix.c", comment)}"] mark`);
     assert.deepEqual(await marks("uses and reuses"), ["use, reuse"]);
     assert.deepEqual(await marks("carries the reuse"), ["carrying loop"]);
+  });
+
+  await check("waits have the command's figures, and lead to the lines that asked and let go", async () => {
+    await open(queuePage(), "view=waits");
+    /** @type {{name: string, seconds: number}[]} */
+    const locks = json("waits", "queue.prof").locks;
+    assert.deepEqual(
+      (await cells("#locks tbody tr")).map((row) => [row[0], row[4].split("queue.c")[0]]),
+      locks.map(({ name, seconds }) => [duration(seconds), name]),
+    );
+    for (const [choice, table, comment] of [
+      ["", "#waiters", "asks for the till"],
+      ["", "#holders", "lets go of the till"],
+      ["door", "#waiters", "asks for the door"],
+    ]) {
+      if (choice) await click(`#locks a:text-is("${choice}")`);
+      await click(`${table} a`);
+      assert.ok((await text("#source [aria-selected=true] code")).endsWith(comment));
+      await click("#tab-waits");
+    }
   });
 
   await check("the heap has the command's figures, and each of them is a metric", async () => {

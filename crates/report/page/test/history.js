@@ -1,7 +1,7 @@
 // The reader's place outlives Back, Forward, a reload and sorting, and the keys always work.
 
 import assert from "node:assert/strict";
-import { shopPage, storePage } from "./recordings.js";
+import { queuePage, shopPage, storePage } from "./recordings.js";
 import { back, check, choose, click, open, page, press, reload, select, text, texts } from "./session.js";
 
 /** Low enough for every view to scroll. */
@@ -44,7 +44,7 @@ export async function history() {
   await check("Back and reload come back to the same place in every view", async () => {
     await page.setViewportSize(SMALL_WINDOW);
     const seen = new Set();
-    for (const name of [storePage(), shopPage()]) {
+    for (const name of [storePage(), shopPage(), queuePage()]) {
       await open(name);
       await press("t");
       for (const title of (await texts("nav a")).filter((title) => !seen.has(title))) {
@@ -62,7 +62,7 @@ export async function history() {
       }
       await press("t");
     }
-    assert.equal(seen.size, 14);
+    assert.equal(seen.size, 15);
   });
 
   await check("sorting and closing a folder keep the place", async () => {

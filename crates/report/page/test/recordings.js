@@ -1,4 +1,4 @@
-// The pages that have every view between them: one of a C program, and one of a Rust program.
+// The pages that have every view between them: of C programs, and of a Rust program.
 
 import { cpSync } from "node:fs";
 import { join } from "node:path";
@@ -35,6 +35,14 @@ export function storePage() {
     tallyprof("record", "--heap", "--trace-calls", "-o", "store-before.prof", "--", "./store", "1000");
     tallyprof("record", ...features, "-F", "4000", "-o", "store.prof", "--", "./store", "3000");
     tallyprof("html", "store.prof", "--baseline", "store-before.prof", "-o", "store.html");
+  });
+}
+
+export function queuePage() {
+  return once("queue.html", () => {
+    compile("queue.c", "queue");
+    tallyprof("record", "--waits", "-o", "queue.prof", "--", "./queue");
+    tallyprof("html", "queue.prof", "-o", "queue.html");
   });
 }
 

@@ -1,20 +1,23 @@
 //! The JSON of `heap`. Its field names are promises.
 
 use super::{Options, bad_frees, warnings};
+use crate::json::{place_json, stack_json};
 use serde_json::{Value, json};
 use tallyprof_analysis::heap::{Figures, Grouping, Heaps, Site};
 use tallyprof_analysis::walk::frame_of;
-use tallyprof_profile::{BadFree, Frame, Heap, Profile, StackId};
+use tallyprof_profile::{BadFree, Heap, Profile};
 
 pub fn json(profile: &Profile, heaps: &Heaps, options: Options) -> Value {
     let site = |site: &Site| {
-        let stack = (options.grouping == Grouping::Stack).then(|| json!({"stack": stack(profile, site.stack)}));
-        joined([frame(profile, frame_of(profile, site.stack)), figures(&site.figures)].into_iter().chain(stack))
+        let stack = (options.grouping == Grouping::Stack).then(|| json!({"stack": stack_json(profile, site.stack)}));
+        let frame = frame_of(profile, site.stack);
+        joined([place_json(profile, frame.function, frame.source), figures(&site.figures)].into_iter().chain(stack))
     };
     let bad_free = |free: &BadFree| {
-        let [allocated_at, freed_at] = [free.allocated_at, free.freed_at].map(|it| it.map(|it| stack(profile, it)));
+        let [allocated_at, freed_at] =
+            [free.allocated_at, free.freed_at].map(|it| it.map(|it| stack_json(profile, it)));
         json!({"kind": if free.allocated_at.is_some() { "double" } else { "unknown" }, "count": free.count,
-               "stack": stack(profile, free.stack), "allocated_at": allocated_at, "freed_at": freed_at})
+               "stack": stack_json(profile, free.stack), "allocated_at": allocated_at, "freed_at": freed_at})
     };
     let process = |heap: &Heap| {
         let process = &profile[heap.process];
@@ -52,14 +55,4 @@ fn figures(figures: &Figures) -> Value {
         "short_lived": figures.short_lived, "lower_bounds": figures.is_partial,
         "smallest": figures.smallest, "largest": figures.largest, "sizes": Value::from_iter(sizes),
     })
-}
-
-fn frame(profile: &Profile, frame: &Frame) -> Value {
-    let function = &profile[frame.function];
-    json!({"function": function.name, "module": function.module.map(|module| profile[module].path.text()),
-           "file": frame.source.map(|source| profile[source.file].path.text()), "line": frame.source.map(|it| it.line)})
-}
-
-fn stack(profile: &Profile, stack: StackId) -> Value {
-    profile.frames_of(stack).map(|each| frame(profile, each)).collect()
 }

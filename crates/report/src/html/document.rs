@@ -42,6 +42,7 @@ const SCRIPTS: &[&str] = page_files![
     "views/latency.js",
     "views/counters.js",
     "views/heap.js",
+    "views/waits.js",
     "views/probes.js",
     "views/locality.js",
     "views/compare.js",

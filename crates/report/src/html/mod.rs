@@ -141,6 +141,7 @@ impl<'a> Html<'a> {
         html.add_counters();
         html.add_locality();
         html.add_heap();
+        html.add_waits();
         html
     }
 

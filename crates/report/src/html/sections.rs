@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tallyprof_analysis::coverage::{Basis, Fraction, Summary};
 use tallyprof_analysis::heap::{Grouping, HeapMetric, Heaps, Unmeasured, weigh_by};
 use tallyprof_analysis::locality::{self, Advice, LocalityError};
-use tallyprof_analysis::metrics;
+use tallyprof_analysis::{metrics, waits};
 use tallyprof_profile::{Probe, ProbeValue, Profile, Unit, ValueSummary};
 
 pub const HEAP_METRICS: [HeapMetric; 6] = [
@@ -122,6 +122,12 @@ impl Html<'_> {
             if name != self.metric && weigh_by(&mut part, metric).is_ok() {
                 self.add_scope(name, "", EVERYTHING, part);
             }
+        }
+    }
+
+    pub(super) fn add_waits(&mut self) {
+        if let Ok(summary) = waits::Summary::new(self.profile) {
+            self.add_section("waits", &crate::waits::json(self.profile, &summary, &Rows::top(usize::MAX)));
         }
     }
 

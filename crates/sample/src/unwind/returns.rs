@@ -36,14 +36,21 @@ pub struct Return {
 
 impl Unwinder {
     /// `registers` are as they will be after a return to their instruction pointer.
-    pub fn step(&mut self, space: &AddressSpace, registers: &RegisterSet, memory: &mut impl Memory) -> Return {
+    /// Without `is_return`, that is merely the next instruction of the innermost frame.
+    pub fn step(
+        &mut self,
+        space: &AddressSpace,
+        registers: &RegisterSet,
+        is_return: bool,
+        memory: &mut impl Memory,
+    ) -> Return {
         let address = registers.ip().wrapping_sub(1);
         let Some((module, in_file)) = space.in_module(address) else {
             let frame = space.find(address).map(|_| Frame { module: None, address });
             return Return { frame, way_out: WayOut::Lost, caller: None };
         };
         // `makecontext` and its like start a fibre with the address of a function, which no call precedes.
-        if !self.is_return_address(space, registers.ip()) {
+        if is_return && !self.is_return_address(space, registers.ip()) {
             let frame = Some(Frame { module: Some(module), address: in_file.wrapping_add(1) });
             return Return { frame, way_out: WayOut::Outermost, caller: None };
         }

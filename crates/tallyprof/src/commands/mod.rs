@@ -17,6 +17,7 @@ pub mod record;
 pub mod report;
 pub mod timeline;
 pub mod tree;
+pub mod waits;
 
 use std::process::ExitCode;
 
@@ -50,6 +51,7 @@ commands! {
     Probes => probes,
     Locality => locality,
     Heap => heap,
+    Waits => waits,
     Diff => diff,
     Export => export,
     Coverage => coverage,

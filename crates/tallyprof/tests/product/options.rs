@@ -37,6 +37,7 @@ const CHOICES: &[Choice] = &[
     (&["--probe-keep=3", PROBE], |profile| is_probed(profile) && profile.probes[0].first.len() == 3),
     (&["--heap"], has_allocations),
     (&["--allocator=pool_get=malloc", "--heap"], has_allocations),
+    (&["--waits"], |profile| profile.waits.iter().any(|waits| !waits.is_partial)),
     (&["--locality=sampled"], has_accesses),
     // These go together, as each run that measures locality takes a second in a debug build.
     (

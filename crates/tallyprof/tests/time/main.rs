@@ -2,6 +2,7 @@
 
 mod timeline;
 mod unseen;
+mod waits;
 
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;

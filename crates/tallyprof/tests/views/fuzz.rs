@@ -23,7 +23,7 @@ use tallyprof_report::page::Rows;
 use tallyprof_report::{self as report, tree::Pruning};
 use tallyprof_testkit::{Rng, SmallRng, fuzz, fuzz_bytes, mutate};
 
-/// Coverage, probes, locality and the heap, as text, as JSON and on the HTML page.
+/// Coverage, probes, locality, the heap and waits, as text, as JSON and on the HTML page.
 fn section_pages(rng: &mut SmallRng, profile: &Profile, rows: &Rows, width: usize) -> Vec<String> {
     let (sources, root, probes) = (&Sources::default(), Path::new("/none"), &Probe::sum(&profile.probes));
     let mut html = rng.random_ratio(1, 4).then(|| Html::new(profile, None, Limits::DEFAULT));
@@ -49,6 +49,10 @@ fn section_pages(rng: &mut SmallRng, profile: &Profile, rows: &Rows, width: usiz
         let order = pick(rng, &[heap::HeapMetric::Bytes, heap::HeapMetric::Peak, heap::HeapMetric::Leaked]);
         report::heap::json(profile, heaps, report::heap::Options { grouping, order, rows });
         pages.push(report::heap::text(profile, heaps, report::heap::Options { grouping, order, rows }, width));
+    }
+    if let Ok(summary) = &tallyprof_analysis::waits::Summary::new(profile) {
+        report::waits::json(profile, summary, rows);
+        pages.push(report::waits::text(profile, summary, rows, width));
     }
     if let Some(mut html) = html {
         html.add_sources(sources);

@@ -44,7 +44,7 @@ fn a_damaged_section_costs_only_itself() {
 fn a_section_that_was_not_read_is_never_written_over() {
     let (profile, dir) = (counted_with_heap(), Scratch::new());
     let file = profile.to_bytes().unwrap();
-    let newer = file_of(&[frames_in(&file), vec![("waits".into(), b"not even zstd".into())]].concat());
+    let newer = file_of(&[frames_in(&file), vec![("of_the_future".into(), b"not even zstd".into())]].concat());
     assert_eq!(Profile::from_bytes(&newer).as_ref(), Ok(&profile));
     for (bytes, words) in [(newer, "newer tallyprof"), (damaged_in(&file, "heaps"), "damaged")] {
         let path = dir.write("tally.prof", &bytes);

@@ -16,6 +16,7 @@ mod probes;
 mod reading;
 mod startup;
 mod timeline;
+mod waits;
 
 type Suite = (&'static str, fn(&crate::Bench));
 
@@ -35,6 +36,7 @@ pub const ALL: &[Suite] = &[
     ("calls", calls::run),
     ("locality", locality::run),
     ("heap", heap::run),
+    ("waits", waits::run),
     ("order", order::run),
     ("probes", probes::run),
 ];

@@ -154,6 +154,22 @@ impl Variables<'_> {
         paths.filter(|(path, _)| path.contains(word)).collect()
     }
 
+    /// The globals that have a fixed address, each after that address.
+    pub fn globals_by_address(&self) -> Vec<(u64, DeclarationId)> {
+        let address_of = |id: DeclarationId| {
+            let (unit, location) = self.attribute(id, gimli::DW_AT_location)?;
+            let unit = self.info.entries_of(unit)?;
+            let mut operations = location.exprloc_value()?.operations(unit.encoding());
+            match (operations.next().ok()??, operations.next().ok()?) {
+                (gimli::Operation::Address { address }, None) => Some(address),
+                (gimli::Operation::AddressIndex { index }, None) => unit.address(index).ok(),
+                _ => None,
+            }
+        };
+        let variables = self.index().0.iter().filter(|it| it.tag == gimli::DW_TAG_variable && it.is_defined);
+        variables.filter_map(|variable| Some((address_of(variable.id)?, variable.id))).collect()
+    }
+
     /// The definition of a type that one unit only declares.
     pub(super) fn definition_of(&self, declared: DeclarationId) -> Option<DeclarationId> {
         let index = self.index();

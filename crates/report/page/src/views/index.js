@@ -14,6 +14,7 @@ import { overview } from "./overview.js";
 import { probesView } from "./probes.js";
 import { sourceView } from "./source.js";
 import { timelineView } from "./timeline.js";
+import { waitsView } from "./waits.js";
 
 /** @import { Scope, View } from "../types.js" */
 
@@ -33,6 +34,7 @@ const VIEWS = [
   assemblyView,
   timelineView,
   latencyView,
+  waitsView,
   heapView,
   probesView,
   localityView,

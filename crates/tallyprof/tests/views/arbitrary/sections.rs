@@ -1,4 +1,4 @@
-//! What only some profiles hold: coverage, named counters, probes, locality and the heap.
+//! What only some profiles hold: coverage, named counters, probes, locality, the heap and waits.
 
 use super::*;
 
@@ -12,6 +12,7 @@ pub fn add(rng: &mut SmallRng, profile: &mut Profile) {
     profile.probes = few(rng, probe);
     profile.locality.extend(maybe(rng, locality));
     profile.heaps.extend(maybe(rng, heap));
+    profile.waits.extend(maybe(rng, waits));
 }
 
 fn few<T>(rng: &mut SmallRng, mut make: impl FnMut(&mut SmallRng) -> T) -> Vec<T> {
@@ -223,4 +224,20 @@ fn heap(rng: &mut SmallRng) -> Heap {
             freed_at: maybe(rng, stack),
         }),
     }
+}
+
+fn waits(rng: &mut SmallRng) -> Waits {
+    let waiter = |rng: &mut SmallRng| {
+        let (waits, seconds, longest_seconds) = (count(rng), weight(rng), weight(rng));
+        Waiter { stack: stack(rng), waits, unfinished: part_of(rng, waits), seconds, longest_seconds }
+    };
+    let awaited = |rng: &mut SmallRng| Awaited {
+        kind: pick(rng, &WaitKind::ALL),
+        variable: maybe(rng, |rng| LockVariable { name: name(rng), module: ModuleId(0), address: address(rng) }),
+        first_wait: stack(rng),
+        addresses: address(rng),
+        waiters: few(rng, waiter),
+        holders: few(rng, |rng| Holder { stack: stack(rng), seconds: weight(rng) }),
+    };
+    Waits { process: ProcessId(0), awaited: several(rng, awaited), is_partial: rng.random() }
 }

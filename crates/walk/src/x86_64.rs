@@ -3,18 +3,15 @@
 //! A stack is compared with the last one in its row, whose rules then need no look-up and let the processor run ahead.
 //! Whatever the rules say, the walk only climbs, and reads only what it knows to be readable.
 
-use super::layout::*;
-use iced_x86::ConditionCode::{a, b, be, e, le, ne};
+use crate::layout::*;
+use iced_x86::ConditionCode::{a, ae, b, be, e, le, ne};
 use iced_x86::MemoryOperand;
 use iced_x86::Register::{self, *};
 use tallyprof_rewrite::op;
 use tallyprof_rewrite::x86_64::{Asm, Label, Routine, slab_slot};
 
-/// Takes the function in `ecx`, the innermost return address's slot in `r8`, and the highest readable slot in `r9`.
-/// Gives the row in `eax`, and changes all the registers of arguments, and `r11`.
-pub const WALK: Routine = Routine::named("walk the stack");
-/// Raises `r9` towards `rax` over readable pages, and compares `rax` with it.
-pub const EXTEND: Routine = Routine::named("extend the readable stack");
+const WALK: Routine = Routine::named("walk the stack");
+const EXTEND: Routine = Routine::named("extend the readable stack");
 
 /// The slot of the return address that is being looked at.
 const SLOT: Register = R8;
@@ -26,24 +23,71 @@ const ROW_END: Register = RSI;
 /// The function in the upper half; the lowest bit says that a frame has changed.
 const HEADER: Register = RDI;
 
-pub fn routines(layout: HeapLayout, asm: &mut Asm) {
+// The routines are numbered by the layout, since several features may each have their own in one module.
+impl WalkLayout {
+    /// Call it from `Probes::routines`. It adds those of the stream too.
+    pub fn routines(self, asm: &mut Asm) {
+        self.stream().routines(asm);
+        walk_routine(self, asm);
+        extend_routine(self, asm);
+    }
+
+    /// Takes the innermost return address in `rax`, its slot in `r8`, the highest readable slot in `r9`, and from bit 8 of
+    /// `ecx` a function's number. The first slot is not read, so a walk can also start in the middle of a function.
+    /// Gives the row in `eax`, and changes all the registers of arguments, and `r11`.
+    pub fn walk(self, asm: &mut Asm) {
+        asm.call_routine(WALK.numbered(self.start));
+    }
+
+    /// Raises `r9` towards `rax` over readable pages, and compares `rax` with it.
+    pub fn extend(self, asm: &mut Asm) {
+        asm.call_routine(EXTEND.numbered(self.start));
+    }
+
+    /// Puts in `r9` the highest address at which a word of the stack is known to be readable, from `r8` on.
+    /// Changes `rax`.
+    pub fn find_readable(self, asm: &mut Asm) {
+        let [foreign, found] = [(); 2].map(|()| asm.label());
+        op!(asm, Mov_r64_rm64, RAX, self.at(STACK));
+        op!(asm, Mov_r64_rm64, R9, self.at(STACK + 8));
+        op!(asm, Cmp_r64_rm64, R8, RAX);
+        asm.jump_if(b, foreign);
+        op!(asm, Cmp_r64_rm64, R8, R9);
+        asm.jump_if(ae, foreign);
+        op!(asm, Xor_r64_rm64, RAX, R9);
+        op!(asm, Xor_r64_rm64, RAX, self.at(STACK + 16));
+        op!(asm, Cmp_rm64_imm32, RAX, SEAL);
+        asm.jump_if(e, found);
+        asm.bind(foreign);
+        op!(asm, Lea_r64_m, R9, MemoryOperand::with_base_displ(R8, 7 + 4096));
+        op!(asm, And_rm64_imm32, R9, -4096);
+        asm.bind(found);
+        op!(asm, Sub_rm64_imm8, R9, 8);
+    }
+
+    /// A word of the feature's part of the slab.
+    pub fn at(self, offset: u32) -> MemoryOperand {
+        slab_slot(Register::None, self.field(offset))
+    }
+}
+
+fn walk_routine(layout: WalkLayout, asm: &mut Asm) {
     let [next, known, climb, changed, special, end] = [(); 6].map(|()| asm.label());
     let walk = Walk { layout, known, climb, end };
-    asm.begin_routine(WALK);
+    asm.begin_routine(WALK.numbered(layout.start));
     asm.preserving(&[ROW, RBP, CURSOR], |asm| {
         op!(asm, Mov_r32_rm32, EDI, ECX);
         op!(asm, Shl_rm64_imm8, HEADER, 32);
         op!(asm, Imul_r32_rm32_imm32, R11D, R8D, HASH);
-        op!(asm, Add_r32_rm32, R11D, MemoryOperand::with_base(SLOT));
+        op!(asm, Add_r32_rm32, R11D, EAX);
         op!(asm, Add_r32_rm32, R11D, ECX);
         op!(asm, Imul_r32_rm32_imm32, R11D, R11D, HASH);
         op!(asm, Shr_rm32_imm8, R11D, 32 - ROW_BITS);
         op!(asm, Imul_r32_rm32_imm32, EBX, R11D, ROW_SIZE as i32);
         op!(asm, Mov_r64_rm64, CURSOR, ROW);
-        op!(asm, Lea_r64_m, ROW_END, MemoryOperand::with_base_displ(ROW, (16 * HeapLayout::MOST_FRAMES).into()));
+        op!(asm, Lea_r64_m, ROW_END, MemoryOperand::with_base_displ(ROW, (16 * WalkLayout::MOST_FRAMES).into()));
 
         asm.bind(next);
-        op!(asm, Mov_r64_rm64, RAX, MemoryOperand::with_base(SLOT));
         op!(asm, Cmp_r64_rm64, RAX, walk.frame(0));
         asm.jump_if(ne, changed);
         asm.bind(known);
@@ -60,6 +104,7 @@ pub fn routines(layout: HeapLayout, asm: &mut Asm) {
         op!(asm, And_rm32_imm8, EDX, SAVED_MASK);
         op!(asm, Neg_rm64, RDX);
         op!(asm, Cmovne_r64_rm64, RBP, MemoryOperand::with_base_index(SLOT, RDX));
+        op!(asm, Mov_r64_rm64, RAX, MemoryOperand::with_base(SLOT));
         op!(asm, Cmp_r64_rm64, CURSOR, ROW_END);
         asm.jump_if(b, next);
 
@@ -76,12 +121,11 @@ pub fn routines(layout: HeapLayout, asm: &mut Asm) {
     walk.follow_special_rule(asm);
     asm.bind(changed);
     walk.look_up(asm);
-    extend(asm);
 }
 
 #[derive(Clone, Copy)]
 struct Walk {
-    layout: HeapLayout,
+    layout: WalkLayout,
     /// The frame at the cursor has its rule.
     known: Label,
     /// `rax` is the next slot, and `edx` says where the frame pointer was saved.
@@ -105,7 +149,7 @@ impl Walk {
     fn end_unless_readable(self, asm: &mut Asm) {
         op!(asm, Cmp_r64_rm64, RAX, READABLE);
         asm.rarely_if(a, move |asm| {
-            asm.call_routine(EXTEND);
+            self.layout.extend(asm);
             asm.jump_if(a, self.end);
         });
     }
@@ -146,7 +190,7 @@ impl Walk {
 
         // The answer stands for all the remaining frames. No return address matches it, so it is never reused.
         asm.bind(ask);
-        self.layout.ask(Question::Unwind, asm);
+        asm.request(self.layout.request, UNWIND);
         op!(asm, Mov_r64_rm64, RAX, self.answer(8));
         op!(asm, Mov_rm64_imm32, self.frame(0), -1);
         op!(asm, Mov_rm64_r64, self.frame(8), RAX);
@@ -171,7 +215,7 @@ impl Walk {
         op!(asm, Dec_rm32, EDX);
         asm.jump_if(ne, search);
 
-        self.layout.ask(Question::Learn, asm);
+        asm.request(self.layout.request, LEARN);
         op!(asm, Cmp_r64_rm64, RAX, self.answer(0));
         asm.jump_if(ne, self.end);
         op!(asm, Mov_rm64_imm32, RCX, ANSWER as i32 - TABLE as i32);
@@ -188,14 +232,14 @@ impl Walk {
         op!(asm, And_rm64_imm8, HEADER, -2);
         op!(asm, Mov_rm64_r64, self.header(), HEADER);
         op!(asm, Xor_r64_rm64, HEADER, CURSOR);
-        op!(asm, Imul_r32_rm32_imm32, EAX, R10D, 1 << (NUMBER_SHIFT - 4));
+        op!(asm, Imul_r32_rm32_imm32, EAX, R10D, 1 << (StackRecord::LENGTH_SHIFT - 4));
         op!(asm, Or_r64_rm64, HEADER, RAX);
         op!(asm, Imul_r32_rm32_imm32, EAX, R11D, 1 << 8);
         op!(
             asm,
             Lea_r64_m,
             HEADER,
-            MemoryOperand::with_base_index_scale_displ_size(HEADER, RAX, 1, STACK_RECORD.into(), 1)
+            MemoryOperand::with_base_index_scale_displ_size(HEADER, RAX, 1, StackRecord::KIND.into(), 1)
         );
         stream.begin(asm, RCX);
         op!(asm, Mov_rm64_r64, stream.field(RCX, 0), HEADER);
@@ -221,11 +265,11 @@ impl Walk {
 
 /// Off the thread's own stack nothing says where a fibre's ends, so the kernel is asked about each page:
 /// `rt_sigprocmask` reads its mask before it rejects a wrong action.
-fn extend(asm: &mut Asm) {
+fn extend_routine(layout: WalkLayout, asm: &mut Asm) {
     const SIGPROCMASK: u32 = 14;
     const EINVAL: i32 = 22;
     const LARGEST_FRAME: i32 = 8 << 20;
-    asm.begin_routine(EXTEND);
+    asm.begin_routine(EXTEND.numbered(layout.start));
     asm.preserving(&[RCX, RDX, RSI, RDI, R10, R11], |asm| {
         let (again, done) = (asm.here(), asm.label());
         op!(asm, Mov_r64_rm64, RCX, RAX);

@@ -1,6 +1,6 @@
 //! The distinct call stacks, as a tree, and the one that each row of a slab stands for.
 
-use crate::x86_64::{HeapLayout, ReturnRule};
+use crate::layout::{ReturnRule, StackRecord, WalkLayout};
 use rustc_hash::FxHashMap;
 
 /// A call stack. The default is the empty one.
@@ -11,7 +11,7 @@ pub struct Path(pub u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Label(u32),
-    /// The allocator's function, by its number.
+    /// The function that the walk started at, by the feature's number for it.
     Function(u32),
 }
 
@@ -52,13 +52,13 @@ pub struct Rows {
 
 impl Default for Rows {
     fn default() -> Self {
-        Self { paths: vec![Path(0); HeapLayout::ROWS], steps: vec![Vec::new(); HeapLayout::ROWS] }
+        Self { paths: vec![Path(0); WalkLayout::ROWS], steps: vec![Vec::new(); WalkLayout::ROWS] }
     }
 }
 
 impl Rows {
     /// Only the frames inside those that the row already had are looked up.
-    pub fn define(&mut self, row: usize, function: u32, rules: &[u64], paths: &mut Paths) {
+    pub fn define(&mut self, StackRecord { row, function, rules }: StackRecord, paths: &mut Paths) {
         let steps = &mut self.steps[row];
         let labels = || rules.iter().rev().map(|&rule| ReturnRule::label_of(rule));
         let same = steps.iter().zip(labels()).take_while(|(known, label)| known.0 == *label).count();
@@ -75,7 +75,7 @@ impl Rows {
         self.paths[row]
     }
 
-    pub fn used(&self) -> impl Iterator<Item = usize> {
-        (0..HeapLayout::ROWS).filter(|&row| self.paths[row] != Path(0))
+    pub(crate) fn used(&self) -> impl Iterator<Item = usize> {
+        (0..WalkLayout::ROWS).filter(|&row| self.paths[row] != Path(0))
     }
 }

@@ -1,12 +1,13 @@
 //! Teaches the probes how to leave each frame, and remembers which code each of their labels stands for.
 
-use crate::x86_64::{HeapLayout, ReturnRule};
+use crate::layout::{ReturnRule, WalkLayout};
 use memmap2::MmapRaw;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use tallyprof_binary::Catalog;
+use tallyprof_record::stream::shared_word;
 use tallyprof_sample::{AddressSpace, Ending, Frame, LiveMemory, Memory, RegisterSet, Stack, Unwinder, WayOut};
 
 /// No return address, and not an empty place either, whose rule must be 0.
@@ -25,9 +26,7 @@ impl Slab {
     }
 
     pub fn word(&self, offset: u32) -> &AtomicU64 {
-        assert!(offset as usize + 8 <= self.memory.len() && offset.is_multiple_of(8));
-        // SAFETY: it is aligned and inside the mapping, which `self` keeps alive, and we only ever use it atomically.
-        unsafe { AtomicU64::from_ptr(self.memory.as_mut_ptr().add(offset as usize).cast()) }
+        shared_word(&self.memory, offset)
     }
 
     fn put(&self, place: u32, return_address: u64, rule: u64) {
@@ -35,7 +34,7 @@ impl Slab {
         self.word(place).store(return_address, Ordering::Release);
     }
 
-    fn teach(&self, layout: HeapLayout, return_address: u64, rule: u64) {
+    fn teach(&self, layout: WalkLayout, return_address: u64, rule: u64) {
         let mut places = layout.places_of(return_address);
         let is_free = |&place: &u32| [0, FORGOTTEN, return_address].contains(&self.word(place).load(Ordering::Relaxed));
         let place = places.clone().find(is_free).or_else(|| places.nth(self.taught % 8));
@@ -61,8 +60,8 @@ pub struct Label {
 
 /// For all processes.
 pub struct Teacher {
-    pub unwinder: Unwinder,
-    pub labels: Vec<Label>,
+    pub(crate) unwinder: Unwinder,
+    pub(crate) labels: Vec<Label>,
     numbers: FxHashMap<Label, u32>,
 }
 
@@ -85,7 +84,7 @@ pub struct Walker<'a> {
     pub slot: u64,
     pub frame_pointer: u64,
     pub slab: &'a mut Slab,
-    pub layout: HeapLayout,
+    pub layout: WalkLayout,
 }
 
 impl Walker<'_> {
@@ -115,13 +114,16 @@ impl Teacher {
     }
 
     /// Learns the rest of the stack too, and passes on what other threads have learnt, to spare the thread more stops.
-    pub fn learn(&mut self, rules: &mut Rules, walker: Walker, return_address: u64) {
+    pub(crate) fn learn(&mut self, rules: &mut Rules, walker: Walker, return_address: u64) {
         if !std::mem::replace(&mut rules.is_current, true) {
             self.unwinder.read_mappings(&mut rules.space, walker.tid);
         }
         let (mut memory, mut registers) = (LiveMemory::new(walker.tid), walker.registers(return_address));
-        for _ in 0..HeapLayout::MOST_FRAMES {
-            let (address, step) = (registers.ip(), self.unwinder.step(&rules.space, &registers, &mut memory));
+        let starts_in_function = memory.word(walker.slot) != Some(return_address);
+        for depth in 0..WalkLayout::MOST_FRAMES {
+            let is_return = depth > 0 || !starts_in_function;
+            let (address, step) =
+                (registers.ip(), self.unwinder.step(&rules.space, &registers, is_return, &mut memory));
             if address > FORGOTTEN && !rules.known.contains_key(&address) {
                 let is_outermost = step.way_out == WayOut::Outermost;
                 let label = self.number(Label { frames: step.frame.into_iter().collect(), is_outermost });
@@ -143,7 +145,7 @@ impl Teacher {
     }
 
     /// Answers with one label for all the frames outside the one that the thread has reached.
-    pub fn unwind(&mut self, rules: &Rules, walker: Walker) {
+    pub(crate) fn unwind(&mut self, rules: &Rules, walker: Walker) {
         let (mut memory, mut stack) = (LiveMemory::new(walker.tid), Stack::default());
         let registers = walker.registers(memory.word(walker.slot).unwrap_or(0));
         self.unwinder.unwind(&rules.space, registers, true, &mut memory, &mut stack);
