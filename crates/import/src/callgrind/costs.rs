@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 use tallyprof_analysis::components::components;
 use tallyprof_formats::whole_weights::unit_of_tick;
 use tallyprof_profile::{
-    ArcCount, ArcTime, BranchCount, CountTable, Counts, Function, FunctionCount, FunctionId, FunctionTime, Note,
-    PlaceTime, ProcessId, Profile, SourceLine, TIME, Times, Unit, WeightBasis,
+    ArcCount, ArcTime, BranchCount, CountTable, Counting, Counts, Function, FunctionCount, FunctionId, FunctionTime,
+    Note, PlaceTime, ProcessId, Profile, SourceLine, TIME, Times, Unit, WeightBasis,
 };
 
 const INSTRUCTIONS: &str = "Ir";
@@ -134,7 +134,10 @@ impl Costs {
         let has_calls = !pairs.is_empty() || !self.entries.is_empty();
         profile.notes.push(if has_calls { Note::CallgrindScope } else { Note::CachegrindScope });
         if has_calls {
-            profile.counts = CountTable::of(ProcessId(0), self.into_counts(functions, instructions, is_ours));
+            let counts = self.into_counts(functions, instructions, is_ours);
+            // Our own export may hold functions that were only sampled, beside counted ones of the same module.
+            profile.modules.iter_mut().filter(|_| !is_ours).for_each(|module| module.counting = Counting::Calls);
+            profile.counts = CountTable::of(ProcessId(0), counts);
         }
     }
 
