@@ -45,7 +45,7 @@ impl Html<'_> {
         }
         let (paths, is_system, idle) = (Paths::new(&timed), system_functions(&timed), idle_threads(&timed));
         let found = stretches(&timed, &paths, span);
-        let (found, _) = listed(found.iter().filter(|stretch| !idle.contains(&stretch.thread)), MOST_STRETCHES);
+        let (found, _) = listed(found.iter().filter(|stretch| !idle.contains(&stretch.thread)), &paths, MOST_STRETCHES);
         let stretches = found.iter().map(|stretch| {
             let (way, Interval { from, to }) = (Way::of(stretch, &paths, &is_system), stretch.interval);
             json!({"from": from, "to": to, "thread": stretch.thread, "fn": way.function, "label": way.label(&timed)})

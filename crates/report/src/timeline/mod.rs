@@ -60,7 +60,8 @@ pub fn text(profile: &Profile, measure: &Measure, timeline: &Timeline, rows: &Ro
     let is_drawn = |stretch: &&Stretch| {
         !idle.contains(&stretch.thread) && lines.iter().any(|row| row.thread == Some(stretch.thread))
     };
-    let (stretches, stretches_left_out) = listed(timeline.stretches.iter().filter(is_drawn), rows.limit.div_ceil(2));
+    let (stretches, stretches_left_out) =
+        listed(timeline.stretches.iter().filter(is_drawn), &timeline.paths, rows.limit.div_ceil(2));
     let has_several_threads = stretches.iter().any(|stretch| Some(stretch.thread) != lines[0].thread);
     let mut chart = Chart::new(measure, timeline, &lines, width);
     let all = Lane::sum(timeline.threads.values());

@@ -11,23 +11,27 @@ use tallyprof_analysis::timeline::{Paths, Stretch, Timeline, resolution};
 use tallyprof_profile::{FunctionId, Profile};
 
 /// So that what happens again and again leaves room for what happens once.
-const MOST_OF_ONE_PATH: usize = 3;
+const MOST_OF_ONE_FUNCTION: usize = 3;
 const INNER_CALLS_SHOWN: usize = 3;
 const PAUSE: &str = "(not running; --clock wall shows why)";
 
 /// The longest few of `stretches`, which come longest first, in the order of time; and how many more there are.
-pub fn listed<'a>(stretches: impl Iterator<Item = &'a Stretch>, limit: usize) -> (Vec<&'a Stretch>, usize) {
+pub fn listed<'a>(
+    stretches: impl Iterator<Item = &'a Stretch>,
+    paths: &Paths,
+    limit: usize,
+) -> (Vec<&'a Stretch>, usize) {
     let mut seen = HashMap::new();
     let mut ranked: Vec<(usize, &Stretch)> = Vec::new();
     for stretch in stretches {
-        let before: &mut usize = seen.entry(stretch.path).or_default();
+        let before: &mut usize = seen.entry(stretch.path.map(|path| paths.function(path))).or_default();
         ranked.push((*before, stretch));
         *before += 1;
     }
     let all = ranked.len();
     if all > limit {
-        ranked.retain(|&(before, _)| before < MOST_OF_ONE_PATH);
-        // The longest of each path goes before the second of any.
+        ranked.retain(|&(before, _)| before < MOST_OF_ONE_FUNCTION);
+        // The longest of each function goes before the second of any.
         ranked.sort_by_key(|&(before, _)| before > 0);
         ranked.truncate(limit);
     }
