@@ -112,6 +112,11 @@ pub struct SelectionArgs {
     keeps_times: bool,
 }
 
+/// For the commands that answer these with [`SelectionArgs::require_whole_run`].
+pub fn hide_flags_of_time(option: clap::Arg) -> clap::Arg {
+    if matches!(option.get_long(), Some("from" | "to" | "state")) { option.hide(true) } else { option }
+}
+
 fn state_parser() -> impl TypedValueParser<Value = ThreadState> {
     let named = |name: String| ThreadState::ALL.into_iter().find(|state| state.name() == name).ok_or("no such state");
     PossibleValuesParser::new(ThreadState::ALL.map(ThreadState::name)).try_map(named)

@@ -17,6 +17,7 @@ const SCREENFUL: usize = 12;
   tallyprof heap --metric peak          Those that hold the most at the peak
   tallyprof heap --wrapper 'pool_*'     Charge these functions' blocks to their callers
   tallyprof tree --metric allocations   Any other view, with allocations in place of time")]
+#[command(mut_args = crate::view::hide_flags_of_time)]
 pub struct Args {
     #[command(flatten)]
     view: View,

@@ -17,6 +17,7 @@ const TOP_SUGGESTIONS: usize = 5;
   tallyprof record --locality -- ./program
   tallyprof locality                For the caches of the machine that ran it
   tallyprof locality --cache 1M")]
+#[command(mut_args = crate::view::hide_flags_of_time)]
 pub struct Args {
     #[command(flatten)]
     view: View,

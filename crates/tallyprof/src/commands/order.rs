@@ -25,6 +25,7 @@ use tallyprof_report::text::printable;
   tallyprof record -d 0.2 -- ./program; tallyprof order --by startup -o order.txt
 
 The order is that of the main executable, or of the module that --exe names.")]
+#[command(mut_args = crate::view::hide_flags_of_time)]
 pub struct Args {
     #[command(flatten)]
     view: View,

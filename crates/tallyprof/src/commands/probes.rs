@@ -15,6 +15,7 @@ const SCREENFUL: usize = 10;
   tallyprof record --probe 'app::work print n' --probe 'main.rs:16 if i == 500 print total' -- ./app
   tallyprof probes                   Hits, the first and last matches, and statistics
   tallyprof probes --filter work -a  Every match that was kept of the probes that mention work")]
+#[command(mut_args = crate::view::hide_flags_of_time)]
 pub struct Args {
     #[command(flatten)]
     view: View,

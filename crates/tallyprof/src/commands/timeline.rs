@@ -17,6 +17,7 @@ const JSON_SLICES: usize = 200;
   tallyprof timeline                       The whole run
   tallyprof timeline --from 2.1 --to 2.3   A closer look
   tallyprof tree --from 2.18 --to 2.23     Any other view, of that span alone")]
+#[command(mut_arg("metric", |option| option.hide(true)))]
 pub struct Args {
     #[command(flatten)]
     view: View,

@@ -71,7 +71,7 @@ fn make_inputs(dir: &Scratch) {
     let app = app(dir);
     let everything = ["-oeverything.prof", "--trace-calls", "--probe=leaf print n", "--heap", "--locality=exact"];
     dir.record(&everything, &app, &[]).success();
-    dir.record(&["-osamples.prof", "--count=none"], &app, &["spin"]).success();
+    dir.record(&["-osamples.prof", "--count=none", "--clock=wall"], &app, &["spin"]).success();
     dir.record(&["-ocalls.prof", "--count=calls", "-F0"], &app, &[]).success();
     let source = dir.write("app.c", APP);
     dir.run(dir.compile_to("gcc", &source, &["-g", "-pg"], "with-pg"), &["spin"]).success();

@@ -27,7 +27,8 @@ fn parser() -> clap::Command {
 }
 
 fn options_of(command: &clap::Command) -> impl Iterator<Item = (&str, &clap::Arg)> {
-    command.get_arguments().filter_map(|option| Some((option.get_long().filter(|&long| long != "help")?, option)))
+    let offered = command.get_arguments().filter(|option| !option.is_hide_set());
+    offered.filter_map(|option| Some((option.get_long().filter(|&long| long != "help")?, option)))
 }
 
 /// Checks the parts of a table side by side, and reports every fault at once.
