@@ -74,6 +74,7 @@ fn the_general_pages_can_be_followed() {
         dir.write(name, dir.read("tally.prof"));
     }
     dir.write("stacks.folded", "main;handle;leaf 3\n");
+    dir.write("input", "");
     for page in ["exports", "merging", "reading", "html", "time", "timed-calls"] {
         let mut commands = commands_in(&format!("docs/{page}.md"));
         commands.truncate(commands.iter().position(|line| line.starts_with("mpirun")).unwrap_or(usize::MAX));
