@@ -15,6 +15,7 @@ const SCREENFUL: usize = 8;
   tallyprof record --waits -- ./program
   tallyprof waits                       The locks that cost the most, with their waiters and holders
   tallyprof waits --filter queue --all  Every line, for the locks or functions with queue in their name")]
+#[command(mut_args = crate::view::hide_flags_of_time)]
 pub struct Args {
     #[command(flatten)]
     view: View,
