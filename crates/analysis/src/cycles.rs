@@ -35,7 +35,8 @@ impl Cycles {
         for (cycle, members) in groups.iter().enumerate() {
             members.iter().for_each(|member| of_function[member.index()] = Some(cycle));
         }
-        let totals = Inclusive::new(profile).sum_by(|stack| of_function[frame_of(profile, stack).function.index()]);
+        let totals =
+            Inclusive::new(profile).sum_by(|stack| of_function[flat.row_of(frame_of(profile, stack).function).index()]);
         let stacks = profile.metric().filter(|_| profile.times.is_empty());
         let total_of = |cycle| stacks.map(|_| totals.get(&cycle).copied().unwrap_or_default());
         let all = groups.into_iter().enumerate().map(|(at, members)| Cycle { members, total_time: total_of(at) });
@@ -51,7 +52,7 @@ impl Cycles {
 /// Each cycle as one group and every other function alone, callees before their callers.
 fn groups_of(profile: &Profile, flat: &Flat) -> Vec<Vec<FunctionId>> {
     let mut callees = vec![Vec::new(); profile.functions.len()];
-    for arc in flat.arcs.iter().filter(|arc| arc.kind == ArcKind::Call) {
+    for arc in flat.arcs.iter().filter(|arc| arc.kind == ArcKind::Call || flat.is_of_source()) {
         callees[arc.caller.index()].push(arc.callee.index());
     }
     components(&callees).into_iter().map(|group| group.into_iter().map(FunctionId::from_index).collect()).collect()

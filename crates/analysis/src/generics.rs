@@ -26,6 +26,7 @@ pub fn sum_instances(profile: &mut Profile) {
         first.aliases.clear();
     }
     let map = IdMap::of_functions(representatives);
+    profile.copies.remap(&map);
     profile.frames.remap(&map);
     profile.counts.remap(&map);
     profile.times.remap(&map);

@@ -5,10 +5,10 @@ use crate::measure::Amount;
 use crate::system::Charges;
 use crate::times;
 use crate::walk::frame_of;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::hash::Hash;
 use tallyprof_profile::{
-    Completeness, Count, FileId, FunctionId, LineCount, ModuleId, ProcessId, Profile, SourceLine, ThreadId,
+    Completeness, Count, Doubt, FileId, FunctionId, LineCount, ModuleId, ProcessId, Profile, SourceLine, ThreadId,
     is_standard_source,
 };
 
@@ -17,6 +17,8 @@ pub struct Cost {
     pub time: Amount,
     /// How often a line ran; for the other groups, the calls of their functions.
     pub count: Count,
+    /// Why the count of a line is only an estimate.
+    pub doubt: Option<Doubt>,
     pub instructions: Count,
 }
 
@@ -24,6 +26,7 @@ impl Cost {
     pub fn add(&mut self, other: &Self) {
         self.time += other.time;
         self.count.add_known(other.count);
+        self.doubt = self.doubt.max(other.doubt);
         self.instructions.add_known(other.instructions);
     }
 
@@ -72,7 +75,7 @@ pub fn by_line(profile: &Profile, flat: &Flat) -> Vec<LineRow> {
         placed[line.function.index()] += line.instructions;
         let [count, instructions] =
             [line.count, line.instructions].map(|seen| completeness.detailed_count(line.function, seen));
-        add(Some(line.source), line.function, Cost { count, instructions, ..Cost::default() });
+        add(Some(line.source), line.function, Cost { count, doubt: line.doubt, instructions, ..Cost::default() });
     }
     for row in &flat.functions {
         let rest = row.instructions.seen().saturating_sub(placed[row.function.index()]);
@@ -90,8 +93,11 @@ pub fn by_line(profile: &Profile, flat: &Flat) -> Vec<LineRow> {
 fn shown_lines(profile: &Profile) -> impl Iterator<Item = &LineCount> {
     let is_users = |line: &LineCount| !is_standard_source(profile[line.source.file].path.as_path());
     let is_systems = |line: &LineCount| profile[line.function].module.is_some_and(|module| profile[module].system);
-    let lines = profile.all_rows(|counts| &counts.lines);
-    lines.filter(move |line| profile.counts.shows(*line) || (is_users(line) && !is_systems(line)))
+    let lines = || profile.all_rows(|counts| &counts.lines);
+    let shown = lines().filter(|line| profile.counts.shows(*line) || (is_users(line) && !is_systems(line)));
+    let shown: FxHashSet<SourceLine> = shown.map(|line| line.source).collect();
+    // A line that is shown has the counts of all its copies.
+    lines().filter(move |line| shown.contains(&line.source))
 }
 
 /// `None` stands for the code that has no source file.
@@ -101,7 +107,7 @@ pub fn by_file(profile: &Profile, flat: &Flat) -> Vec<(Option<FileId>, Cost)> {
             Place::Line(source) => Some(source),
             Place::Unplaced(function) => profile[function].source,
         };
-        (source.map(|source| source.file), Cost { count: Count::Unknown, ..row.cost })
+        (source.map(|source| source.file), Cost { count: Count::Unknown, doubt: None, ..row.cost })
     });
     let calls = flat.functions.iter().filter(|row| row.has_own_calls(profile)).map(|row| {
         (profile[row.function].source.map(|source| source.file), Cost { count: row.calls, ..Cost::default() })
@@ -113,7 +119,7 @@ pub fn by_file(profile: &Profile, flat: &Flat) -> Vec<(Option<FileId>, Cost)> {
 pub fn by_module(profile: &Profile, flat: &Flat) -> Vec<(Option<ModuleId>, Cost)> {
     summed(flat.functions.iter().map(|row| {
         let count = if row.has_own_calls(profile) { row.calls } else { Count::Unknown };
-        (profile[row.function].module, Cost { time: row.self_time, count, instructions: row.instructions })
+        (profile[row.function].module, Cost { time: row.self_time, count, doubt: None, instructions: row.instructions })
     }))
 }
 

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod components;
+pub mod copies;
 pub mod coverage;
 pub mod cycles;
 pub mod diff;
@@ -13,12 +14,14 @@ pub mod flat;
 pub mod generics;
 pub mod groups;
 pub mod heap;
+pub mod identity;
 pub mod imbalance;
 pub mod locality;
 pub mod lookup;
 pub mod measure;
 pub mod metrics;
 pub mod order;
+pub mod own_code;
 pub mod select;
 pub mod source;
 pub mod standard_library;

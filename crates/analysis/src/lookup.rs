@@ -53,6 +53,10 @@ pub fn find_function(profile: &Profile, query: &str) -> Result<Vec<FunctionId>, 
             module.into_iter().chain(file).any(|path| path.as_path().ends_with(place))
         });
     }
+    // Hundreds of small functions of the standard library are inlined into any program, and are rarely the ones meant.
+    let is_meant = |id: &FunctionId| !profile[*id].inlined || !profile.is_standard(&profile[*id]);
+    let meant: BTreeSet<&str> = found.iter().filter(|id| is_meant(id)).map(|&id| &*profile[id].name).collect();
+    found.retain(|&id| meant.is_empty() || meant.contains(&*profile[id].name));
     if found.is_empty() {
         return Err(LookupError::Unknown { query: query.into(), nearest: nearest_names(profile, query) });
     }

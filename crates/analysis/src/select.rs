@@ -6,16 +6,21 @@
 
 use crate::generics::sum_instances;
 use crate::heap::{HeapMetric, Unmeasured, weigh_by};
+use crate::identity::source_functions;
 use crate::lookup::find_function;
-use crate::standard_library::standard_functions;
+use crate::own_code::own_functions;
+use crate::standard_library::{inlined_standard_functions, standard_functions};
 use crate::timeline::{self, SpanError};
 use crate::wrappers::skip_wrappers;
 use crate::{metrics, states, tail_calls, walk};
 use std::path::Path;
 use tallyprof_profile::{
-    Function, FunctionId, Interval, Note, ProcessId, Profile, Stack, StackId, StackInterner, Tasks, ThreadId,
+    Frame, Function, FunctionId, Interval, Note, ProcessId, Profile, Stack, StackId, StackInterner, Tasks, ThreadId,
     ThreadState,
 };
+
+/// Under `--mine`, the function that stands for stacks with none of the user's.
+const OTHER_CODE: &str = "[other code]";
 
 /// What the user asked to see.
 #[derive(Clone, Debug, Default)]
@@ -40,6 +45,10 @@ pub struct Selection {
     pub metric_name: Option<String>,
     /// Charge inlined code to the function that holds it.
     pub fold_inlined: bool,
+    /// The same, for inlined code of the standard library alone.
+    pub fold_inlined_standard_library: bool,
+    /// By function: charge all others to these.
+    pub own_functions: Option<Vec<bool>>,
     /// Charge the standard library to the code that called it.
     pub hide_standard_library: bool,
     /// Show the instances of a generic function as one.
@@ -175,6 +184,17 @@ impl Selection {
     fn hide_functions(&self, view: &mut Profile) {
         // The command reports a name that matches no function, or several.
         let named: Vec<_> = self.named.iter().flat_map(|name| find_function(view, name)).flatten().collect();
+        let named = with_their_copies(view, named);
+        if let Some(own) = &self.own_functions {
+            keep_own_functions(view, |function| own[function.index()] || named.contains(&function));
+            if !self.fold_inlined {
+                return;
+            }
+        }
+        if self.fold_inlined_standard_library {
+            let folded = inlined_standard_functions(view);
+            hide_functions(view, |function| folded[function.index()] && !named.contains(&function));
+        }
         if self.fold_inlined {
             let inlined: Vec<bool> = view.functions.iter().map(|function| function.inlined).collect();
             hide_functions(view, |function| inlined[function.index()] && !named.contains(&function));
@@ -204,6 +224,41 @@ pub fn fold_kernel(profile: &mut Profile) {
         let hidden: Vec<bool> = profile.functions.iter().map(in_kernel).collect();
         hide_functions(profile, |function| hidden[function.index()]);
     }
+}
+
+/// The view that ends a recording. It is of the user's own code where a workspace says what that is.
+pub fn for_summary(recorded: &Profile) -> Profile {
+    let own_functions = knows_workspace(recorded).then(|| own_functions(recorded, |_| None));
+    let mut view = everything(recorded);
+    Selection { fold_inlined_standard_library: true, own_functions, ..Selection::default() }.hide_functions(&mut view);
+    view
+}
+
+pub fn knows_workspace(profile: &Profile) -> bool {
+    profile.runs.iter().any(|run| !run.own_folders.is_empty())
+}
+
+/// With the other rows that are the same functions of the source.
+fn with_their_copies(profile: &Profile, functions: Vec<FunctionId>) -> Vec<FunctionId> {
+    if functions.is_empty() {
+        return functions;
+    }
+    let identity = source_functions(profile);
+    let wanted: Vec<_> = functions.iter().map(|function| identity[function.index()]).collect();
+    (0..identity.len()).filter(|&index| wanted.contains(&identity[index])).map(FunctionId::from_index).collect()
+}
+
+/// Hides all other functions. The stacks that have none of these become one, such as those of a pool's idle threads.
+fn keep_own_functions(view: &mut Profile, is_own: impl Fn(FunctionId) -> bool) {
+    let other = FunctionId::from_index(view.functions.len());
+    let is_hidden = |function: FunctionId| function != other && !is_own(function);
+    hide_functions(view, is_hidden);
+    let is_left = |stack: &Stack| view.counts.hides(view[stack.frame].function);
+    let Some(first) = view.stacks.iter().position(is_left) else { return };
+    let moved = view.stacks.iter().enumerate().map(|(index, stack)| if is_left(stack) { first } else { index });
+    view.follow_stacks(moved.map(StackId::from_index).collect());
+    view.functions.push(Function { name: OTHER_CODE.into(), ..Function::default() });
+    view.stacks[first].frame = StackInterner::default().frame(view, Frame { function: other, ..Frame::default() });
 }
 
 /// Puts back the frames that tail calls took, and charges allocations to the callers of wrappers.

@@ -9,7 +9,9 @@ use crate::system::{Charges, system_functions};
 use crate::walk::{self, Inclusive, frame_of};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
-use tallyprof_profile::{Completeness, Count, FileId, FunctionId, ModuleId, Profile, RawPath, SourceLine, StackId};
+use tallyprof_profile::{
+    Completeness, Count, Doubt, FileId, FunctionId, ModuleId, Profile, RawPath, SourceLine, StackId,
+};
 
 /// A few bytes of regions can claim millions of lines.
 const MAX_LINES: usize = 1 << 22;
@@ -19,6 +21,10 @@ const OPENMP_MARKS: [&str; 2] = ["._omp_fn.", ".omp_outlined"];
 #[derive(Clone, Debug, Default)]
 pub struct LineFacts {
     pub count: Count,
+    /// Why `count` is only an estimate.
+    pub doubt: Option<Doubt>,
+    /// The part of `count` that is of a closure which the line defines.
+    pub of_closure: u64,
     pub instructions: Count,
     /// With the time in the kernel that it asked for.
     pub self_time: Amount,
@@ -91,7 +97,10 @@ pub fn line_facts<'a>(profile: &'a Profile, flat: &Flat, within: Option<&[Functi
     let completeness = Completeness::of(profile);
     for row in profile.all_rows(|counts| &counts.lines) {
         let instructions = completeness.detailed_count(row.function, row.instructions);
-        line(&mut by_id, unite(row.source)).instructions.add_known(instructions);
+        let facts = line(&mut by_id, unite(row.source));
+        facts.instructions.add_known(instructions);
+        facts.doubt = facts.doubt.max(row.doubt);
+        facts.of_closure += if row.of_closure { row.count } else { 0 };
     }
     for row in profile.all_rows(|counts| &counts.jumps) {
         let Some(source) = row.source else { continue };
@@ -201,7 +210,7 @@ pub fn lines_of(profile: &Profile, function: FunctionId) -> Option<(&RawPath, Ra
     Some((path, start.line..=later.map(|source| source.line - 1).min().unwrap_or(u32::MAX)))
 }
 
-fn is_parallel_region(name: &str) -> bool {
+pub(crate) fn is_parallel_region(name: &str) -> bool {
     OPENMP_MARKS.iter().any(|mark| name.contains(mark))
 }
 

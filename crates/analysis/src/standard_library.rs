@@ -1,15 +1,25 @@
-//! Which functions `--hide-std` hides.
+//! Which functions `--hide-std` hides, and which tables fold unless `--show-std` is given.
 
 use crate::system::system_functions;
 use crate::walk::frame_of;
 use rustc_hash::FxHashSet;
-use tallyprof_profile::Profile;
+use tallyprof_profile::{Function, Profile, is_standard_source};
 
 /// For each function, whether it is part of the standard library or of the system's libraries.
 pub fn standard_functions(profile: &Profile) -> Vec<bool> {
     let mut hidden = system_functions(profile);
     add_internals(profile, &mut hidden);
     hidden
+}
+
+/// For each function, whether it is code of the standard library, or an intrinsic, that was inlined.
+pub fn inlined_standard_functions(profile: &Profile) -> Vec<bool> {
+    let standard_files: Vec<bool> = profile.files.iter().map(|file| is_standard_source(file.path.as_path())).collect();
+    let is_standard = |function: &Function| match function.source {
+        Some(source) => standard_files[source.file.index()],
+        None => profile.is_standard(function),
+    };
+    profile.functions.iter().map(|function| function.inlined && is_standard(function)).collect()
 }
 
 /// A static C library's own helpers have no source, in a program that has, and only hidden code calls them.

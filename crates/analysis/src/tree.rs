@@ -1,5 +1,6 @@
 //! The call tree, with a function that is already on the path folded back into its first place.
 
+use crate::identity::{is_piece, separate_functions, source_functions};
 use crate::measure::Amount;
 use crate::walk::{self, frame_of, stack_ids};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -14,6 +15,8 @@ pub struct TreeOptions {
     /// Dispatchers, which get a new node each time they are entered.
     pub ignore_recursion: Vec<FunctionId>,
     pub no_fold: bool,
+    /// Keep the inlined copies, the clones and the pieces of a function apart from it.
+    pub separate_copies: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -67,12 +70,12 @@ struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     fn new(profile: &'a Profile, options: &'a TreeOptions) -> Self {
-        let mut identity = out_of_line_twins(profile);
-        let mut is_root = vec![false; profile.functions.len()];
-        let root = options.root.first().map(|root| identity[root.index()]);
-        for function in &options.root {
-            is_root[function.index()] = true;
-            identity[function.index()] = root.unwrap_or(*function);
+        let mut identity =
+            if options.separate_copies { separate_functions(profile) } else { source_functions(profile) };
+        let roots: Vec<FunctionId> = options.root.iter().map(|root| identity[root.index()]).collect();
+        let is_root: Vec<bool> = identity.iter().map(|function| roots.contains(function)).collect();
+        for function in identity.iter_mut().filter(|function| roots.contains(function)) {
+            *function = roots[0];
         }
         let never_folded = options.ignore_recursion.iter().map(|function| identity[function.index()]).collect();
         let has_node = vec![false; profile.functions.len()];
@@ -88,7 +91,7 @@ impl<'a> Builder<'a> {
             let function = frame_of(profile, stack).function;
             let above = profile[stack].caller.and_then(|caller| cursors[caller.index()]);
             if above.is_some() || self.options.root.is_empty() || self.is_root[function.index()] {
-                let node = self.step(above, function);
+                let node = self.step(above, function, self.is_united_piece(function));
                 self.nodes[node].self_time += selves[stack.index()];
                 cursors[stack.index()] = Some(node);
             }
@@ -106,16 +109,28 @@ impl<'a> Builder<'a> {
             }
         }
         for start in stack_ids(profile).filter(|stack| amounts[stack.index()] != Amount::default()) {
-            let end = profile.frames_of(start).fold(None, |cursor, frame| Some(self.step(cursor, frame.function)));
+            let (mut end, mut comes_from_piece) = (None, false);
+            for frame in profile.frames_of(start) {
+                end = Some(self.step(end, frame.function, comes_from_piece));
+                comes_from_piece = self.is_united_piece(frame.function);
+            }
             if let Some(end) = end {
                 self.nodes[end].self_time += amounts[start.index()];
             }
         }
     }
 
-    /// Where the cursor goes on meeting `function`.
-    fn step(&mut self, cursor: Option<usize>, function: FunctionId) -> usize {
+    fn is_united_piece(&self, function: FunctionId) -> bool {
+        self.identity[function.index()] != function && is_piece(&self.profile[function])
+    }
+
+    /// Where the cursor goes on meeting `function`. Going between a function and its piece is no recursion.
+    fn step(&mut self, cursor: Option<usize>, function: FunctionId, is_by_piece: bool) -> usize {
         let identity = self.identity[function.index()];
+        let mut path = std::iter::successors(cursor.filter(|_| is_by_piece), |&node| self.nodes[node].parent);
+        if let Some(node) = path.find(|&node| self.nodes[node].function == identity) {
+            return node;
+        }
         let node = match self.steps.get(&(cursor, identity)) {
             Some(&node) => node,
             None => {
@@ -176,12 +191,4 @@ impl<'a> Builder<'a> {
         sort(&tree.nodes, &mut tree.roots);
         tree
     }
-}
-
-/// Maps inlined copies to the function of the same name, module and file that is not inlined, and others to themselves.
-pub fn out_of_line_twins(profile: &Profile) -> Vec<FunctionId> {
-    let ids = || (0..profile.functions.len()).map(FunctionId::from_index);
-    let key = |id: FunctionId| (profile[id].module, &profile[id].name, profile[id].source.map(|source| source.file));
-    let out_of_line: FxHashMap<_, _> = ids().filter(|&id| !profile[id].inlined).map(|id| (key(id), id)).collect();
-    ids().map(|id| out_of_line.get(&key(id)).copied().filter(|_| profile[id].inlined).unwrap_or(id)).collect()
 }

@@ -76,6 +76,11 @@ impl Inclusive {
         Self { totals, order }
     }
 
+    /// Those that have samples on them or below them.
+    pub fn stacks(&self) -> impl Iterator<Item = StackId> {
+        self.order.iter().map(|&(stack, _)| stack)
+    }
+
     /// For each key, the samples whose stack has it at least once.
     pub fn sum_by<K: Copy + Eq + Hash>(&self, key_of: impl Fn(StackId) -> Option<K>) -> FxHashMap<K, Amount> {
         let mut sums: FxHashMap<K, Amount> = FxHashMap::default();

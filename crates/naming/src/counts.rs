@@ -1,10 +1,12 @@
 //! Adds what the counters found.
 
+use crate::copies;
 use crate::jumps::{PlacedJump, place_jumps};
 use crate::lines::{LineRun, count_lines};
+use crate::optimised::{Code, CopyRun, Loops, count_copies};
 use crate::{Namer, describe, entry_of, map_in_parallel};
 use std::sync::Arc;
-use tallyprof_binary::{Binary, DebugInfo, FileAddress, SourcePosition};
+use tallyprof_binary::{Binary, DebugInfo, FileAddress, Scopes, SourcePosition};
 use tallyprof_profile::{
     ArcCount, BlockCount, BranchCount, Counts, Function, FunctionCount, FunctionId, JumpCount, LineCount, ProcessId,
 };
@@ -21,17 +23,26 @@ pub struct ArcRun {
 }
 
 /// What can be worked out for one function without the profile, and so on any thread.
-struct Prepared {
+struct Prepared<'a> {
     function: Function,
     lines: Vec<LineRun>,
+    copies: Option<(&'a Scopes, Vec<CopyRun>)>,
     branch_positions: Vec<Option<SourcePosition>>,
     jumps: Vec<PlacedJump>,
 }
 
-fn prepare(binary: &Binary, info: Option<&DebugInfo>, run: &FunctionRun) -> Prepared {
+fn prepare<'a>(binary: &'a Binary, info: Option<&'a DebugInfo>, run: &'a FunctionRun) -> Prepared<'a> {
+    let (mut lines, mut copies) = (Vec::new(), None);
+    if let Some(code) = info.and_then(|info| Code::new(binary, info, run)) {
+        let loops = Loops::new(&code);
+        let runs = count_copies(&code, &loops);
+        lines = count_lines(&code, &loops, &runs);
+        copies = code.scopes.map(|scopes| (scopes, runs));
+    }
     Prepared {
         function: describe(binary, FileAddress(run.entry)),
-        lines: info.map(|info| count_lines(info, run)).unwrap_or_default(),
+        lines,
+        copies,
         branch_positions: run.branches.iter().map(|branch| info?.position_at(FileAddress(branch.address))).collect(),
         jumps: place_jumps(info, run),
     }
@@ -45,11 +56,15 @@ impl Namer {
         self.binaries[index].wants_lines = true;
         let info = runs.first().and_then(|_| binary.debug_info());
         let prepared = map_in_parallel(runs, |run| prepare(binary, info, run));
+        let inlined =
+            prepared.iter().flat_map(|it| &it.copies).flat_map(|(scopes, runs)| copies::functions_of(scopes, runs));
+        self.name_inlined(inlined.filter_map(|id| Some((index, id, info?))));
+        let mut copy_rows = Vec::new();
         let mut rows = std::mem::take(self.counts_of(process));
         rows.blocks.reserve(runs.iter().map(|run| run.blocks.len()).sum());
         rows.branches.reserve(runs.iter().map(|run| run.branches.len()).sum());
         rows.lines.reserve(prepared.iter().map(|prepared| prepared.lines.len()).sum());
-        for (run, Prepared { function, lines, branch_positions, jumps }) in runs.iter().zip(prepared) {
+        for (run, Prepared { function, lines, copies, branch_positions, jumps }) in runs.iter().zip(prepared) {
             let function = self.function_in(index, entry_of(binary, FileAddress(run.entry)), || function);
             let instructions = self.add_blocks(&mut rows, binary, function, run);
             self.binaries[index].weight.0 += instructions.unwrap_or(0);
@@ -75,10 +90,17 @@ impl Namer {
                 target_source: self.line_in(index, to),
                 count: jump.count,
             }));
-            rows.lines.extend(lines.into_iter().filter_map(|LineRun { position, count, instructions }| {
-                Some(LineCount { function, source: self.line_in(index, Some(position))?, count, instructions })
-            }));
+            rows.lines.extend(lines.into_iter().filter_map(
+                |LineRun { position, count, instructions, doubt, of_closure }| {
+                    let source = self.line_in(index, Some(position))?;
+                    Some(LineCount { function, source, count, instructions, doubt, of_closure })
+                },
+            ));
+            if let Some((scopes, runs)) = copies {
+                self.add_copies(index, function, scopes, &runs, &mut copy_rows);
+            }
         }
+        rows.copies.extend(self.doubt_slight_copies(copy_rows));
         sum_repeated_functions(&mut rows.functions);
         *self.counts_of(process) = rows;
     }
@@ -107,8 +129,8 @@ impl Namer {
                 }
             };
             let caller = self.function_in(index, caller_entry, || describe(binary, site));
-            let arc =
-                ArcCount { caller, callee, address: Some(site.0), source: self.line_in(index, position), calls, tail };
+            let (source, copy) = (self.line_in(index, position), info.and_then(|it| self.copy_at(index, it, site)));
+            let arc = ArcCount { caller, callee, address: Some(site.0), source, calls, tail, copy };
             self.counts_of(process).arcs.push(arc);
         }
     }

@@ -10,6 +10,9 @@ pub(crate) struct Flow {
     ranks: Vec<u32>,
     /// By rank.
     counts: Vec<u64>,
+    blocks: Vec<u32>,
+    /// The blocks before this rank are reached only by exceptions and the like.
+    entry: u32,
     /// Between ranks.
     leaving: Adjacency,
     arriving: Adjacency,
@@ -51,6 +54,8 @@ impl Flow {
             counts: order.iter().map(|&block| run.blocks[block as usize].count).collect(),
             leaving: Adjacency::new(edges.clone(), order.len(), |edge| edge.from),
             arriving: Adjacency::new(edges, order.len(), |edge| edge.to),
+            entry: order.iter().position(|&block| run.blocks[block as usize].address == run.entry).unwrap_or(0) as u32,
+            blocks: order,
             ranks,
         }
     }
@@ -61,6 +66,26 @@ impl Flow {
 
     pub fn rank(&self, block: usize) -> Option<u32> {
         Some(self.ranks[block]).filter(|&rank| rank != NOT_RUN)
+    }
+
+    pub fn block(&self, rank: u32) -> usize {
+        self.blocks[rank as usize] as usize
+    }
+
+    pub fn count(&self, rank: u32) -> u64 {
+        self.counts[rank as usize]
+    }
+
+    pub fn is_reached_from_entry(&self, rank: u32) -> bool {
+        rank >= self.entry
+    }
+
+    pub fn leaving(&self, rank: u32) -> &[EdgeRun] {
+        self.leaving.of(rank)
+    }
+
+    pub fn arriving(&self, rank: u32) -> &[EdgeRun] {
+        self.arriving.of(rank)
     }
 
     pub fn back_edges(&self) -> impl Iterator<Item = &EdgeRun> {

@@ -3,11 +3,13 @@
 //! Internal to tallyprof: this API may change in any release.
 
 mod bias;
+mod copies;
 mod counts;
 mod flow;
 mod jit;
 mod jumps;
 mod lines;
+mod optimised;
 mod samples;
 mod sources;
 mod stacks;
@@ -15,6 +17,7 @@ mod uncounted;
 mod visits;
 
 pub use counts::ArcRun;
+pub use optimised::{WayIn, ways_into_copies};
 pub use sources::code_at;
 pub use stacks::Spot;
 pub use visits::Visit;
@@ -24,8 +27,8 @@ use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, DebugInfo, DeclarationId, FileAddress, SourceFileId, SourcePosition, unnamed};
 use tallyprof_profile::{
-    Counting, Counts, FileId, Function, FunctionId, Module, ModuleId, ProcessId, Profile, RawPath, SourceFile,
-    SourceLine, StackInterner, Thread, ThreadId,
+    CopyId, Counting, Counts, FileId, Function, FunctionId, InlinedCopy, Module, ModuleId, ProcessId, Profile, RawPath,
+    SourceFile, SourceLine, StackInterner, Thread, ThreadId,
 };
 
 /// Fewer items than this are not worth waking other threads for.
@@ -54,6 +57,8 @@ struct Named {
     /// By entry, and by the start of a cold part that has no symbol.
     functions: FxHashMap<u64, FunctionId>,
     inlined: FxHashMap<DeclarationId, FunctionId>,
+    /// By the entry of an inlined call.
+    copies: FxHashMap<DeclarationId, Option<CopyId>>,
     files: FxHashMap<SourceFileId, FileId>,
     /// Instructions and seconds: they decide whose lack of symbols is worth a note.
     weight: (u64, f64),
@@ -74,6 +79,7 @@ pub struct Namer {
     files: FxHashMap<RawPath, FileId>,
     /// Inlined functions, and those of pseudo-modules.
     without_address: FxHashMap<(Option<ModuleId>, String, Option<SourceLine>), FunctionId>,
+    copies: FxHashMap<InlinedCopy, CopyId>,
     threads: FxHashMap<(ProcessId, Option<u32>), ThreadId>,
     /// The rows of the process that is being counted. Those of the others are packed in the profile.
     open_counts: Option<(ProcessId, Counts)>,
@@ -133,6 +139,7 @@ impl Namer {
         self.profile.counts.shrink();
         for index in 0..self.binaries.len() {
             self.define_functions(index);
+            self.add_uncounted_copies(index);
         }
         if self.options.embed_sources {
             self.embed_code();
@@ -153,6 +160,7 @@ impl Namer {
                 wants_lines: !system,
                 functions: FxHashMap::default(),
                 inlined: FxHashMap::default(),
+                copies: FxHashMap::default(),
                 files: FxHashMap::default(),
                 weight: (0, 0.0),
                 instructions: FxHashMap::default(),
@@ -234,6 +242,6 @@ fn describe(binary: &Binary, address: FileAddress) -> Function {
     }
 }
 
-fn map_in_parallel<T: Sync, U: Send>(items: &[T], map: impl Fn(&T) -> U + Send + Sync) -> Vec<U> {
+fn map_in_parallel<'a, T: Sync, U: Send>(items: &'a [T], map: impl Fn(&'a T) -> U + Send + Sync) -> Vec<U> {
     if items.len() < LEAST_PARALLEL { items.iter().map(map).collect() } else { items.par_iter().map(map).collect() }
 }

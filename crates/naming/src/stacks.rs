@@ -2,7 +2,7 @@
 
 use crate::{Namer, describe, map_in_parallel};
 use std::sync::Arc;
-use tallyprof_binary::{Binary, Declaration, DeclarationId, FileAddress, InlineFrame};
+use tallyprof_binary::{Binary, FileAddress, InlineFrame};
 use tallyprof_profile::{Frame, FrameId, Function, FunctionId, Module, ModuleId, Stack, StackId};
 
 const JIT_MODULE: &str = "[jit]";
@@ -53,20 +53,10 @@ impl Namer {
             lookup.map_or_else(|| vec![NO_DEBUG_INFO], |(_, info, address)| info.frames_at(address))
         });
 
-        let mut unseen = Vec::new();
-        for (lookup, levels) in lookups.iter().zip(&inlining) {
-            let Some((index, info, _)) = *lookup else { continue };
-            let inlined = levels.iter().filter_map(|level| level.inlined);
-            unseen.extend(
-                inlined.filter(|id| !self.binaries[index].inlined.contains_key(id)).map(|id| (index, id, info)),
-            );
-        }
-        unseen.sort_unstable_by_key(|&(index, id, _)| (index, id));
-        unseen.dedup_by_key(|&mut (index, id, _)| (index, id));
-        let declarations = map_in_parallel(&unseen, |&(_, id, info)| info.declaration(id));
-        for ((index, id, _), declaration) in unseen.into_iter().zip(declarations) {
-            self.add_inlined(index, id, declaration);
-        }
+        let inlined = lookups.iter().zip(&inlining).filter_map(|(lookup, levels)| Some(((*lookup)?, levels)));
+        self.name_inlined(inlined.flat_map(|((index, info, _), levels)| {
+            levels.iter().filter_map(move |level| Some((index, level.inlined?, info)))
+        }));
 
         spots.iter().zip(inlining).map(|(&spot, levels)| self.frames_of(spot, &levels)).collect()
     }
@@ -101,19 +91,6 @@ impl Namer {
     fn frame_without_address(&mut self, module: Option<ModuleId>, name: &str) -> FrameId {
         let function = self.function_without_address(Function { name: name.into(), module, ..Function::default() });
         self.stacks.frame(&mut self.profile, Frame { function, ..Frame::default() })
-    }
-
-    fn add_inlined(&mut self, index: usize, id: DeclarationId, declaration: Declaration) {
-        let function = Function {
-            name: declaration.name.unwrap_or_else(|| "[inlined]".into()),
-            symbol: declaration.symbol,
-            module: Some(self.binaries[index].id),
-            source: self.line_in(index, declaration.position),
-            inlined: true,
-            ..Function::default()
-        };
-        let function = self.function_without_address(function);
-        self.binaries[index].inlined.insert(id, function);
     }
 
     fn pseudo_module(&mut self, name: &'static str, uncounted: Option<&str>) -> ModuleId {

@@ -1,6 +1,8 @@
 //! Typed indexes into the tables of a [`Profile`].
 
-use crate::{Frame, Function, IdMap, Module, Process, Profile, References, Run, SourceFile, Stack, Thread};
+use crate::{
+    Frame, Function, IdMap, InlinedCopy, Module, Process, Profile, References, Run, SourceFile, Stack, Thread,
+};
 use serde::{Deserialize, Serialize};
 
 macro_rules! table_ids {
@@ -55,6 +57,7 @@ table_ids! {
     ModuleId => modules: Module,
     FileId => files: SourceFile,
     FunctionId => functions: Function,
+    CopyId => copies: InlinedCopy,
     FrameId => frames: Frame,
     StackId => stacks: Stack,
 }

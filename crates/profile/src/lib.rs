@@ -6,6 +6,7 @@
 
 mod atomic;
 mod code;
+mod copies;
 mod counts;
 mod coverage;
 mod durations;
@@ -35,6 +36,7 @@ mod waits;
 
 pub use atomic::*;
 pub use code::*;
+pub use copies::*;
 pub use counts::*;
 pub use coverage::*;
 pub use durations::*;
@@ -73,6 +75,7 @@ pub struct Profile {
     pub modules: Vec<Module>,
     pub files: Vec<SourceFile>,
     pub functions: Vec<Function>,
+    pub copies: Vec<InlinedCopy>,
     pub frames: Vec<Frame>,
     pub stacks: Vec<Stack>,
 

@@ -33,6 +33,7 @@ pub struct Merger {
     modules: FxHashMap<(RawPath, Option<String>), ModuleId>,
     files: FxHashMap<(RawPath, Option<u64>), FileId>,
     functions: FxHashMap<FunctionKey, FunctionId>,
+    copies: FxHashMap<InlinedCopy, CopyId>,
     stacks: StackInterner,
 
     clock: Option<Clock>,
@@ -199,7 +200,13 @@ impl Merger {
         map.functions = Some(profile.functions.drain(..).map(|function| self.function(map.apply(function))).collect());
         let frames = profile.frames.iter().map(|&frame| self.stacks.frame(&mut self.sum, map.apply(frame)));
         map.frames = Some(frames.collect());
-        // A stack's caller comes before it, so the map is used while it grows.
+        // The caller of a copy or a stack comes before it, so the map is used while it grows.
+        map.copies = Some(Vec::with_capacity(profile.copies.len()));
+        for &copy in &profile.copies {
+            let moved = self.copies.entry(map.apply(copy));
+            let moved = *moved.or_insert_with_key(|&copy| CopyId::from_index(push(&mut self.sum.copies, copy)));
+            map.copies.get_or_insert_default().push(moved);
+        }
         map.stacks = Some(Vec::with_capacity(profile.stacks.len()));
         for &stack in &profile.stacks {
             let moved = self.stacks.stack(&mut self.sum, map.apply(stack));

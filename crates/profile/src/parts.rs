@@ -61,7 +61,7 @@ macro_rules! parts {
 // Each refers only to tables before it.
 parts! {
     essential_tables: runs, processes, modules, files, functions;
-    tables: threads, frames, stacks;
+    tables: threads, copies, frames, stacks;
     sections: notes, metrics, named_counters, times, other_events, locality, heaps, waits, probes, counts, gaps, coverage
 }
 
@@ -153,6 +153,12 @@ impl TableRow for Stack {
 
     fn thin_all(profile: &mut Profile) -> Option<Note> {
         profile.halve_stacks()
+    }
+}
+
+impl TableRow for InlinedCopy {
+    fn check_all(profile: &Profile) -> Result<(), Invalid> {
+        profile.check_copies()
     }
 }
 

@@ -11,6 +11,7 @@ pub struct IdMap {
     pub(crate) modules: Option<Vec<ModuleId>>,
     pub(crate) files: Option<Vec<FileId>>,
     pub(crate) functions: Option<Vec<FunctionId>>,
+    pub(crate) copies: Option<Vec<CopyId>>,
     pub(crate) frames: Option<Vec<FrameId>>,
     pub(crate) stacks: Option<Vec<StackId>>,
 }

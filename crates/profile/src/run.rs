@@ -1,6 +1,6 @@
 //! What ran, and how it was measured.
 
-use crate::{ProcessId, Profile, RunId};
+use crate::{ProcessId, Profile, RawPath, RunId};
 use serde::{Deserialize, Serialize};
 
 /// One recording, or one file of another tool.
@@ -28,6 +28,9 @@ pub struct Run {
     /// The length of a [`Sample::slice`](crate::Sample::slice); `None` where samples do not say when they were taken.
     #[serde(default)]
     pub slice_nanoseconds: Option<u64>,
+    /// Those of the packages of the cargo workspace that built the program; empty where that is not known.
+    #[serde(default)]
+    pub own_folders: Vec<RawPath>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

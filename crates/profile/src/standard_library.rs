@@ -6,19 +6,52 @@ use std::path::Path;
 
 const FOLDERS: [&str; 5] = ["/rustc/", "/rust/deps/", "/usr/include/", "/usr/lib/", "/usr/src/rustc-"];
 /// Where rustc points when the sources of its library are installed, and the headers of any C++ toolchain.
-const INNER_FOLDERS: [&str; 3] = ["/lib/rustlib/src/rust/", "/include/c++/", "/lib/gcc/"];
+const INNER_FOLDERS: [&str; 4] = ["/lib/rustlib/src/rust/", "/include/c++/", "/lib/gcc/", "/lib/clang/"];
+/// Where package managers and build tools keep other people's code.
+const DEPENDENCY_FOLDERS: [&str; 10] = [
+    "/registry/src/",
+    "/git/checkouts/",
+    "/vendor/",
+    "/third_party/",
+    "/_deps/",
+    "/.conan2/",
+    "/vcpkg_installed/",
+    "/.dub/packages/",
+    "/usr/local/include/",
+    "/nix/store/",
+];
 const LIBRARIES: [&str; 2] = ["libstdc++.", "libc++"];
 /// For functions that have no source file.
 const MANGLED_SCOPES: [&str; 6] = ["_ZSt", "_ZNSt", "_ZNKSt", "_ZNSs", "_ZNSa", "_ZN9__gnu_cxx"];
 const SCOPES: [&str; 5] = ["std::", "core::", "alloc::", "hashbrown::", "__rustc::"];
 
 pub fn is_standard_source(path: &Path) -> bool {
-    let path = path.as_os_str().as_bytes();
+    let (text, path) = (path.to_string_lossy(), path.as_os_str().as_bytes());
     // Some builds of Rust's library name its files from the top of the compiler's own tree.
     let is_in_rustcs_tree = path.starts_with(b"library/") && path.ends_with(b".rs");
     is_in_rustcs_tree
         || FOLDERS.iter().any(|folder| path.starts_with(folder.as_bytes()))
-        || INNER_FOLDERS.iter().any(|folder| path.windows(folder.len()).any(|part| part == folder.as_bytes()))
+        || INNER_FOLDERS.iter().any(|folder| text.contains(folder))
+}
+
+/// The standard library, the system's headers, and packages that a tool fetched.
+pub fn is_dependency_source(path: &Path) -> bool {
+    let text = path.to_string_lossy();
+    is_standard_source(path) || DEPENDENCY_FOLDERS.iter().any(|folder| text.contains(folder))
+}
+
+/// The Rust crate that a source file belongs to, by its folder and without a version.
+pub fn crate_of(path: &Path) -> Option<&str> {
+    let text = path.to_str().filter(|text| text.ends_with(".rs"))?;
+    let folder = match text.split_once("/registry/src/") {
+        Some((_, in_registry)) => in_registry.split('/').nth(1)?,
+        None => text[..text.rfind("/src/")?].rsplit('/').next()?,
+    };
+    let version = folder.match_indices('-').map(|(at, _)| at).find(|&at| {
+        let mut numbers = folder[at + 1..].splitn(3, '.');
+        numbers.clone().count() == 3 && numbers.next().is_some_and(|major| major.parse::<u64>().is_ok())
+    });
+    Some(&folder[..version.unwrap_or(folder.len())]).filter(|name| !name.is_empty())
 }
 
 impl Profile {

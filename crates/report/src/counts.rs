@@ -2,7 +2,10 @@
 
 use crate::numbers::{counted, grouped};
 use serde_json::Value;
-use tallyprof_profile::Count;
+use tallyprof_profile::{Count, Doubt};
+
+pub const ESTIMATE_KEY: &str =
+    "~ before a count marks an estimate: the optimiser unrolled, vectorised, moved or merged that code.";
 
 /// A lower bound gets a `≥` before it, and an unknown count has no text.
 pub fn marked(count: Count, text: impl FnOnce(u64) -> String) -> Option<String> {
@@ -16,6 +19,20 @@ pub fn marked(count: Count, text: impl FnOnce(u64) -> String) -> Option<String> 
 /// To the last digit.
 pub fn in_full(count: Count) -> Option<String> {
     marked(count, grouped)
+}
+
+/// As [`in_full`], after a `~` where there is a doubt.
+pub fn with_doubt(count: Count, doubt: Option<Doubt>) -> Option<String> {
+    if doubt.is_some() && count.is_known() { Some(format!("~{}", grouped(count.seen()))) } else { in_full(count) }
+}
+
+pub fn doubt_name(doubt: Doubt) -> &'static str {
+    match doubt {
+        Doubt::Merged => "merged",
+        Doubt::Moved => "moved",
+        Doubt::Unrolled => "unrolled",
+        Doubt::Vectorised => "vectorised",
+    }
 }
 
 /// For a sentence, in which a blank would not do.

@@ -7,6 +7,7 @@ use crate::page::{Page, Rows, title};
 use crate::table::{BOLD, Cell, Column, DIM, GREEN, PLAIN, RED, Table};
 use anstyle::Style;
 use serde_json::{Value, json};
+use std::collections::BTreeMap;
 use tallyprof_analysis::diff::{Caveat, Change, Diff, Fate, Figures, Presence};
 use tallyprof_profile::{Count, Unit};
 
@@ -41,7 +42,7 @@ pub fn text(diff: &Diff, profiles: Named, rows: &Rows, width: usize) -> String {
             Cell::new(pair.map(|(old, new)| signed(new > old, count(old.abs_diff(new)))).unwrap_or_default(), style),
             Cell::new(pair.map(|(old, new)| relative(old as f64, new as f64)).unwrap_or_default(), style),
             time_cell(diff, change),
-            calls_cell(change.figures.map(|figures| figures.calls), count),
+            calls_cell(change.figures, count),
             Cell::new(&change.name, PLAIN).after(match change.presence {
                 Presence::Both => "",
                 Presence::Appeared(_) => " (appeared)",
@@ -59,8 +60,10 @@ pub fn text(diff: &Diff, profiles: Named, rows: &Rows, width: usize) -> String {
     for change in &shown {
         explanation(change).inspect(|sentence| page.paragraph(PLAIN, sentence));
     }
+    let has_estimate = shown.iter().flat_map(|change| &change.figures).any(|figures| figures.doubt.is_some());
     let has_noise = std::iter::once(&diff.whole).chain(shown).any(|change| change.time_is_noise == Some(true));
-    page.finish(if has_noise { &[NOISE_KEY] } else { &[] }, &warnings(diff))
+    let keys = [has_noise.then_some(NOISE_KEY), has_estimate.then_some(counts::ESTIMATE_KEY)];
+    page.finish(&Vec::from_iter(keys.into_iter().flatten()), &warnings(diff))
 }
 
 pub(crate) fn warnings(diff: &Diff) -> Vec<String> {
@@ -148,13 +151,15 @@ fn time_cell(diff: &Diff, change: &Change) -> Cell {
     }
 }
 
-fn calls_cell([old, new]: [Count; 2], count: impl Fn(u64) -> String) -> Cell {
+fn calls_cell(figures: [Figures; 2], count: impl Fn(u64) -> String) -> Cell {
+    let [old, new] = figures.map(|figures| figures.calls);
+    let [old_mark, new_mark] = figures.map(|figures| if figures.doubt.is_some() { "~" } else { "" });
     let arrow = |number: &dyn Fn(u64) -> String| {
         let [old, new] = [old, new].map(|calls| counts::marked(calls, number).unwrap_or("≥0".into()));
-        format!("{old} → {new}").into()
+        format!("{old_mark}{old} → {new_mark}{new}").into()
     };
     match old {
-        Count::Exact(calls) if old == new => Cell::new(count(calls), DIM),
+        Count::Exact(calls) if old == new => Cell::new(format!("{}{}", old_mark.max(new_mark), count(calls)), DIM),
         _ if old == new => Cell::default(),
         _ if old.exact().is_some() != new.exact().is_some() && !(old.is_known() && new.is_known()) => Cell::default(),
         // Rounding must not make a change look like none.
@@ -179,11 +184,15 @@ pub(crate) fn explanation(change: &Change) -> Option<String> {
         Presence::Vanished(Fate::NotInBinary) => {
             format!("{name} is gone from the binary: inlined, removed or renamed.")
         }
-        _ => return None,
+        _ => match change.inlined_into.as_ref()? {
+            (0, holder) => format!("{name} is no longer inlined into {}.", into(holder)),
+            (_, holder) => format!("{name} is now inlined into {}.", into(holder)),
+        },
     })
 }
 
-pub fn json(diff: &Diff, rows: &Rows) -> Value {
+/// `source` are the functions of the source, which add their entries and own instructions to those of `diff`.
+pub fn json(diff: &Diff, source: &[Change], rows: &Rows) -> Value {
     let side = |figures: Figures, seconds_field: &str| {
         let weight = diff.unit.map(|_| figures.time.weight);
         let seconds = weight.filter(|_| diff.unit == Some(Unit::Seconds));
@@ -219,6 +228,30 @@ pub fn json(diff: &Diff, rows: &Rows) -> Value {
     let mut all = figures(&diff.whole, "seconds");
     (all["old"]["runs"], all["new"]["runs"]) = (diff.runs[0].into(), diff.runs[1].into());
     (all["unit"], all["warnings"]) = (json!(diff.unit.map(Unit::name)), json!(warnings(diff)));
-    all["functions"] = diff.changes.iter().filter(|change| rows.admits(&change.name)).map(function).collect();
+    let mut unlisted: BTreeMap<&str, &Change> = source.iter().map(|change| (&*change.name, change)).collect();
+    let mut functions = Vec::new();
+    for change in diff.changes.iter().filter(|change| rows.admits(&change.name)) {
+        functions.push(with_source(function(change), unlisted.remove(&*change.name)));
+    }
+    for change in unlisted.into_values().filter(|change| rows.admits(&change.name) && change.is_any()) {
+        let is_only_inlined = |sums: &Figures| sums.calls.seen() == sums.entries.seen();
+        if change.sums.iter().all(is_only_inlined) {
+            // It has no machine code of its own on either side.
+            let sums = change.sums.map(|sums| Figures { time: sums.time, ..Figures::default() });
+            let figures = change.figures.map(|means| Figures { time: means.time, ..Figures::default() });
+            functions.push(with_source(function(&Change { sums, figures, ..change.clone() }), Some(change)));
+        }
+    }
+    all["functions"] = functions.into();
     all
+}
+
+fn with_source(mut row: Value, source: Option<&Change>) -> Value {
+    for (at, side) in SIDES.into_iter().enumerate() {
+        let sums = source.map(|change| change.sums[at]).unwrap_or_default();
+        counts::set_json(&mut row[side], "entries", sums.entries);
+        row[side]["entries_exact"] = sums.entries.exact().map(|_| sums.doubt.is_none()).into();
+        counts::set_json(&mut row[side], "own_instructions", sums.instructions);
+    }
+    row
 }

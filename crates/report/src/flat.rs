@@ -1,8 +1,8 @@
 //! The flat profile as text, and the summary that ends a recording.
 
-use crate::counts;
+use crate::counts::{self, ESTIMATE_KEY};
 use crate::numbers;
-use crate::page::{Page, Rows, function_cell, location_cell, total_title, warnings, weight_cell};
+use crate::page::{Page, Rows, full_name, location_cell, place_of, total_title, warnings, weight_cell};
 use crate::table::{BOLD, CYAN, Cell, Column, DIM, PLAIN, Table};
 use std::path::Path;
 use tallyprof_analysis::flat::{Flat, FunctionRow};
@@ -12,11 +12,12 @@ use tallyprof_profile::Profile;
 const SUMMARY_ROWS: usize = 8;
 /// The column of system time is shown from this share on.
 const NOTABLE_SYSTEM_SHARE: f64 = 0.02;
-/// From here on, system time makes a share differ visibly from the self time beside it.
+/// From here on, system time is a visible part of a row's own.
 const VISIBLE_SHARE: f64 = 0.005;
 
 pub(crate) const LOWER_BOUND_KEY: &str = "≥ leaves out the calls from code that was not counted.";
 const SYSTEM_KEY: &str = "The share includes system time, spent in the kernel under a library call.";
+const SELF_KEY: &str = "Self includes system time, spent in the kernel under a library call.";
 const WRAPPER_KEY: &str = "A share in brackets is also in its callers' rows.";
 
 pub fn report(profile: &Profile, flat: &Flat, rows: &Rows, width: usize) -> String {
@@ -33,8 +34,9 @@ pub fn report(profile: &Profile, flat: &Flat, rows: &Rows, width: usize) -> Stri
 /// The top functions, the warnings, and the commands to try next on the profile saved at `path`.
 pub fn summary(profile: &Profile, path: &Path, width: usize) -> String {
     let has_lines = profile.rows(|counts| &counts.lines).next().is_some();
-    let profile = &select::everything(profile);
-    let flat = Flat::new(profile);
+    let profile = &select::for_summary(profile);
+    let flat = Flat::of_source(profile, false);
+    let is_own = select::knows_workspace(profile);
     let mut page = Page::with_heading(profile, flat.measure.as_ref(), flat.instructions, width);
     let has_own_cost = |row: &&FunctionRow| row.own_time().weight != 0.0 || row.calls.seen() > 0;
     let top: Vec<&FunctionRow> = flat.functions.iter().filter(has_own_cost).take(SUMMARY_ROWS).collect();
@@ -55,10 +57,11 @@ pub fn summary(profile: &Profile, path: &Path, width: usize) -> String {
     let has_stacks = !profile.samples().is_empty();
     let commands = [
         (!profile.probes.is_empty(), "probes", "the values that were seen"),
+        (is_own, "report --mine", "all your functions, with the libraries that they call"),
         (true, "report", "every function"),
         (profile.heaps.iter().any(|heap| heap.is_measured()), "heap", "who allocates, the peak and the leaks"),
         (!profile.waits.is_empty(), "waits", "the locks that threads waited for, and who held them"),
-        (has_stacks, "tree", "the paths that lead to them"),
+        (has_stacks, if is_own { "tree --mine" } else { "tree" }, "the paths that lead to them"),
         (has_stacks, "timeline", "when they ran"),
         (!has_stacks, "graph", "who calls whom"),
         (!profile.locality.is_empty(), "locality", "the loops to change for fewer cache misses"),
@@ -69,7 +72,7 @@ pub fn summary(profile: &Profile, path: &Path, width: usize) -> String {
         table.row([Cell::new(format!("  tallyprof {command}{argument}"), CYAN), Cell::new(purpose, DIM)]);
     }
     // A command that is cut short is of no use, so these may overflow.
-    table.render(&mut next.text, width.max(argument.len() + 24));
+    table.render(&mut next.text, width.max(argument.len() + 26));
     format!("{}\n{}", page.finish(&keys, &warnings(profile)), next.text)
 }
 
@@ -92,12 +95,12 @@ fn function_table(page: &mut Page, profile: &Profile, flat: &Flat, rows: &[&Func
     let mut table = Table::new([
         Column::number("share"),
         Column::number("self"),
-        Column::number("system").optional(5),
+        Column::number("system"),
         Column::number(total_title(profile)).optional(4),
         Column::number("calls"),
         Column::number("per call").optional(1),
         page.instructions_column().optional(2),
-        Column::name("function").at_least(26),
+        Column::name("function").at_least(32),
         Column::path("where").at_least(13).optional(3),
     ]);
     for row in rows {
@@ -106,23 +109,29 @@ fn function_table(page: &mut Page, profile: &Profile, flat: &Flat, rows: &[&Func
             Some(measure) => Cell::new(format!("({})", numbers::percent(measure.share(row.self_time.weight))), DIM),
             None => page.share(measure, row.own_time()),
         };
+        // The share is the sum of these two.
+        let system = if has_system { row.system_time.weight } else { 0.0 };
+        let own = if has_system && row.is_wrapper() { row.self_time.weight } else { row.own_time().weight - system };
+        let name = Cell::new(full_name(function), PLAIN).defined_at(place_of(profile, function));
         let per_call = measure.zip(row.per_call()).filter(|(_, per_call)| *per_call > 0.0);
         table.row([
             share,
-            weight_cell(measure, row.self_time.weight),
-            weight_cell(measure.filter(|_| has_system), row.system_time.weight),
+            weight_cell(measure, own),
+            weight_cell(measure, system),
             weight_cell(measure, row.total_time.weight),
-            counts::in_full(row.calls).into(),
+            counts::with_doubt(row.calls, row.doubt).into(),
             per_call.map(|(measure, per_call)| numbers::lone_weight(measure.unit, per_call)).into(),
             if crate::page::shows_instructions(profile) { Cell::default() } else { page.large_count(row.instructions) },
-            function_cell(function, PLAIN),
+            name.after(if row.inlined { " (inlined)" } else { "" }),
             location_cell(profile, function),
         ]);
     }
     page.table(&table);
     let keys = [
         (rows.iter().any(|row| has_lower_bound(row)), LOWER_BOUND_KEY),
-        (has_system || rows.iter().any(|row| share_of(row.system_time.weight) >= VISIBLE_SHARE), SYSTEM_KEY),
+        (rows.iter().any(|row| row.doubt.is_some()), ESTIMATE_KEY),
+        (has_system, SYSTEM_KEY),
+        (!has_system && rows.iter().any(|row| share_of(row.system_time.weight) >= VISIBLE_SHARE), SELF_KEY),
         (has_system && rows.iter().any(|row| row.is_wrapper()), WRAPPER_KEY),
     ];
     keys.into_iter().filter_map(|(used, key)| used.then_some(key)).collect()

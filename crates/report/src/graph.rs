@@ -1,10 +1,11 @@
 //! The call graph as text: each function between its callers and its callees.
 
-use crate::counts;
+use crate::counts::{self, ESTIMATE_KEY};
 use crate::flat::{LOWER_BOUND_KEY, has_lower_bound};
 use crate::numbers::{self, counted};
-use crate::page::{Page, Rows, full_name, location_cell, total_title, warnings, weight_cell};
+use crate::page::{Page, Rows, full_name, line_cell, location_cell, place_of, total_title, warnings, weight_cell};
 use crate::table::{BOLD, Cell, Column, DIM, PLAIN, Table};
+use tallyprof_analysis::copies::Copies;
 use tallyprof_analysis::cycles::Cycles;
 use tallyprof_analysis::flat::{ArcKind, ArcRow, Flat, FunctionRow};
 use tallyprof_analysis::measure::Measure;
@@ -16,8 +17,10 @@ const ARCS_SHOWN: usize = 8;
 const NOTABLE_SHARE: f64 = 0.01;
 const KEY: &str = "Callers stand above each function and callees below it, with the calls and time of that arc alone.";
 
-/// Shows the `chosen` functions with all their arcs, or else the first `rows` of `flat`.
+/// Shows the `chosen` functions with all their arcs and the places where they were inlined, or else the first `rows`
+/// of `flat`.
 pub fn graph(profile: &Profile, flat: &Flat, chosen: &[FunctionId], rows: &Rows, width: usize) -> String {
+    let chosen: &[FunctionId] = &chosen.iter().map(|&function| flat.row_of(function)).collect::<Vec<_>>();
     // The frames that start a program hold all of its time, and would come first.
     let system = system_functions(profile);
     let only_notable = chosen.is_empty() && rows.filters.is_empty() && rows.limit < usize::MAX;
@@ -37,6 +40,7 @@ pub fn graph(profile: &Profile, flat: &Flat, chosen: &[FunctionId], rows: &Rows,
         measure: flat.measure.as_ref(),
         cycles: Cycles::new(profile, flat),
         arc_limit: if chosen.is_empty() && rows.limit < usize::MAX { ARCS_SHOWN } else { usize::MAX },
+        has_estimate: entries.iter().any(|row| row.doubt.is_some()),
         page: Page::with_heading(profile, flat.measure.as_ref(), flat.instructions, width),
         table: Table::new([
             Column::number("share"),
@@ -65,8 +69,12 @@ pub fn graph(profile: &Profile, flat: &Flat, chosen: &[FunctionId], rows: &Rows,
     writer.page.gap();
     writer.page.more(left_out, "function");
     writer.name_cycles(&entries);
+    if !chosen.is_empty() {
+        writer.list_copies(|function| chosen.contains(&flat.row_of(function)), rows);
+    }
     let mut keys = vec![if flat.arcs.is_empty() { "This profile does not say who called whom." } else { KEY }];
     keys.extend(entries.iter().any(|row| has_lower_bound(row)).then_some(LOWER_BOUND_KEY));
+    keys.extend(writer.has_estimate.then_some(ESTIMATE_KEY));
     writer.page.finish(&keys, &warnings(profile))
 }
 
@@ -75,6 +83,7 @@ struct Writer<'a> {
     measure: Option<&'a Measure>,
     cycles: Cycles,
     arc_limit: usize,
+    has_estimate: bool,
     page: Page,
     table: Table,
 }
@@ -101,8 +110,12 @@ impl Writer<'_> {
             self.page.share(self.measure, row.total_time),
             weight_cell(self.measure, row.total_time.weight),
             weight_cell(self.measure, row.self_time.weight),
-            counts::in_full(row.calls).into(),
-            Cell::new(full_name(function), BOLD).after(self.marks(row.function, None)),
+            counts::with_doubt(row.calls, row.doubt).into(),
+            Cell::new(full_name(function), BOLD).defined_at(place_of(self.profile, function)).after(self.marks(
+                row.function,
+                row.inlined,
+                None,
+            )),
             location_cell(self.profile, function),
         ];
         self.table.row(cells);
@@ -117,12 +130,17 @@ impl Writer<'_> {
     fn arc(&mut self, arc: &ArcRow, other: FunctionId, guide: &str) {
         // The time of a call to itself is already in the function's own row.
         let time = arc.time.filter(|_| arc.caller != arc.callee).unwrap_or_default();
+        self.has_estimate |= arc.doubt.is_some();
+        let is_inlined = arc.kind == ArcKind::Inlined || (arc.kind == ArcKind::FromInlined && other == arc.caller);
         let cells = [
             self.page.share(self.measure, time),
             weight_cell(self.measure, time.weight),
             Cell::default(),
-            counts::in_full(arc.calls).into(),
-            Cell::new(&*self.profile[other].name, PLAIN).before(guide).after(self.marks(other, Some(arc))),
+            counts::with_doubt(arc.calls, arc.doubt).into(),
+            Cell::new(&*self.profile[other].name, PLAIN)
+                .defined_at(place_of(self.profile, &self.profile[other]))
+                .before(guide)
+                .after(self.marks(other, is_inlined, Some(arc))),
         ];
         self.table.row(cells);
     }
@@ -133,15 +151,41 @@ impl Writer<'_> {
         self.table.row(cells);
     }
 
-    fn marks(&self, function: FunctionId, arc: Option<&ArcRow>) -> String {
+    fn marks(&self, function: FunctionId, is_inlined: bool, arc: Option<&ArcRow>) -> String {
         let marks = [
-            self.profile[function].inlined.then(|| "inlined".into()),
+            is_inlined.then(|| "inlined".into()),
             arc.filter(|arc| arc.caller == arc.callee).map(|_| "recursive".into()),
             arc.filter(|arc| arc.calls.is_known() && arc.calls.seen() == arc.tail_calls).map(|_| "tail call".into()),
             self.cycles.number_of(function).map(|number| format!("cycle {number}")),
         ];
         let marks: Vec<String> = marks.into_iter().flatten().collect();
         if marks.is_empty() { String::new() } else { format!(" ({})", marks.join(", ")) }
+    }
+
+    fn list_copies(&mut self, is_chosen: impl Fn(FunctionId) -> bool, rows: &Rows) {
+        let profile = self.profile;
+        let mut copies = Copies::new(profile).rows;
+        copies.retain(|row| is_chosen(row.copy.function));
+        copies.sort_by_key(|row| std::cmp::Reverse((row.entries, row.instructions)));
+        let mut table = Table::new([
+            Column::number("entries"),
+            self.page.instructions_column().optional(1),
+            Column::path("called at"),
+            Column::name("in the code of"),
+            Column::text("estimate, as it was").optional(2),
+        ]);
+        let (shown, left_out) = rows.cut(copies.into_iter());
+        for row in shown {
+            table.row([
+                counts::with_doubt(row.entries, row.doubt).into(),
+                self.page.large_count(row.instructions),
+                row.copy.site.map(|site| line_cell(profile, site, PLAIN)).unwrap_or_default(),
+                Cell::new(&*profile[row.copy.holder].name, PLAIN),
+                Cell::new(row.doubt.map_or("", counts::doubt_name), DIM),
+            ]);
+        }
+        self.page.section("Inlined copies", &table);
+        self.page.more(left_out, "place");
     }
 
     fn name_cycles(&mut self, entries: &[&FunctionRow]) {

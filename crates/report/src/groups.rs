@@ -2,7 +2,7 @@
 
 use crate::counts;
 use crate::numbers::{self, grouped};
-use crate::page::{Page, Rows, function_cell, line_label, warnings, weight_cell};
+use crate::page::{Page, Rows, function_cell, line_cell, line_label, warnings, weight_cell};
 use crate::states::{self, StateSeconds};
 use crate::table::{Cell, Column, DIM, PLAIN, Table};
 use serde_json::{Value, json};
@@ -114,6 +114,7 @@ impl<'a> Groups<'a> {
             Column::name("function").at_least(16),
         ]);
         let (shown, left_out) = self.wanted.cut(self.rows.iter());
+        let estimate_key = shown.iter().any(|(_, cost)| cost.doubt.is_some()).then_some(counts::ESTIMATE_KEY);
         for &(key, cost) in shown {
             let [running, spinning, runnable, blocked] =
                 states::cells(measure.filter(|_| shows_states), self.states_of(key));
@@ -124,9 +125,12 @@ impl<'a> Groups<'a> {
                 spinning,
                 runnable,
                 blocked,
-                counts::in_full(cost.count).into(),
+                counts::with_doubt(cost.count, cost.doubt).into(),
                 page.large_count(cost.instructions),
-                label(profile, key).into(),
+                match key {
+                    Key::Line(Place::Line(source), _) => line_cell(profile, source, PLAIN),
+                    _ => label(profile, key).into(),
+                },
                 if let Key::Line(_, function) = key { function_cell(&profile[function], DIM) } else { Cell::default() },
             ]);
         }
@@ -146,7 +150,7 @@ impl<'a> Groups<'a> {
         } else if let Some(measure) = measure.filter(|_| self.grouping == Grouping::Thread) {
             states::add_imbalance_section(&mut page, profile, measure, self.wanted);
         }
-        page.finish(&[], &warnings(profile))
+        page.finish(estimate_key.as_slice(), &warnings(profile))
     }
 
     fn states_of(&self, key: Key) -> States {
@@ -254,7 +258,10 @@ fn row_json(profile: &Profile, measure: Option<&Measure>, key: Key, cost: Cost) 
         }
     };
     match key {
-        Key::Line(..) => counts::set_json(&mut row, "count", cost.count),
+        Key::Line(..) => {
+            counts::set_json(&mut row, "count", cost.count);
+            row["count_exact"] = cost.count.exact().map(|_| cost.doubt.is_none()).into();
+        }
         Key::Thread(_) => {}
         _ => counts::set_json(&mut row, "calls", cost.count),
     }

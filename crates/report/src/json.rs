@@ -6,12 +6,15 @@ use crate::states::StateSeconds;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use std::borrow::Cow;
+use tallyprof_analysis::copies::{Copies, CopyRow};
 use tallyprof_analysis::cycles::Cycles;
-use tallyprof_analysis::flat::{ArcKind, Flat, FunctionRow};
+use tallyprof_analysis::flat::{ArcKind, ArcRow, Flat, FunctionRow};
 use tallyprof_analysis::groups;
 use tallyprof_analysis::states::{self, States};
 use tallyprof_analysis::times;
-use tallyprof_profile::{Clock, Counting, FunctionId, ModuleId, Profile, Sampler, SourceLine, StackId, WeightBasis};
+use tallyprof_profile::{
+    Clock, Count, Counting, Doubt, FunctionId, ModuleId, Profile, Sampler, SourceLine, StackId, WeightBasis,
+};
 
 #[derive(Serialize)]
 pub struct Report<'a> {
@@ -35,6 +38,8 @@ pub struct Report<'a> {
     modules: Vec<Module<'a>>,
     functions: Vec<Function<'a>>,
     arcs: Vec<Arc>,
+    arcs_from_inlined: Vec<Arc>,
+    copies: Vec<Copy<'a>>,
     counters: Value,
     /// What a grouping or a section of the profile adds.
     #[serde(flatten)]
@@ -82,6 +87,11 @@ struct Function<'a> {
     instructions: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     instructions_at_least: Option<u64>,
+    #[serde(flatten)]
+    entries: Entries,
+    own_instructions: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    own_instructions_at_least: Option<u64>,
     self_seconds: Option<f64>,
     total_seconds: Option<f64>,
     system_seconds: Option<f64>,
@@ -106,8 +116,42 @@ struct Arc {
     calls_at_least: Option<u64>,
     tail_calls: Option<u64>,
     inlined: bool,
+    #[serde(flatten)]
+    entries: Entries,
     seconds: Option<f64>,
     total: Option<f64>,
+}
+
+#[derive(Serialize)]
+struct Copy<'a> {
+    function: usize,
+    caller: Option<usize>,
+    holder: Option<usize>,
+    file: Option<Cow<'a, str>>,
+    line: Option<u32>,
+    #[serde(flatten)]
+    entries: Entries,
+    estimated_because: Option<&'static str>,
+    own_instructions: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct Entries {
+    entries: Option<u64>,
+    entries_exact: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    entries_at_least: Option<u64>,
+}
+
+impl Entries {
+    fn new(count: Count, doubt: Option<Doubt>) -> Self {
+        let entries_exact = count.exact().map(|_| doubt.is_none());
+        Self {
+            entries: count.exact(),
+            entries_exact,
+            entries_at_least: count.lower_bound().filter(|_| doubt.is_none()),
+        }
+    }
 }
 
 impl<'a> Report<'a> {
@@ -117,18 +161,34 @@ impl<'a> Report<'a> {
             flat.functions.iter().filter(|row| rows.admits_function(&profile[row.function])).collect();
         let mut positions = vec![None; profile.functions.len()];
         listed.iter().enumerate().for_each(|(at, row)| positions[row.function.index()] = Some(at));
-        let arcs = flat.arcs.iter().filter(|arc| arc.kind != ArcKind::FromInlined).filter_map(|arc| {
+        let arc = |arc: &ArcRow| {
+            let inlined = arc.kind == ArcKind::Inlined;
+            let (calls, entries) = if inlined { (Count::Unknown, arc.calls) } else { (arc.calls, Count::Unknown) };
             Some(Arc {
                 caller: positions[arc.caller.index()]?,
                 callee: positions[arc.callee.index()]?,
-                calls: arc.calls.exact(),
-                calls_at_least: arc.calls.lower_bound(),
-                tail_calls: arc.calls.exact().map(|_| arc.tail_calls),
-                inlined: arc.kind == ArcKind::Inlined,
+                calls: calls.exact(),
+                calls_at_least: calls.lower_bound(),
+                tail_calls: calls.exact().map(|_| arc.tail_calls),
+                inlined,
+                entries: Entries::new(entries, arc.doubt),
                 seconds: arc.time.and_then(|time| seconds(flat, time.weight)),
                 total: arc.time.map(|time| time.weight),
             })
-        });
+        };
+        let (from_inlined, arcs): (Vec<_>, Vec<_>) = flat.arcs.iter().partition(|arc| arc.kind == ArcKind::FromInlined);
+        let copy = |row: CopyRow| {
+            Some(Copy {
+                function: positions[row.copy.function.index()]?,
+                caller: row.caller.and_then(|caller| positions[caller.index()]),
+                holder: positions[row.copy.holder.index()],
+                file: row.copy.site.map(|site| profile[site.file].path.text()),
+                line: row.copy.site.map(|site| site.line),
+                entries: Entries::new(row.entries, row.doubt),
+                estimated_because: row.doubt.map(crate::counts::doubt_name),
+                own_instructions: row.instructions.exact(),
+            })
+        };
         let runs = profile.runs.iter().map(|run| Run {
             command: &run.command,
             host: run.host.as_deref(),
@@ -180,7 +240,9 @@ impl<'a> Report<'a> {
                     ..function(profile, flat, &cycles, row)
                 })
                 .collect(),
-            arcs: arcs.collect(),
+            arcs: arcs.into_iter().filter_map(arc).collect(),
+            arcs_from_inlined: from_inlined.into_iter().filter_map(arc).collect(),
+            copies: Copies::new(profile).rows.into_iter().filter_map(copy).collect(),
             counters: crate::named_counters::json(profile),
             more: Map::new(),
         }
@@ -246,6 +308,9 @@ fn function<'a>(profile: &'a Profile, flat: &Flat, cycles: &Cycles, row: &Functi
         calls_at_least: row.calls.lower_bound(),
         instructions: row.instructions.exact(),
         instructions_at_least: row.instructions.lower_bound(),
+        entries: Entries::new(row.entries, row.doubt),
+        own_instructions: row.own_instructions.exact(),
+        own_instructions_at_least: row.own_instructions.lower_bound(),
         self_seconds: known(seconds(flat, row.self_time.weight)),
         total_seconds: known(seconds(flat, row.total_time.weight)),
         system_seconds: profile.metric().and(seconds(flat, row.system_time.weight)),

@@ -21,6 +21,7 @@ pub mod inspect;
 pub mod json;
 pub mod locality;
 pub mod named_counters;
+mod names;
 pub mod notes;
 pub mod numbers;
 pub mod page;

@@ -7,7 +7,9 @@ use crate::text::{cut_end, printable, wrap};
 use anstyle::Style;
 use tallyprof_analysis::measure::{Amount, FEW_SAMPLES, Measure};
 use tallyprof_analysis::{metrics, times};
-use tallyprof_profile::{Clock, Count, Function, Profile, Sampler, SourceLine, Topic, Unit, WeightBasis};
+use tallyprof_profile::{
+    Clock, Count, Function, Profile, Sampler, SourceLine, Topic, Unit, WeightBasis, crate_of, is_standard_source,
+};
 
 /// From this width on, large counts are shown to the last digit.
 const WIDE: usize = 110;
@@ -235,15 +237,32 @@ pub fn function_cell(function: &Function, style: Style) -> Cell {
     Cell::new(full_name(function), style).after(if function.inlined { " (inlined)" } else { "" })
 }
 
+/// What tells a function from its namesakes: its line, or else its address.
+pub fn place_of(profile: &Profile, function: &Function) -> String {
+    let address = || function.address.map(|address| format!("{address:#x}"));
+    function.source.map(|source| line_label(profile, source)).or_else(address).unwrap_or_default()
+}
+
 /// `file.c:12`.
 pub fn line_label(profile: &Profile, source: SourceLine) -> String {
     format!("{}:{}", profile[source.file].path.base_name(), source.line)
 }
 
+/// `file.c:12`, with the crate of a Rust file whose name many crates use, or of the standard library.
+pub fn line_cell(profile: &Profile, source: SourceLine, style: Style) -> Cell {
+    let path = profile[source.file].path.as_path();
+    let is_unclear = path.ends_with("mod.rs") || path.ends_with("lib.rs") || is_standard_source(path);
+    let owner = crate_of(path).filter(|_| is_unclear).map(|name| format!(" ({name})"));
+    Cell::new(line_label(profile, source), style).after(owner.unwrap_or_default())
+}
+
 /// Where a function is defined, or else its module.
 pub fn location_cell(profile: &Profile, function: &Function) -> Cell {
-    let module = || function.module.map(|module| profile[module].path.base_name().into_owned());
-    Cell::new(function.source.map(|source| line_label(profile, source)).or_else(module).unwrap_or_default(), DIM)
+    match (function.source, function.module) {
+        (Some(source), _) => line_cell(profile, source, DIM),
+        (None, Some(module)) => Cell::new(profile[module].path.base_name(), DIM),
+        (None, None) => Cell::default(),
+    }
 }
 
 /// Which rows of a table to show.

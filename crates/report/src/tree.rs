@@ -1,7 +1,7 @@
 //! The call tree as text and as JSON. Neither recurses, since a tree can be as deep as a stack.
 
 use crate::numbers::counted;
-use crate::page::{Page, full_name, location_cell, warnings, weight_cell};
+use crate::page::{Page, full_name, location_cell, place_of, warnings, weight_cell};
 use crate::table::{Cell, Column, DIM, PLAIN, Table};
 use crate::text::cut_name;
 use serde_json::json;
@@ -79,7 +79,9 @@ pub fn text(
                 let function = &profile[node.function];
                 has_folds |= node.recursive || !node.folds_to.is_empty();
                 nodes_shown += 1;
-                let label = Cell::new(full_name(function), PLAIN).after(marks(profile, tree, index));
+                let label = Cell::new(full_name(function), PLAIN)
+                    .defined_at(place_of(profile, function))
+                    .after(marks(profile, tree, index));
                 (node.total_time, node.self_time.weight, label, location_cell(profile, function))
             }
         };

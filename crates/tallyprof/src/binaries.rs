@@ -138,7 +138,9 @@ impl<'a> Binaries<'a> {
     /// What `diff` needs to say where a function went.
     fn build(&self, profile: &Profile) -> Build {
         let mut build = Build::default();
-        for (holder, _, declaration) in self.inlined(profile) {
+        // A profile that counted its inlined copies lists those that ran.
+        let inlined = if profile.copies.is_empty() { self.inlined(profile) } else { Vec::new() };
+        for (holder, _, declaration) in inlined {
             declaration.name.inspect(|name| build.note_inlined(name, &profile[holder].name));
         }
         let counted =
@@ -155,9 +157,9 @@ impl<'a> Binaries<'a> {
 }
 
 /// One side of a comparison, with what its binaries say.
-pub fn side(profile: Profile, executables: &[PathBuf]) -> Side {
+pub fn side(profile: Profile, executables: &[PathBuf], separate_copies: bool) -> Side {
     let build = Binaries::new(&profile, executables).build(&profile);
-    Side::new(profile, build)
+    Side::with_source(profile, build, separate_copies)
 }
 
 /// Names a PLT stub after the symbol whose slot it jumps through.

@@ -7,6 +7,7 @@ pub mod commands;
 pub mod coverage;
 pub mod input;
 pub mod output;
+mod pager;
 mod progress;
 mod values;
 pub mod view;

@@ -1,6 +1,6 @@
 //! Where results and messages go.
 
-use crate::progress;
+use crate::{pager, progress};
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -13,13 +13,15 @@ use tallyprof_report::text::printable;
 /// The width for output that no terminal limits: names are then never shortened.
 pub const UNLIMITED_WIDTH: usize = usize::MAX / 2;
 
-/// Writes styled text to stdout, dropping the styles where colour is not wanted. A closed pipe is not an error.
+/// Writes styled text to stdout or the pager, without the styles where colour is not wanted. A closed pipe is no error.
 pub fn print(text: &str) -> Result<()> {
     let coloured = anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
-    write_to(None, |out| match coloured {
-        true => out.write_all(text.as_bytes()),
-        false => anstream::adapter::strip_str(text).try_for_each(|piece| out.write_all(piece.as_bytes())),
-    })
+    let text = if coloured { text.into() } else { anstream::adapter::strip_str(text).to_string() };
+    progress::erase();
+    if pager::show(&text).context("cannot run the pager; set PAGER, or make it empty for none")? {
+        return Ok(());
+    }
+    write_to(None, |out| out.write_all(text.as_bytes()))
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The arguments that views share, so that a flag means the same thing everywhere.
 
+use crate::coverage::FileArgs;
 use crate::input::Inputs;
 use crate::values::moment;
 use anyhow::{Context, Result, ensure};
@@ -8,8 +9,10 @@ use clap::builder::{NonEmptyStringValueParser, PossibleValue, PossibleValuesPars
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use tallyprof_analysis::estimated_stacks::add_estimated_stacks;
+use tallyprof_analysis::flat::Flat;
 use tallyprof_analysis::heap::HeapMetric;
 use tallyprof_analysis::measure::Measure;
+use tallyprof_analysis::own_code::own_functions;
 use tallyprof_analysis::select::Selection;
 use tallyprof_analysis::timeline;
 use tallyprof_profile::{Interval, Profile, ThreadState};
@@ -86,6 +89,21 @@ pub struct SelectionArgs {
     #[arg(long, help_heading = "Selection")]
     hide_std: bool,
 
+    /// Give inlined code of the standard library, and intrinsics, rows of their own
+    #[arg(long, conflicts_with_all = ["hide_std", "mine"], help_heading = "Selection")]
+    show_std: bool,
+
+    /// Show only your own functions, and charge all other code to them; --include and --exclude adjust what is yours
+    #[arg(long, help_heading = "Selection")]
+    mine: bool,
+
+    #[command(flatten)]
+    pub files: FileArgs,
+
+    /// Show a function's called and inlined copies, and the compiler's clones of it, apart
+    #[arg(long, help_heading = "Selection")]
+    pub copies: bool,
+
     /// Show the instances of a generic function or a template as one
     #[arg(long, help_heading = "Selection")]
     sum_generics: bool,
@@ -104,6 +122,10 @@ pub struct SelectionArgs {
     /// Tables have defaults that JSON and exports do not get.
     #[arg(skip)]
     is_for_people: bool,
+
+    /// The output has coverage, whose files `--include` and `--exclude` choose.
+    #[arg(skip)]
+    pub has_coverage: bool,
 
     #[arg(skip)]
     hides_idle: bool,
@@ -188,7 +210,22 @@ impl SelectionArgs {
         Ok(())
     }
 
+    /// The rows of a view's tables, or of its JSON.
+    pub fn flat(&self, view: &Profile) -> Flat {
+        if self.is_for_people { Flat::of_source(view, self.copies) } else { Flat::with_copies(view) }
+    }
+
+    /// Whether any flag is given but `--include` and `--exclude`.
+    pub fn narrows(&self) -> bool {
+        Self { files: FileArgs::default(), has_coverage: false, ..self.clone() } != Self::default()
+    }
+
     pub fn view(&self, recorded: &Profile) -> Result<Profile> {
+        ensure!(
+            self.mine || self.has_coverage || !self.files.has_patterns(),
+            "--include and --exclude say which code is yours; add --mine"
+        );
+        let choice = self.files.choice()?;
         let selection = Selection {
             processes: self.processes.clone(),
             threads: self.threads.clone(),
@@ -201,6 +238,8 @@ impl SelectionArgs {
             metric: self.metric(),
             metric_name: self.metric.clone(),
             fold_inlined: self.no_inline,
+            fold_inlined_standard_library: self.is_for_people && !self.show_std,
+            own_functions: self.mine.then(|| own_functions(recorded, choice)),
             hide_standard_library: self.hide_std,
             sum_generics: self.sum_generics,
             wrappers: self.wrappers.clone(),

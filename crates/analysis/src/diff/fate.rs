@@ -37,7 +37,11 @@ impl Build {
         }
     }
 
-    pub(super) fn note_sampled_inlining(&mut self, profile: &Profile) {
+    pub(super) fn note_recorded_inlining(&mut self, profile: &Profile) {
+        let mut seen = FxHashSet::default();
+        for copy in profile.copies.iter().filter(|copy| seen.insert(copy.function)) {
+            self.note_inlined(&profile[copy.function].name, &profile[copy.holder].name);
+        }
         for (stack, holder) in stack_ids(profile).zip(walk::holders(profile)) {
             if let Some(holder) = holder.filter(|&holder| holder != stack) {
                 let name = |stack| &profile[frame_of(profile, stack).function].name;

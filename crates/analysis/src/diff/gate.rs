@@ -285,7 +285,8 @@ fn changes_of(sides: [&Side; 2], query: &str) -> Result<Vec<Change>, Obstacle> {
         return Err(Obstacle::Lookup(error));
     }
     let is_meant = |change: &Change| (0..2).any(|at| change.functions[at].iter().any(|id| found[at].contains(id)));
-    let changes: Vec<Change> = super::all_changes(sides, None).into_iter().filter(is_meant).collect();
+    let changes: Vec<Change> =
+        super::all_changes(sides, sides.map(|side| &side.flat), None).into_iter().filter(is_meant).collect();
     if changes.is_empty() {
         return Err(Obstacle::NotSeparate { side: usize::from(!found[1].is_empty()), function: query.into() });
     }

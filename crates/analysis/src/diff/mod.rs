@@ -15,7 +15,7 @@ use crate::measure::{Amount, Measure};
 use crate::select::fold_inlined;
 use pairing::Pair;
 use std::collections::BTreeSet;
-use tallyprof_profile::{Completeness, Count, Counting, FunctionId, Profile, Unit};
+use tallyprof_profile::{Completeness, Count, Counting, Doubt, FunctionId, Profile, Unit};
 
 /// A change of time counts as real from this many standard errors on. Many functions are compared at once.
 const NOISE_SIGMAS: f64 = 3.0;
@@ -26,6 +26,9 @@ pub struct Figures {
     pub instructions: Count,
     /// Self time, with inlined code and system time.
     pub time: Amount,
+    /// Of inlined copies. In a comparison of the source's functions, `calls` includes them.
+    pub entries: Count,
+    pub doubt: Option<Doubt>,
 }
 
 /// The fate is that in the profile where the function did not run.
@@ -43,6 +46,8 @@ pub struct Change {
     /// The rows of the profiles that it stands for: a function and the compiler's clones of it.
     pub functions: [Vec<FunctionId>; 2],
     pub presence: Presence,
+    /// Where it ran on both sides and is only inlined on one: that side, and a function that holds it there.
+    pub inlined_into: Option<(usize, String)>,
     /// Over all the runs of a profile.
     pub sums: [Figures; 2],
     /// What is compared: the sums or, where the profiles have different numbers of runs, the means.
@@ -88,13 +93,25 @@ impl Figures {
             _ => Count::at_least(count.seen() / runs),
         };
         let time = Amount { weight: self.time.weight / runs as f64, doubt: self.time.doubt / runs as f64, ..self.time };
-        Self { calls: mean(self.calls), instructions: mean(self.instructions), time }
+        Self {
+            calls: mean(self.calls),
+            instructions: mean(self.instructions),
+            entries: mean(self.entries),
+            time,
+            ..self
+        }
     }
 }
 
 impl Change {
     pub fn time_delta(&self) -> f64 {
         self.figures[1].time.weight - self.figures[0].time.weight
+    }
+
+    /// Whether anything changed.
+    pub fn is_any(&self) -> bool {
+        let counts = self.calls_delta().max(self.instructions_delta());
+        counts > 0 || self.time_delta() != 0.0 || self.presence != Presence::Both || self.inlined_into.is_some()
     }
 
     /// In the calls or, where neither is exact, in their lower bounds.
@@ -117,7 +134,10 @@ impl Change {
 pub struct Side {
     pub profile: Profile,
     pub build: Build,
+    /// Of the machine code, with inlined functions charged to their holders.
     flat: Flat,
+    /// Of the functions of the source, where that was asked for.
+    source: Option<Flat>,
     /// How far the user's own code was counted.
     counting: Counting,
     /// Whether counting covered all of the run.
@@ -129,7 +149,7 @@ pub struct Side {
 impl Side {
     /// `build` holds what the binaries say; what the stacks say is added here.
     pub fn new(mut profile: Profile, mut build: Build) -> Self {
-        build.note_sampled_inlining(&profile);
+        build.note_recorded_inlining(&profile);
         fold_inlined(&mut profile);
         let flat = Flat::new(&profile);
         let counting = if flat.instructions.is_known() {
@@ -141,7 +161,27 @@ impl Side {
         };
         let untouched = profile.functions.iter().filter(|function| function.uncounted.is_some());
         let untouched = untouched.map(|function| source_name(&function.name).into()).collect();
-        Self { flat, counting, untouched, is_whole: Completeness::of(&profile).is_whole_in_detail(), profile, build }
+        Self {
+            flat,
+            source: None,
+            counting,
+            untouched,
+            is_whole: Completeness::of(&profile).is_whole_in_detail(),
+            profile,
+            build,
+        }
+    }
+
+    /// For [`Diff::of_source`].
+    pub fn with_source(profile: Profile, build: Build, separate_copies: bool) -> Self {
+        let source = Flat::of_source(&profile, separate_copies);
+        Self { source: Some(source), ..Self::new(profile, build) }
+    }
+
+    /// Whether a function that was inlined has counts of its own.
+    fn counts_copies(&self) -> bool {
+        let has_lines = || self.profile.all_rows(|counts| &counts.lines).next().is_some();
+        !self.profile.copies.is_empty() || (has_lines() && self.build.inlined_into.is_empty())
     }
 
     fn runs(&self) -> f64 {
@@ -150,7 +190,23 @@ impl Side {
 }
 
 impl Diff {
+    /// Of the machine code, in which inlined code counts for its holder.
     pub fn new(sides: [&Side; 2]) -> Self {
+        Self::of(sides, sides.map(|side| &side.flat))
+    }
+
+    /// Of the functions of the source, whether inlined or called, where both sides know them.
+    pub fn of_source(sides: [&Side; 2]) -> Self {
+        Self::of(sides, source_flats(sides).unwrap_or(sides.map(|side| &side.flat)))
+    }
+
+    /// Every function of the source, whether it changed or not; none unless both sides know them.
+    pub fn source_functions(sides: [&Side; 2]) -> Vec<Change> {
+        let measures = comparable_measures(sides).ok().flatten();
+        source_flats(sides).map(|flats| all_changes(sides, flats, measures)).unwrap_or_default()
+    }
+
+    fn of(sides: [&Side; 2], flats: [&Flat; 2]) -> Self {
         let mut caveats = Vec::new();
         let measures = comparable_measures(sides).unwrap_or_else(|caveat| {
             caveats.push(caveat);
@@ -165,11 +221,8 @@ impl Diff {
                 (*calls, *instructions) = (Count::at_least(calls.seen()), Count::at_least(instructions.seen()));
             }
         }
-        let mut changes = all_changes(sides, measures);
-        changes.retain(|change| {
-            let counts = change.calls_delta().max(change.instructions_delta());
-            counts > 0 || change.time_delta() != 0.0 || change.presence != Presence::Both
-        });
+        let mut changes = all_changes(sides, flats, measures);
+        changes.retain(Change::is_any);
         sort(&mut changes, &whole);
         if measures.is_some_and(|measures| measures[0].unit.is_of_heap()) {
             changes.sort_by(|a, b| b.time_delta().abs().total_cmp(&a.time_delta().abs()));
@@ -184,9 +237,14 @@ impl Diff {
     }
 }
 
+fn source_flats(sides: [&Side; 2]) -> Option<[&Flat; 2]> {
+    let [old, new] = sides.map(|side| side.source.as_ref().filter(|_| side.counts_copies()));
+    Some([old?, new?])
+}
+
 /// Every function of either side, whether it changed or not.
-fn all_changes(sides: [&Side; 2], measures: Option<[Measure; 2]>) -> Vec<Change> {
-    let pairs = pairing::pair(sides);
+fn all_changes(sides: [&Side; 2], flats: [&Flat; 2], measures: Option<[Measure; 2]>) -> Vec<Change> {
+    let pairs = pairing::pair(sides, flats);
     let judges = [fate::Judge::new(sides, &pairs, 0), fate::Judge::new(sides, &pairs, 1)];
     let changes = pairs.iter().enumerate().map(|(index, pair)| {
         let (presence, sums) = compare(sides, pair, |absent_from| judges[absent_from].fate(index));
@@ -220,7 +278,12 @@ fn change(
         is_noise(figures.map(|figures| figures.time), wholes)
     });
     let functions = [0, 1].map(|at| pair.rows[at].iter().map(|row| row.function).collect());
-    Change { name: pair.name.clone(), functions, presence, sums, figures, time_is_noise }
+    let is_inlined = |at: usize| pair.rows[at].iter().all(|row| row.inlined);
+    let inlined_into = (0..2).find(|&at| is_inlined(at) && !is_inlined(1 - at)).and_then(|at| {
+        let name = source_name(&sides[at].profile[pair.rows[at].first()?.function].name);
+        Some((at, sides[at].build.inlined_into.get(name)?.clone()))
+    });
+    Change { name: pair.name.clone(), functions, presence, inlined_into, sums, figures, time_is_noise }
 }
 
 fn comparable_measures(sides: [&Side; 2]) -> Result<Option<[Measure; 2]>, Caveat> {
@@ -259,7 +322,12 @@ pub fn all_calls(flat: &Flat, is_whole: bool) -> Count {
 /// Of all the counted code.
 fn whole_figures(side: &Side) -> Figures {
     let time = side.flat.measure.map(|measure| measure.whole).unwrap_or_default();
-    Figures { calls: all_calls(&side.flat, side.is_whole), instructions: side.flat.instructions, time }
+    Figures {
+        calls: all_calls(&side.flat, side.is_whole),
+        instructions: side.flat.instructions,
+        time,
+        ..Figures::default()
+    }
 }
 
 fn compare(sides: [&Side; 2], pair: &Pair, fate: impl Fn(usize) -> Fate) -> (Presence, [Figures; 2]) {
@@ -291,7 +359,11 @@ fn summed(side: &Side, rows: &[&FunctionRow]) -> Figures {
     let called = rows.iter().filter(|row| is_whole(row) || !rows.iter().any(|row| is_whole(&row)));
     let mut time = Amount::default();
     rows.iter().for_each(|row| time += row.own_time());
+    let mut entries = Count::Unknown;
+    rows.iter().for_each(|row| entries.add_known(row.entries));
     Figures {
+        entries,
+        doubt: rows.iter().filter_map(|row| row.doubt).max(),
         calls: called.map(|row| row.calls).reduce(|a, b| a + b).unwrap_or_default(),
         instructions: rows.iter().map(|row| row.instructions).reduce(|a, b| a + b).unwrap_or_default(),
         time,

@@ -1,7 +1,8 @@
 //! Which functions of two builds are the same one.
 
 use super::Side;
-use crate::flat::FunctionRow;
+use crate::flat::{Flat, FunctionRow};
+use crate::lookup::last_name;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use tallyprof_profile::{Function, Profile};
@@ -27,13 +28,14 @@ pub fn is_part(name: &str) -> bool {
     name.contains(".part.")
 }
 
-pub(super) fn pair<'a>(sides: [&'a Side; 2]) -> Vec<Pair<'a>> {
+pub(super) fn pair<'a>(sides: [&'a Side; 2], flats: [&'a Flat; 2]) -> Vec<Pair<'a>> {
     let mut by_name: BTreeMap<&str, [Vec<&FunctionRow>; 2]> = BTreeMap::new();
     for (at, side) in sides.into_iter().enumerate() {
-        for row in &side.flat.functions {
+        for row in &flats[at].functions {
             by_name.entry(source_name(&side.profile[row.function].name)).or_default()[at].push(row);
         }
     }
+    rename_private_functions(sides, &mut by_name);
     let mut pairs = Vec::new();
     for (name, rows) in by_name {
         let place_of = |at: usize, row: &FunctionRow| place(&sides[at].profile, &sides[at].profile[row.function]);
@@ -52,6 +54,27 @@ pub(super) fn pair<'a>(sides: [&'a Side; 2]) -> Vec<Pair<'a>> {
         }));
     }
     pairs
+}
+
+/// GCC names the inlined copies of a file's private C++ function without its parameters, which the called one has.
+fn rename_private_functions<'a>(sides: [&'a Side; 2], by_name: &mut BTreeMap<&'a str, [Vec<&'a FunctionRow>; 2]>) {
+    let mut lone: BTreeMap<_, [Vec<&str>; 2]> = BTreeMap::new();
+    for (&name, rows) in by_name.iter() {
+        for at in (0..2).filter(|&at| rows[1 - at].is_empty()) {
+            let profile = &sides[at].profile;
+            lone.entry((last_name(name), place(profile, &profile[rows[at][0].function]))).or_default()[at].push(name);
+        }
+    }
+    for names in lone.into_values() {
+        let ([old], [new]) = (&names[0][..], &names[1][..]) else { continue };
+        for (at, bare, whole) in [(0, *old, *new), (1, *new, *old)] {
+            let has_no_symbol = |row: &&FunctionRow| row.inlined && sides[at].profile[row.function].symbol.is_none();
+            if by_name.get(bare).is_some_and(|rows| rows[at].iter().all(has_no_symbol)) && whole.len() > bare.len() {
+                let rows = by_name.remove(bare).unwrap_or_default();
+                by_name.entry(whole).or_default()[at].extend(&rows[at]);
+            }
+        }
+    }
 }
 
 /// Only the last part of a path, because the two builds may have been made in different folders.

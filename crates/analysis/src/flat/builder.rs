@@ -1,6 +1,6 @@
 //! Adds counts, samples and times up into the rows of a [`Flat`].
 
-use super::{ArcKind, ArcRow, Flat, FunctionRow, Order};
+use super::{ArcKind, ArcRow, Flat, FunctionRow, Level, Order};
 use crate::measure::{Amount, Measure};
 use crate::system::Charges;
 use crate::times;
@@ -9,18 +9,26 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tallyprof_profile::{Completeness, Count, Counting, FunctionId, ProcessId, Profile, StackId, Times};
 
 /// A caller and its callee.
-type Pair = (FunctionId, FunctionId);
+pub(super) type Pair = (FunctionId, FunctionId);
 
-pub(super) fn build(profile: &Profile) -> Flat {
+pub(super) fn build(profile: &Profile, level: Level, identity: Vec<FunctionId>) -> Flat {
     let mut builder = Builder {
         profile,
+        level,
+        identity,
         completeness: Completeness::of(profile),
         measure: None,
         rows: vec![None; profile.functions.len()],
+        lent_instructions: FxHashMap::default(),
         arcs: FxHashMap::default(),
     };
     builder.add_function_counts();
-    builder.add_arc_counts();
+    if !builder.has_source_arcs() {
+        builder.add_arc_counts();
+    }
+    if level != Level::Machine {
+        builder.add_copies();
+    }
     if profile.metric().is_some() && !times::replace_samples(profile) {
         builder.add_samples();
     }
@@ -30,24 +38,30 @@ pub(super) fn build(profile: &Profile) -> Flat {
     builder.finish()
 }
 
-struct Builder<'a> {
-    profile: &'a Profile,
-    completeness: Completeness<'a>,
+pub(super) struct Builder<'a> {
+    pub profile: &'a Profile,
+    pub level: Level,
+    /// As in [`Flat`].
+    pub identity: Vec<FunctionId>,
+    pub completeness: Completeness<'a>,
     measure: Option<Measure>,
     /// By function; `None` for one that was not seen to run.
-    rows: Vec<Option<FunctionRow>>,
-    arcs: FxHashMap<(Pair, ArcKind), ArcRow>,
+    pub rows: Vec<Option<FunctionRow>>,
+    /// By holder, those that are in the rows of functions inlined into it.
+    pub lent_instructions: FxHashMap<FunctionId, u64>,
+    pub arcs: FxHashMap<(Pair, ArcKind), ArcRow>,
 }
 
 impl Builder<'_> {
-    fn row(&mut self, function: FunctionId) -> &mut FunctionRow {
-        self.rows[function.index()].get_or_insert_with(|| FunctionRow { function, ..FunctionRow::default() })
+    pub fn row(&mut self, function: FunctionId) -> &mut FunctionRow {
+        let inlined = self.profile[function].inlined;
+        self.rows[function.index()].get_or_insert_with(|| FunctionRow { function, inlined, ..FunctionRow::default() })
     }
 
-    fn arc(&mut self, (caller, callee): Pair, kind: ArcKind) -> &mut ArcRow {
+    pub fn arc(&mut self, (caller, callee): Pair, kind: ArcKind) -> &mut ArcRow {
         self.row(caller);
         self.row(callee);
-        let empty = ArcRow { caller, callee, kind, calls: Count::Unknown, tail_calls: 0, time: None };
+        let empty = ArcRow { caller, callee, kind, calls: Count::Unknown, doubt: None, tail_calls: 0, time: None };
         self.arcs.entry(((caller, callee), kind)).or_insert(empty)
     }
 
@@ -66,7 +80,8 @@ impl Builder<'_> {
         for counted in self.profile.rows(|counts| &counts.arcs).filter(|counted| counted.calls > 0) {
             self.row(counted.callee).calls_seen += counted.calls;
             let calls = self.completeness.arc_count(counted.caller, counted.calls);
-            let arc = self.arc((counted.caller, counted.callee), ArcKind::Call);
+            let Some(pair) = self.pair_of((counted.caller, counted.callee)) else { continue };
+            let arc = self.arc(pair, ArcKind::Call);
             arc.calls.add_known(calls);
             if counted.tail {
                 arc.tail_calls += counted.calls;
@@ -109,16 +124,24 @@ impl Builder<'_> {
 
     fn add_total_times(&mut self, inclusive: &Inclusive) {
         let profile = self.profile;
-        for (function, total) in inclusive.sum_by(|stack| Some(frame_of(profile, stack).function)) {
+        for (function, total) in inclusive.sum_by(|stack| Some(self.row_of(frame_of(profile, stack).function))) {
             self.row(function).total_time = total;
+        }
+        // A copy that was sampled has a row to add to its function's, which says whether it was counted.
+        for function in inclusive.stacks().map(|stack| frame_of(profile, stack).function) {
+            self.row(function);
         }
     }
 
     fn add_arc_times(&mut self, inclusive: &Inclusive) {
         let profile = self.profile;
+        if self.has_source_arcs() {
+            return self.add_source_arc_times(inclusive);
+        }
         let holders = walk::holders(profile);
-        let entering = inclusive.sum_by(|stack| arc_into(profile, &holders, stack));
-        let from_inlined = inclusive.sum_by(|stack| arc_from_inlined(profile, stack));
+        let united = |arc: Option<(Pair, ArcKind)>| arc.and_then(|(pair, kind)| Some((self.pair_of(pair)?, kind)));
+        let entering = inclusive.sum_by(|stack| united(arc_into(profile, &holders, stack)));
+        let from_inlined = inclusive.sum_by(|stack| united(arc_from_inlined(profile, stack)));
         for ((pair, kind), time) in entering.into_iter().chain(from_inlined) {
             self.arc(pair, kind).time = Some(time);
         }
@@ -175,11 +198,14 @@ impl Builder<'_> {
             flat.instructions.add_known(row.instructions);
             flat.functions.push(row);
         }
+        if self.level != Level::Machine {
+            flat.functions = self.with_inlined_counts(flat.functions);
+        }
         if !self.completeness.is_whole_in_detail() {
             flat.instructions = Count::at_least(flat.instructions.seen());
         }
         flat.sort(self.profile, Order::Time);
-        flat.arcs = self.arcs.into_values().collect();
+        (flat.arcs, flat.identity) = (self.arcs.into_values().collect(), self.identity);
         flat.arcs.sort_unstable_by_key(|arc| (arc.caller, arc.callee, arc.kind));
         flat
     }

@@ -1,11 +1,13 @@
 //! The flat profile and the call graph: one row for each function, and one for each pair of caller and callee.
 
 mod builder;
+mod inlined;
 
+use crate::identity::{separate_functions, source_functions};
 use crate::measure::{Amount, Measure};
 use rustc_hash::FxHashSet;
 use std::cmp::Ordering;
-use tallyprof_profile::{Count, Counting, FunctionId, Profile};
+use tallyprof_profile::{Count, Counting, Doubt, FunctionId, Profile};
 
 #[derive(Clone, Debug, Default)]
 pub struct Flat {
@@ -16,6 +18,19 @@ pub struct Flat {
     /// The functions that ran, in the order of [`Order::Time`].
     pub functions: Vec<FunctionRow>,
     pub arcs: Vec<ArcRow>,
+    /// By function, the one whose row stands for it; empty where each has its own.
+    identity: Vec<FunctionId>,
+}
+
+/// What the rows and arcs are of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Level {
+    /// Functions in machine code, and the inlined ones that were sampled.
+    Machine,
+    /// The same, and the counts of all inlined functions in fields of their own.
+    MachineAndCopies,
+    /// Functions as the source has them: an entry is a call, and instructions are those of the innermost function.
+    Source,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -36,6 +51,14 @@ pub struct FunctionRow {
     /// The calls that counted code made.
     pub calls_seen: u64,
     pub instructions: Count,
+    /// Nothing but inlined copies of it ran.
+    pub inlined: bool,
+    /// Of its inlined copies.
+    pub entries: Count,
+    /// Why `entries`, and `calls` where they include those, are only an estimate.
+    pub doubt: Option<Doubt>,
+    /// Those whose innermost function it is.
+    pub own_instructions: Count,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -53,7 +76,9 @@ pub struct ArcRow {
     pub caller: FunctionId,
     pub callee: FunctionId,
     pub kind: ArcKind,
+    /// For an arc to an inlined copy, its entries.
     pub calls: Count,
+    pub doubt: Option<Doubt>,
     /// How many of `calls` were jumps.
     pub tail_calls: u64,
     /// In the callee and below; a sample counts once however often the pair is on its stack.
@@ -134,8 +159,34 @@ impl Order {
 }
 
 impl Flat {
+    /// Of the machine code: a call is an instruction, and inlined functions have only time.
     pub fn new(profile: &Profile) -> Self {
-        builder::build(profile)
+        builder::build(profile, Level::Machine, Vec::new())
+    }
+
+    /// As [`Self::new`], with a row for every inlined function that ran, and with entries and own instructions.
+    pub fn with_copies(profile: &Profile) -> Self {
+        builder::build(profile, Level::MachineAndCopies, Vec::new())
+    }
+
+    /// Of the source: an inlined call is a call like any other. A function has one row, unless `separate_copies`
+    /// keeps its inlined copies, its clones and its pieces apart.
+    pub fn of_source(profile: &Profile, separate_copies: bool) -> Self {
+        // Only real calls can be timed.
+        if !crate::times::shown(profile).is_empty() {
+            return Self::new(profile);
+        }
+        let identity = if separate_copies { separate_functions(profile) } else { source_functions(profile) };
+        builder::build(profile, Level::Source, identity)
+    }
+
+    pub fn is_of_source(&self) -> bool {
+        !self.identity.is_empty()
+    }
+
+    /// The function whose row stands for this one.
+    pub fn row_of(&self, function: FunctionId) -> FunctionId {
+        self.identity.get(function.index()).copied().unwrap_or(function)
     }
 
     pub fn sort(&mut self, profile: &Profile, order: Order) {

@@ -103,6 +103,20 @@ impl DebugInfo {
         )
     }
 
+    /// Whether it is a closure of Rust's or a lambda of C++'s. Any other call operator passes for one too.
+    pub fn is_closure(&self, function: DeclarationId) -> bool {
+        let name = self
+            .chain(function)
+            .find_map(|(unit, entry)| self.entries_of(unit)?.attr_string(entry.attr_value(gimli::DW_AT_name)?).ok());
+        name.is_some_and(|name| name.slice().starts_with(b"{closure") || name.slice().starts_with(b"operator()"))
+    }
+
+    /// The line and the column of a function's name.
+    pub(super) fn heading(&self, function: DeclarationId) -> Option<(SourcePosition, u16)> {
+        let column = self.chain(function).find_map(|(_, entry)| entry.attr(gimli::DW_AT_decl_column)?.udata_value());
+        Some((self.declared_at(function)?, column.unwrap_or(0) as u16))
+    }
+
     pub fn declared_at(&self, function: DeclarationId) -> Option<SourcePosition> {
         // A definition states only what differs from its declaration, so the two may come from different entries.
         let (mut file, mut line) = (None, None);

@@ -24,6 +24,8 @@ pub struct SourcePosition {
 pub struct LineRange {
     pub range: Range<u64>,
     pub position: Option<SourcePosition>,
+    /// Of the first instruction; 0 where it is not known.
+    pub column: u16,
 }
 
 #[derive(Default)]
@@ -67,10 +69,11 @@ fn tidy(path: &Path) -> PathBuf {
 
 /// Holds until the next row of its sequence.
 #[derive(Clone, Copy)]
-struct Row {
-    address: u64,
-    file: u32,
-    line: u32,
+pub(super) struct Row {
+    pub address: u64,
+    pub file: u32,
+    pub line: u32,
+    pub column: u16,
 }
 
 #[derive(Default)]
@@ -78,9 +81,16 @@ pub(super) struct LineTable {
     rows: Vec<Row>,
     /// The addresses and rows of each stretch of code, in address order. A last row marks the end.
     sequences: Vec<(Range<u64>, Range<usize>)>,
+    /// Where GCC marks that a statement begins, in address order. A mark need not have instructions of its own.
+    statements: Vec<Row>,
 }
 
 impl LineTable {
+    pub fn statements_in(&self, range: &Range<u64>) -> &[Row] {
+        let from = |address| self.statements.partition_point(|row| row.address < address);
+        &self.statements[from(range.start)..from(range.end)]
+    }
+
     pub fn sequences(&self) -> impl Iterator<Item = Range<u64>> {
         self.sequences.iter().map(|(addresses, _)| addresses.clone())
     }
@@ -106,6 +116,19 @@ impl DebugInfo {
 
     /// The lines of the code in `range`, in address order and cut to it. Code without debug info is left out.
     pub fn lines_in(&self, range: Range<u64>) -> Vec<LineRange> {
+        let mut lines = self.columns_in(range);
+        lines.dedup_by(|next, kept| {
+            let goes_on = next.position == kept.position && next.range.start == kept.range.end;
+            if goes_on {
+                kept.range.end = next.range.end;
+            }
+            goes_on
+        });
+        lines
+    }
+
+    /// As [`Self::lines_in`], with a range for each column.
+    pub fn columns_in(&self, range: Range<u64>) -> Vec<LineRange> {
         let mut lines = Vec::new();
         let mut address = range.start;
         while address < range.end {
@@ -117,7 +140,8 @@ impl DebugInfo {
             };
             for pair in rows.windows(2).take_while(|pair| pair[0].address < range.end) {
                 let position = self.position(unit, pair[0].file.into(), pair[0].line.into());
-                lines.push(LineRange { range: address..pair[1].address.min(range.end), position });
+                let range = address..pair[1].address.min(range.end);
+                lines.push(LineRange { range, position, column: pair[0].column });
                 address = pair[1].address;
             }
         }
@@ -155,11 +179,20 @@ impl DebugInfo {
 
     fn read_line_table(&self, unit: usize) -> Option<LineTable> {
         let mut program = self.units[unit].skeleton()?.line_program.clone()?.rows();
-        let LineTable { mut rows, mut sequences } = LineTable::default();
-        let mut first = 0;
+        let LineTable { mut rows, mut sequences, mut statements } = LineTable::default();
+        let (mut first, mut first_statement) = (0, 0);
+        let marks_statements = self.is_from_gcc(unit);
         while let Ok(Some((_, read))) = program.next_row() {
             let line = read.line().and_then(|line| u32::try_from(line.get()).ok()).unwrap_or(0);
-            let row = Row { address: read.address(), file: read.file_index().try_into().unwrap_or(u32::MAX), line };
+            let column = match read.column() {
+                gimli::ColumnType::Column(column) => column.get() as u16,
+                gimli::ColumnType::LeftEdge => 0,
+            };
+            let file = read.file_index().try_into().unwrap_or(u32::MAX);
+            let row = Row { address: read.address(), file, line, column };
+            if marks_statements && read.is_stmt() && !read.end_sequence() {
+                statements.push(row);
+            }
             // Of several rows at one address, only the last has instructions.
             while rows[first..].last().is_some_and(|last| last.address >= row.address) {
                 rows.pop();
@@ -169,16 +202,30 @@ impl DebugInfo {
                 let addresses = rows[first].address..row.address;
                 if self.is_live(&addresses) {
                     sequences.push((addresses, first..rows.len()));
-                    first = rows.len();
+                    (first, first_statement) = (rows.len(), statements.len());
+                    // The next function may start where this one ends.
+                    while statements.pop_if(|last| last.address == row.address).is_some() {
+                        first_statement -= 1;
+                    }
                 }
                 rows.truncate(first);
-            } else if rows[first..].last().is_none_or(|last| (last.file, last.line) != (row.file, row.line)) {
+                statements.truncate(first_statement);
+            } else if rows[first..].last().is_none_or(|it| (it.file, it.line, it.column) != (file, line, column)) {
                 rows.push(row);
             }
         }
         sequences.sort_by_key(|(addresses, _)| addresses.start);
         sequences.dedup_by_key(|(addresses, _)| addresses.start);
-        Some(LineTable { rows, sequences })
+        statements.sort_by_key(|row| row.address);
+        Some(LineTable { rows, sequences, statements })
+    }
+
+    pub(super) fn is_from_gcc(&self, unit: usize) -> bool {
+        let producer = || {
+            let unit = self.entries_of(unit)?;
+            unit.attr_string(unit.entry(unit.header.root_offset()).ok()?.attr_value(gimli::DW_AT_producer)?).ok()
+        };
+        producer().is_some_and(|producer| producer.slice().starts_with(b"GNU "))
     }
 }
 

@@ -3,6 +3,7 @@
 //! Debug info that is corrupt counts as missing, from the fault to the end of its unit.
 
 mod declarations;
+mod entry_marks;
 mod lines;
 mod scopes;
 mod sections;
@@ -10,6 +11,7 @@ mod units;
 pub mod variables;
 
 pub use declarations::{Declaration, DeclarationId};
+pub use entry_marks::EntryMark;
 pub use lines::{LineRange, SourceFileId, SourcePosition};
 pub use scopes::{InlinedCall, Scopes};
 pub(crate) use sections::endian_of;
@@ -113,7 +115,7 @@ impl DebugInfo {
         let mut frames = Vec::new();
         let mut position = self.position_at(address);
         if let Some(scopes) = self.scopes_at(address) {
-            for call in scopes.chain(scopes.call_at(address)) {
+            for call in scopes.chain(scopes.call_at(address)).filter(|call| !call.is_split_half) {
                 frames.push(InlineFrame { inlined: Some(call.function), position });
                 position = call.site;
             }

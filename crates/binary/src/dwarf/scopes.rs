@@ -1,5 +1,6 @@
 //! The functions of a unit, and the calls inlined into each.
 
+use super::entry_marks::EntryMark;
 use super::sections::Slice;
 use super::units::UnitRef;
 use super::{DebugInfo, DeclarationId, RangeMap, SourcePosition};
@@ -14,17 +15,26 @@ const DEEPEST_INLINING: usize = 512;
 /// One copy of a function within another.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct InlinedCall {
+    /// The copy's own entry in the debug info.
+    pub id: DeclarationId,
     pub function: DeclarationId,
     pub site: Option<SourcePosition>,
     /// The copy that holds this one, as an earlier index into [`Scopes::calls`].
     pub parent: Option<u32>,
+    /// It is no call, but the rest of the function around it, which GCC split off and then inlined again.
+    pub is_split_half: bool,
+    /// Where GCC says that it is entered.
+    pub entry: Option<u64>,
 }
 
 /// What was inlined into one function.
 #[derive(Debug)]
 pub struct Scopes {
     pub function: DeclarationId,
+    /// Each is followed by those that it holds.
     pub calls: Vec<InlinedCall>,
+    /// In address order.
+    pub entry_marks: Vec<EntryMark>,
     /// The innermost call from each address on, in address order.
     innermost: Vec<(u64, Option<u32>)>,
 }
@@ -63,6 +73,8 @@ struct Placement {
     origin: Option<AttributeValue<Slice>>,
     call_file: Option<u64>,
     call_line: u64,
+    call_column: u64,
+    entry: Option<AttributeValue<Slice>>,
 }
 
 impl Placement {
@@ -77,6 +89,8 @@ impl Placement {
                 gimli::DW_AT_abstract_origin => placement.origin = Some(attribute.value()),
                 gimli::DW_AT_call_file => placement.call_file = attribute.udata_value(),
                 gimli::DW_AT_call_line => placement.call_line = attribute.udata_value().unwrap_or(0),
+                gimli::DW_AT_call_column => placement.call_column = attribute.udata_value().unwrap_or(0),
+                gimli::DW_AT_entry_pc => placement.entry = Some(attribute.value()),
                 _ => {}
             }
         }
@@ -116,8 +130,11 @@ impl DebugInfo {
         let (function, scopes) = self.subprogram_at(address)?;
         Some(scopes.get_or_init(|| {
             let (mut calls, mut ranges) = (Vec::new(), Vec::new());
-            self.read_calls(function, &mut calls, &mut ranges);
-            Box::new(Scopes { function, calls, innermost: innermost_calls(ranges) })
+            let mut extent = Vec::new();
+            self.read_calls(function, &mut extent, &mut calls, &mut ranges);
+            let entry_marks = self.entry_marks(function, &extent, &calls, &ranges);
+            ranges.retain(|(range, _)| !range.is_empty());
+            Box::new(Scopes { function, calls, entry_marks, innermost: innermost_calls(ranges) })
         }))
     }
 
@@ -160,16 +177,20 @@ impl DebugInfo {
         Some(())
     }
 
+    /// `extent` gets the ranges of the function itself, and `ranges` those of the calls, which may be empty.
     fn read_calls(
         &self,
         function: DeclarationId,
+        extent: &mut Vec<Range<u64>>,
         calls: &mut Vec<InlinedCall>,
         ranges: &mut Vec<(Range<u64>, u32)>,
     ) -> Option<()> {
         let unit = self.entries_of(function.unit)?;
         let mut entries = unit.entries_raw(Some(UnitOffset(function.offset))).ok()?;
         let own = entries.read_abbreviation().ok()??;
-        entries.skip_attributes(own.attributes()).ok()?;
+        let own = Placement::read(&mut entries, own).ok()?;
+        own.for_each_range(unit, |range| extent.extend(self.is_live(&range).then_some(range)));
+        let own_origin = own.origin.and_then(|origin| self.follow(function.unit, origin));
         // The calls around the current entry, each with its depth.
         let mut open: Vec<(isize, u32)> = Vec::new();
         let mut nested_function = isize::MAX;
@@ -187,12 +208,22 @@ impl DebugInfo {
             }
             let placement = Placement::read(&mut entries, abbreviation).ok()?;
             let index = calls.len() as u32;
-            placement.for_each_range(unit, |range| ranges.extend(self.is_live(&range).then_some((range, index))));
+            placement.for_each_range(unit, |range| {
+                ranges.extend(self.code.contains(&range.start).then_some((range, index)));
+            });
             let origin = placement.origin.and_then(|origin| self.follow(function.unit, origin));
+            let id = DeclarationId { offset, ..function };
+            let site = placement.call_file.and_then(|file| self.position(function.unit, file, placement.call_line));
+            let parent = open.last().map(|&(_, parent)| parent);
+            let around = parent.map_or(own_origin, |parent| Some(calls[parent as usize].function));
+            let is_called_from_heading = || self.heading(id) == site.map(|site| (site, placement.call_column as u16));
             calls.push(InlinedCall {
-                function: origin.unwrap_or(DeclarationId { offset, ..function }),
-                site: placement.call_file.and_then(|file| self.position(function.unit, file, placement.call_line)),
-                parent: open.last().map(|&(_, parent)| parent),
+                id,
+                function: origin.unwrap_or(id),
+                site,
+                parent,
+                is_split_half: origin.is_some() && origin == around && is_called_from_heading(),
+                entry: placement.entry.and_then(|entry| unit.attr_address(entry).ok()?),
             });
             open.push((depth, index));
         }

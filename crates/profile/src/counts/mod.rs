@@ -24,13 +24,14 @@ pub struct CountTable {
     pub branches: Shared<Skeleton<BranchCount>>,
     pub lines: Shared<Skeleton<LineCount>>,
     pub jumps: Shared<Skeleton<JumpCount>>,
+    pub copies: Shared<Skeleton<CopyCount>>,
     /// By function, where a view hides some. Their rows stay, since they also count the lines inlined into them.
     #[serde(skip)]
     hidden: Vec<bool>,
 }
 
 references! {
-    CountTable { processes, functions, arcs, blocks, branches, lines, jumps }
+    CountTable { processes, functions, arcs, blocks, branches, lines, jumps, copies }
 }
 
 impl CountTable {
@@ -50,12 +51,13 @@ impl CountTable {
         self.branches.add(counts.branches);
         self.lines.add(counts.lines);
         self.jumps.add(counts.jumps);
+        self.copies.add(counts.copies);
     }
 
     /// Adds a process with the counts of an earlier one, if that has any.
     pub fn repeat(&mut self, process: ProcessId, earlier: ProcessId) {
         let Some(column) = self.processes.iter().position(|&known| known == earlier) else { return };
-        let Self { processes, functions, arcs, blocks, branches, lines, jumps, hidden: _ } = self;
+        let Self { processes, functions, arcs, blocks, branches, lines, jumps, copies, hidden: _ } = self;
         processes.push(process);
         functions.repeat(column);
         arcs.repeat(column);
@@ -63,6 +65,7 @@ impl CountTable {
         branches.repeat(column);
         lines.repeat(column);
         jumps.repeat(column);
+        copies.repeat(column);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -92,6 +95,7 @@ impl CountTable {
         self.branches.shrink();
         self.lines.shrink();
         self.jumps.shrink();
+        self.copies.shrink();
     }
 
     /// Whether a row is of no hidden function.
@@ -111,6 +115,7 @@ impl CountTable {
             branches: self.branches.rows_in(column).collect(),
             lines: self.lines.rows_in(column).collect(),
             jumps: self.jumps.rows_in(column).collect(),
+            copies: self.copies.rows_in(column).collect(),
         }
     }
 
@@ -123,6 +128,7 @@ impl CountTable {
         self.branches.absorb(&other.branches, columns, |_| true);
         self.lines.absorb(&other.lines, columns, |_| true);
         self.jumps.absorb(&other.jumps, columns, |_| true);
+        self.copies.absorb(&other.copies, columns, |_| true);
     }
 
     fn has_detail(&self, column: usize) -> bool {
@@ -194,6 +200,7 @@ impl Section for CountTable {
         self.branches.check(columns)?;
         self.lines.check(columns)?;
         self.jumps.check(columns)?;
+        self.copies.check(columns)?;
         let blocks = || self.blocks.sums().iter();
         let fits = summable(blocks().map(|row| row.count.saturating_mul(row.instructions.into())))
             && summable(self.branches.sums().iter().flat_map(|row| [row.taken, row.not_taken]));
@@ -248,6 +255,7 @@ impl Section for CountTable {
             branches: all.branches.sums().into(),
             lines: all.lines.sums().into(),
             jumps: all.jumps.sums().into(),
+            copies: all.copies.sums().into(),
         });
         Some(Note::Thinned(crate::Thinning::CountsByProcess))
     }

@@ -1,7 +1,7 @@
 //! The kinds of places that are counted.
 
 use crate::references::references;
-use crate::{FunctionId, SourceLine};
+use crate::{CopyId, Doubt, FunctionId, SourceLine};
 use serde::{Deserialize, Serialize};
 
 /// What one process did, in the functions that ran. Those hold their unreached blocks and lines too, with count 0.
@@ -14,6 +14,7 @@ pub struct Counts {
     pub lines: Vec<LineCount>,
     /// Only the targets that were reached.
     pub jumps: Vec<JumpCount>,
+    pub copies: Vec<CopyCount>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -34,6 +35,9 @@ pub struct ArcCount {
     pub source: Option<SourceLine>,
     pub calls: u64,
     pub tail: bool,
+    /// The innermost inlined copy that holds the instruction.
+    #[serde(default)]
+    pub copy: Option<CopyId>,
 }
 
 /// Consecutive instructions that each ran `count` times.
@@ -77,11 +81,28 @@ pub struct LineCount {
     pub count: u64,
     /// Those executed for this line, not for what is inlined into it.
     pub instructions: u64,
+    #[serde(default)]
+    pub doubt: Option<Doubt>,
+    /// These are the runs of a closure that is defined on the line.
+    #[serde(default)]
+    pub of_closure: bool,
+}
+
+/// One inlined copy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct CopyCount {
+    pub copy: CopyId,
+    pub entries: u64,
+    /// Those executed in it, but not in the copies that it holds.
+    pub instructions: u64,
+    /// Why `entries` is only an estimate.
+    pub doubt: Option<Doubt>,
 }
 
 references! {
     FunctionCount { function }
-    ArcCount { caller, callee, source }
+    ArcCount { caller, callee, source, copy }
+    CopyCount { copy }
     BlockCount { function }
     BranchCount { function, source }
     JumpCount { function, source, target_source }
@@ -95,8 +116,8 @@ pub trait Row: Copy + Eq + std::hash::Hash {
 
     fn counts(&self) -> [u64; 2];
     fn with_counts(self, counts: [u64; 2]) -> Self;
-    /// The function that it is in, and the one that it leads to or else the same again.
-    fn functions(&self) -> [FunctionId; 2];
+    /// The function that it is in and the one that it leads to, as far as it names them.
+    fn functions(&self) -> impl IntoIterator<Item = FunctionId>;
 
     /// What all rows of the same place have in common.
     fn place(self) -> Self {
@@ -116,8 +137,8 @@ impl Row for FunctionCount {
         Self { calls, instructions: self.instructions.and(Some(instructions)), ..self }
     }
 
-    fn functions(&self) -> [FunctionId; 2] {
-        [self.function; 2]
+    fn functions(&self) -> impl IntoIterator<Item = FunctionId> {
+        [self.function]
     }
 }
 
@@ -132,7 +153,7 @@ impl Row for ArcCount {
         Self { calls, ..self }
     }
 
-    fn functions(&self) -> [FunctionId; 2] {
+    fn functions(&self) -> impl IntoIterator<Item = FunctionId> {
         [self.caller, self.callee]
     }
 }
@@ -148,8 +169,8 @@ impl Row for BlockCount {
         Self { count, ..self }
     }
 
-    fn functions(&self) -> [FunctionId; 2] {
-        [self.function; 2]
+    fn functions(&self) -> impl IntoIterator<Item = FunctionId> {
+        [self.function]
     }
 }
 
@@ -164,8 +185,8 @@ impl Row for BranchCount {
         Self { taken, not_taken, ..self }
     }
 
-    fn functions(&self) -> [FunctionId; 2] {
-        [self.function; 2]
+    fn functions(&self) -> impl IntoIterator<Item = FunctionId> {
+        [self.function]
     }
 }
 
@@ -180,8 +201,8 @@ impl Row for JumpCount {
         Self { count, ..self }
     }
 
-    fn functions(&self) -> [FunctionId; 2] {
-        [self.function; 2]
+    fn functions(&self) -> impl IntoIterator<Item = FunctionId> {
+        [self.function]
     }
 }
 
@@ -196,7 +217,24 @@ impl Row for LineCount {
         Self { count, instructions, ..self }
     }
 
-    fn functions(&self) -> [FunctionId; 2] {
-        [self.function; 2]
+    fn functions(&self) -> impl IntoIterator<Item = FunctionId> {
+        [self.function]
+    }
+}
+
+impl Row for CopyCount {
+    const COUNTS: usize = 2;
+
+    fn counts(&self) -> [u64; 2] {
+        [self.entries, self.instructions]
+    }
+
+    fn with_counts(self, [entries, instructions]: [u64; 2]) -> Self {
+        Self { entries, instructions, ..self }
+    }
+
+    /// The instructions of a hidden copy go to the one around it, so its row stays.
+    fn functions(&self) -> impl IntoIterator<Item = FunctionId> {
+        []
     }
 }

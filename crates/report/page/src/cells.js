@@ -33,7 +33,7 @@ export function shareCell(measure, amount) {
  * @param {Count} whole What a full bar stands for; none for no bar.
  */
 export function countCell(count, whole = null) {
-  const title = count === null ? "Not counted" : countText(count).replace("≥", "at least ");
+  const title = count === null ? "Not counted" : countText(count).replace("≥", "at least ").replace("~", "about ");
   return barCell((atLeast(count) ?? 0) / (atLeast(whole) ?? Infinity), countText(count, compact), title);
 }
 

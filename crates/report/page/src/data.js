@@ -34,10 +34,13 @@ export function chunk(name) {
 /** @type {Tables} */
 export const tables = await chunk("tables");
 
+const withCopies = new Set(tables.functions.map(([, , , , , , twin]) => twin));
+
 /** @type {Fn[]} */
 export const functions = tables.functions.map(
   ([name, aliases, module, source, inlined, system, twin, uncounted, neverRan], id) => {
-    return { id, name, aliases, module, source, inlined, system, identity: twin ?? id, uncounted, neverRan };
+    const [identity, hasCopies] = [twin ?? id, withCopies.has(id)];
+    return { id, name, aliases, module, source, inlined, system, identity, hasCopies, uncounted, neverRan };
   },
 );
 
@@ -51,6 +54,7 @@ export const fileLabels = distinctEndings(tables.files.map(({ path }) => path));
 export const SMALL_PATHS = {
   id: functions.length,
   identity: functions.length,
+  hasCopies: false,
   name: "(small paths)",
   aliases: "",
   module: null,

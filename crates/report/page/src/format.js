@@ -100,18 +100,18 @@ export function atLeast(count) {
 }
 
 /**
- * Blank for an unknown count, and after a `≥` for a lower bound.
+ * Blank for an unknown count, after a `≥` for a lower bound, and after a `~` for an estimate.
  * @param {Count | undefined} count
  * @param {(number: number | null) => string} format
  */
 export function countText(count, format = grouped) {
-  return (Array.isArray(count) ? "≥" : "") + format(atLeast(count));
+  return (Array.isArray(count) ? (count[1] ?? "≥") : "") + format(atLeast(count));
 }
 
 /**
- * @param {number | [number]} count
+ * @param {NonNullable<Count>} count
  * @param {string} noun
  */
 export function countedText(count, noun) {
-  return Array.isArray(count) ? `at least ${counted(count[0], noun)}` : counted(count, noun);
+  return Array.isArray(count) ? `${count[1] ? "about" : "at least"} ${counted(count[0], noun)}` : counted(count, noun);
 }

@@ -14,7 +14,7 @@ const NESTED_NAME = /\{\{?closure|\{lambda|\$_\d|__lambda|\._omp_fn\.|\.omp_outl
  */
 export function selecting({ fn, file, line, instruction }) {
   return {
-    fn: fn ? String(fn.id) : "",
+    fn: fn ? String(fn.identity) : "",
     file: String(file ?? ""),
     line: String(line ?? ""),
     address: instruction ? `${instruction.holder.id}.${instruction.address}` : "",
@@ -31,7 +31,12 @@ export function placeIn(state) {
   const [id, address] = state.address.split(".");
   const holder = itemAt(functions, id);
   const fn = itemAt(functions, state.fn) ?? (file !== undefined && line ? functionAt(file, line) : undefined);
-  return { fn, file, line, instruction: holder && address ? { holder, address } : undefined };
+  return {
+    fn: fn && functions[fn.identity],
+    file,
+    line,
+    instruction: holder && address ? { holder, address } : undefined,
+  };
 }
 
 /**

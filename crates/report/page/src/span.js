@@ -67,11 +67,11 @@ function spanRows(weights) {
   /** @type {Map<number, Amount>[]} */
   const [own, system, unplaced] = [new Map(), new Map(), new Map()];
   for (const { number, fn, source, users } of weights.stacks) {
-    addUnder(own, fn.id, weights.self[number]);
-    if (!source) addUnder(unplaced, fn.id, weights.self[number]);
-    if (users?.fn !== fn) addUnder(system, users?.fn.id, weights.inKernel[number]);
+    addUnder(own, fn.identity, weights.self[number]);
+    if (!source) addUnder(unplaced, fn.identity, weights.self[number]);
+    if (users?.fn !== fn) addUnder(system, users?.fn.identity, weights.inKernel[number]);
   }
-  return [...inclusiveSums(weights, ({ fn }) => fn.id)].map(([id, total]) => {
+  return [...inclusiveSums(weights, ({ fn }) => fn.identity)].map(([id, total]) => {
     const [self, inKernel] = [own.get(id) ?? NO_AMOUNT, system.get(id) ?? NO_AMOUNT];
     const counts = { calls: null, instructions: null };
     return { fn: functions[id], self, total, system: inKernel, ...counts, unplaced: unplaced.get(id) ?? null };
@@ -83,16 +83,12 @@ function spanRows(weights) {
  * @returns {Arc[]}
  */
 function spanArcs(weights) {
-  const entering = inclusiveSums(weights, ({ fn, caller }) => {
-    const from = fn.inlined ? caller : caller?.holder;
-    return from && `${from.fn.id} ${fn.id} ${Number(fn.inlined)}`;
-  });
-  const fromInlined = inclusiveSums(weights, ({ fn, caller }) =>
-    caller?.fn.inlined && !fn.inlined ? `${caller.fn.id} ${fn.id} 2` : undefined,
-  );
-  return [...entering, ...fromInlined].map(([key, time]) => {
-    const [caller, callee, kind] = key.split(" ").map(Number);
-    return [caller, callee, kind, null, time];
+  /** @param {SampledStack} stack */
+  const pairOf = ({ fn, caller }) => caller && `${caller.fn.identity} ${fn.identity}`;
+  const called = new Set(weights.stacks.filter(({ fn }) => !fn.inlined).map(pairOf));
+  return [...inclusiveSums(weights, pairOf)].map(([pair, time]) => {
+    const [caller, callee] = pair.split(" ").map(Number);
+    return [caller, callee, called.has(pair) ? 0 : 1, null, time];
   });
 }
 

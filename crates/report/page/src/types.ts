@@ -1,8 +1,8 @@
 // The chunks that crates/report/src/html writes, and what the scripts make of them. `null` is "not measured".
 
 export type Amount = [weight: number, samples: number, doubt: number];
-/** Exact, a lower bound in brackets, or unknown. */
-export type Count = number | [atLeast: number] | null;
+/** Exact, a lower bound in brackets, an estimate, or unknown. */
+export type Count = number | [atLeast: number] | [about: number, mark: "~"] | null;
 export type SourceLine = [file: number, line: number];
 /** A place as the JSON of the commands gives it. */
 export type Spot = {
@@ -61,8 +61,10 @@ export type Fn = {
   source: SourceLine | null;
   inlined: boolean;
   system: boolean;
-  /** The function that stands for this one and for its inlined copies in trees. */
+  /** The function that stands for this one and for its inlined copies, clones and pieces. */
   identity: number;
+  /** It stands for others, whose code is elsewhere. */
+  hasCopies: boolean;
   uncounted: string | null;
   neverRan: boolean;
 };

@@ -147,6 +147,9 @@ export async function tables() {
       "<alloc::vec::Vec<regex_automata::util::primitives::StateID> as core::ops::drop::Drop>::drop_everything",
       "std::vector<std::pair<int, std::__cxx11::list<long> > >::operator<<(std::allocator<int> const&) const",
       "a_function_with_a_very_long_name_that_the_compiler_has_cloned_once_more.constprop.0",
+      "my_application::orders::validation::check_all_the_orders_of_one_customer::{{closure}}::{{closure}}",
+      "core::ptr::drop_in_place<alloc::vec::Vec<my_application::orders::validation::Complaint>>",
+      "libboost_program_options_with_a_long_suffix_for_its_variant.so.1.74.0+0x4a10",
     ];
     writeFileSync(join(folder, "names.folded"), names.map((name, at) => `${name} ${9 - at}\n`).join(""));
     for (const columns of [50, 72]) {

@@ -34,6 +34,9 @@ struct Line {
     count: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     count_at_least: Option<u64>,
+    count_exact: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    count_in_closure: Option<u64>,
     calls: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     calls_at_least: Option<u64>,
@@ -111,6 +114,8 @@ impl Annotation<'_> {
             text: source.raw_line(line).map(String::from),
             count: facts.count.exact(),
             count_at_least: facts.count.lower_bound(),
+            count_exact: facts.count.exact().map(|_| facts.doubt.is_none()),
+            count_in_closure: Some(facts.of_closure).filter(|&count| count > 0),
             calls: facts.calls.exact(),
             calls_at_least: facts.calls.lower_bound(),
             instructions: facts.instructions.exact(),

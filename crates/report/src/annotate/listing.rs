@@ -25,16 +25,27 @@ pub(super) struct Listing<'a> {
     sources: &'a Sources,
     has_counts: bool,
     has_totals: bool,
+    has_estimates: bool,
     pub warnings: Vec<String>,
 }
 
 impl<'a> Listing<'a> {
     pub fn new(profile: &'a Profile, measure: Option<&'a Measure>, sources: &'a Sources) -> Self {
-        Self { profile, measure, sources, has_counts: false, has_totals: false, warnings: Vec::new() }
+        Self {
+            profile,
+            measure,
+            sources,
+            has_counts: false,
+            has_totals: false,
+            has_estimates: false,
+            warnings: Vec::new(),
+        }
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &'static str> + use<> {
-        self.has_totals.then_some(TOTAL_KEY).into_iter().chain(self.has_counts.then_some(NEVER_KEY))
+        let keys =
+            [(self.has_totals, TOTAL_KEY), (self.has_counts, NEVER_KEY), (self.has_estimates, counts::ESTIMATE_KEY)];
+        keys.into_iter().filter_map(|(is_used, key)| is_used.then_some(key))
     }
 
     pub fn file(&mut self, page: &mut Page, path: &RawPath, facts: &FileFacts, ranges: &[RangeInclusive<u32>]) {
@@ -77,11 +88,12 @@ impl<'a> Listing<'a> {
         facts: &LineFacts,
     ) {
         self.has_counts |= facts.count.exact().is_some();
+        self.has_estimates |= facts.doubt.is_some();
         self.has_totals |= facts.total_time.weight > facts.self_time.weight;
         let count = match facts.count {
             Count::Exact(0) => Cell::new(NEVER, RED),
             Count::Unknown => Cell::new(counts::with_noun(facts.calls, "call").unwrap_or_default(), DIM),
-            count => counts::in_full(count).into(),
+            count => counts::with_doubt(count, facts.doubt).into(),
         };
         table.row([
             page.share_or_amount(self.measure, facts.self_time),
@@ -133,7 +145,8 @@ fn notes(facts: &LineFacts) -> Vec<String> {
     if left_out > 0 {
         branches.sort_by_key(|branch| std::cmp::Reverse(runs(branch)));
     }
-    let mut notes: Vec<String> = branches.into_iter().take(BRANCHES_SHOWN).map(branch_note).collect();
+    let mut notes = Vec::from_iter(closure_note(facts));
+    notes.extend(branches.into_iter().take(BRANCHES_SHOWN).map(branch_note));
     notes.extend((left_out > 0).then(|| counted(left_out as u64, "rarer branch")));
     let regions = facts.regions.iter().filter(|region| Count::Exact(region.count) != facts.count);
     notes.extend(regions.map(|region| match region.count {
@@ -141,6 +154,11 @@ fn notes(facts: &LineFacts) -> Vec<String> {
         count => format!("from column {}: {}", region.start.column, grouped(count)),
     }));
     notes
+}
+
+fn closure_note(facts: &LineFacts) -> Option<String> {
+    let own = facts.count.seen().checked_sub(facts.of_closure).filter(|&own| own > 0 && facts.of_closure > 0)?;
+    Some(format!("{} of the line, {} of its closure", grouped(own), grouped(facts.of_closure)))
 }
 
 /// Only a compiler's own counters know true from false; machine code knows whether it jumped.

@@ -171,7 +171,7 @@ impl<'a> Annotation<'a> {
             let source = self.sources.read(self.profile, path);
             table.row([
                 page.share_or_amount(self.measure(), facts.own_time),
-                crate::counts::in_full(facts.count_or_calls()).into(),
+                crate::counts::with_doubt(facts.count_or_calls(), facts.doubt).into(),
                 page.large_count(facts.instructions),
                 misses_cell(page, facts),
                 format!("{}:{line}", path.base_name()).into(),

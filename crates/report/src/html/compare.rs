@@ -1,12 +1,11 @@
 //! What `tallyprof diff` says, in its order and its words.
 
-use super::scope::Bound;
+use super::scope::Estimate;
 use super::{Html, sections};
 use crate::diff::{explanation, relative, warnings};
 use serde_json::{Value, json};
 use tallyprof_analysis::diff::{Change, Diff, Presence};
 use tallyprof_analysis::heap::HeapMetric;
-use tallyprof_profile::Count;
 
 impl Html<'_> {
     /// The page's profile must be the new side of `diff`, and `metric` what its weights are.
@@ -38,9 +37,9 @@ impl Html<'_> {
 
 /// Each is the old value, the new, and the change.
 fn figures(diff: &Diff, change: &Change) -> Value {
-    let counts = |[old, new]: [Count; 2]| {
-        let exact = old.exact().zip(new.exact());
-        json!([Bound(old), Bound(new), exact.map(|(old, new)| relative(old as f64, new as f64)).unwrap_or_default()])
+    let counts = |[old, new]: [Estimate; 2]| {
+        let exact = old.0.exact().zip(new.0.exact());
+        json!([old, new, exact.map(|(old, new)| relative(old as f64, new as f64)).unwrap_or_default()])
     };
     let [old, new] = change.figures;
     let is_heap = diff.unit.is_some_and(|unit| unit.is_of_heap());
@@ -52,6 +51,7 @@ fn figures(diff: &Diff, change: &Change) -> Value {
         }
         (old, new) => json!([old, new, relative(old, new)]),
     };
-    json!({"calls": counts([old.calls, new.calls]), "instructions": counts([old.instructions, new.instructions]),
+    json!({"calls": counts([old, new].map(|it| Estimate(it.calls, it.doubt))),
+           "instructions": counts([old, new].map(|it| Estimate(it.instructions, None))),
            "weight": weight, "isNoise": change.time_is_noise == Some(true)})
 }

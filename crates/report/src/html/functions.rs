@@ -5,7 +5,7 @@ use crate::page::full_name;
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use tallyprof_analysis::diff::source_name;
-use tallyprof_analysis::{system, tree};
+use tallyprof_analysis::{identity, system};
 use tallyprof_profile::{ModuleId, Profile};
 
 /// The number of a file, and a line.
@@ -32,8 +32,9 @@ struct Row {
 }
 
 impl Functions {
-    pub fn new(profile: &Profile, files: &FileNumbers) -> Self {
-        let (twins, is_system) = (tree::out_of_line_twins(profile), system::system_functions(profile));
+    pub fn new(profile: &Profile, files: &FileNumbers, separate_copies: bool) -> Self {
+        let twins = if separate_copies { identity::separate_functions } else { identity::source_functions }(profile);
+        let is_system = system::system_functions(profile);
         // Compilers give some functions, such as lambdas, no line of their own.
         let mut first_sampled = vec![None; profile.functions.len()];
         for frame in &profile.frames {
@@ -82,6 +83,11 @@ impl Functions {
             known.unwrap_or_else(|| self.push(Row { name: name.into(), place: Some(place), ..Row::default() }));
         self.rows[number].never_ran = never_ran;
         number
+    }
+
+    /// The function that stands for one of the profile's, where that is another.
+    pub fn twin_of(&self, function: usize) -> Option<usize> {
+        self.rows.get(function)?.twin
     }
 
     /// `None` where namesakes are defined in different places.

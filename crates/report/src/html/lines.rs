@@ -1,7 +1,7 @@
 //! The numbers of each source line, and where in the machine code it is.
 
 use super::Html;
-use super::scope::{Bound, Packed, measure_json, packed};
+use super::scope::{Bound, Estimate, Packed, measure_json, packed};
 use serde::Serialize;
 use serde_json::json;
 use std::collections::{BTreeMap, HashMap};
@@ -19,7 +19,7 @@ const HOLDERS_KEPT: usize = 8;
 #[derive(Serialize)]
 struct Line(
     u32,
-    Bound,
+    Estimate,
     Bound,
     Option<[Packed; 3]>,
     Bound,
@@ -95,7 +95,8 @@ impl Packer {
         let sightings = self.sightings.get(&(file, number));
         let holders = sightings.map(Sightings::holders).unwrap_or_default();
         let sampled = sightings.zip(holders.first()).and_then(|(seen, &holder)| seen.most_sampled_in(holder));
-        let [count, instructions, calls] = [facts.count, facts.instructions, facts.calls].map(Bound);
+        let count = Estimate(facts.count, facts.doubt);
+        let [instructions, calls] = [facts.instructions, facts.calls].map(Bound);
         Line(number, count, instructions, times, calls, branches.collect(), regions.collect(), holders, sampled)
     }
 }

@@ -75,6 +75,7 @@ pub struct Html<'a> {
     /// The name of what the profile's samples weigh.
     metric: String,
     limits: Limits,
+    separate_copies: bool,
     files: FileNumbers<'a>,
     document: Document,
     scopes: Vec<Value>,
@@ -116,15 +117,16 @@ pub use sections::HEAP_METRICS;
 
 impl<'a> Html<'a> {
     /// Starts with the functions, stacks and lines of the whole profile. `metric` is what has taken the place of its time.
-    pub fn new(profile: &'a Profile, metric: Option<HeapMetric>, limits: Limits) -> Self {
+    pub fn new(profile: &'a Profile, metric: Option<HeapMetric>, limits: Limits, separate_copies: bool) -> Self {
         let (scopes, left_out, source_states, covered_files, without_code) = Default::default();
         let (files, document) = (FileNumbers::new(profile), Document::default());
         let metric = sections::own_metric_name(profile, metric);
-        let (functions, without_sources) = (Functions::new(profile, &files), false);
+        let (functions, without_sources) = (Functions::new(profile, &files, separate_copies), false);
         let mut html = Self {
             profile,
             metric: metric.clone(),
             limits,
+            separate_copies,
             files,
             document,
             scopes,

@@ -10,7 +10,7 @@ use tallyprof_analysis::estimated_stacks::add_estimated_stacks;
 use tallyprof_analysis::flat::{ArcKind, Flat};
 use tallyprof_analysis::measure::{Amount, Measure};
 use tallyprof_analysis::times;
-use tallyprof_profile::{Completeness, Count, Durations, FunctionId, Profile, Unit};
+use tallyprof_profile::{Completeness, Count, Doubt, Durations, FunctionId, Profile, Unit};
 
 /// A weight, the samples behind it, and its doubt.
 pub type Packed = (f64, u64, f64);
@@ -24,6 +24,19 @@ impl Serialize for Bound {
         match self.0 {
             Count::AtLeast(count) => [count].serialize(serializer),
             count => count.exact().serialize(serializer),
+        }
+    }
+}
+
+/// As a [`Bound`], or an estimate as `[count, "~"]`.
+#[derive(Clone, Copy)]
+pub struct Estimate(pub Count, pub Option<Doubt>);
+
+impl Serialize for Estimate {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match *self {
+            Self(count, Some(_)) if count.is_known() => (count.seen(), "~").serialize(serializer),
+            Self(count, _) => Bound(count).serialize(serializer),
         }
     }
 }
@@ -59,21 +72,21 @@ struct Scope {
 
 /// Self, total and system time; calls and instructions; and the sampled time on no line.
 #[derive(Serialize)]
-struct Row(FunctionId, Packed, Packed, Packed, Bound, Bound, Option<Packed>);
+struct Row(FunctionId, Packed, Packed, Packed, Estimate, Bound, Option<Packed>);
 
 /// Caller, callee, kind, calls and time.
 #[derive(Serialize)]
-struct Arc(FunctionId, FunctionId, u8, Bound, Option<Packed>);
+struct Arc(FunctionId, FunctionId, u8, Estimate, Option<Packed>);
 
 /// Returns the scope's whole weight.
 pub fn add(html: &mut Html, number: usize, mut profile: Profile) -> Option<f64> {
-    let flat = Flat::new(&profile);
+    let flat = Flat::of_source(&profile, html.separate_copies);
     let pack = |amount| packed(flat.measure.map(|measure| measure.unit), amount);
     let unplaced = lines::unplaced_times(&profile);
     let rows = flat.functions.iter().map(|row| {
         let [own, total, system] = [row.self_time, row.total_time, row.system_time].map(pack);
         let unplaced = unplaced.get(&row.function).copied().map(pack);
-        Row(row.function, own, total, system, Bound(row.calls), Bound(row.instructions), unplaced)
+        Row(row.function, own, total, system, Estimate(row.calls, row.doubt), Bound(row.instructions), unplaced)
     });
     let arcs = flat.arcs.iter().map(|arc| {
         let kind = match arc.kind {
@@ -81,7 +94,7 @@ pub fn add(html: &mut Html, number: usize, mut profile: Profile) -> Option<f64> 
             ArcKind::Inlined => 1,
             ArcKind::FromInlined => 2,
         };
-        Arc(arc.caller, arc.callee, kind, Bound(arc.calls), arc.time.map(pack))
+        Arc(arc.caller, arc.callee, kind, Estimate(arc.calls, arc.doubt), arc.time.map(pack))
     });
     let durations: BTreeMap<_, _> = times::durations(&profile).into_iter().collect();
     let is_sampled = Measure::of_samples(&profile).is_some_and(|measure| measure.whole.samples > 0);
@@ -91,7 +104,7 @@ pub fn add(html: &mut Html, number: usize, mut profile: Profile) -> Option<f64> 
         total_title: total_title(&profile),
         is_timed_and_sampled: times::replace_samples(&profile) && is_sampled,
         instructions: Bound(flat.instructions),
-        calls: Bound(all_calls(&flat, Completeness::of(&profile).is_whole())),
+        calls: Bound(all_calls(&Flat::new(&profile), Completeness::of(&profile).is_whole())),
         warnings: warnings(&profile),
         rows: rows.collect(),
         arcs: arcs.collect(),

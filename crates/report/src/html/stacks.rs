@@ -6,6 +6,7 @@ use crate::numbers::{counted, percent};
 use serde::Serialize;
 use serde_json::Value;
 use std::collections::HashMap;
+use tallyprof_analysis::identity::is_piece;
 use tallyprof_analysis::measure::{Amount, Measure};
 use tallyprof_analysis::walk::{self, frame_of, stack_ids};
 use tallyprof_profile::Profile;
@@ -69,7 +70,14 @@ pub fn of(html: &mut Html, profile: &Profile, mut note: Option<String>) -> Optio
     for stack in stack_ids(profile).filter(|stack| totals[stack.index()] != Amount::default()) {
         let (at, function) = (stack.index(), frame_of(profile, stack).function.index());
         let parent = profile[stack].caller.and_then(|caller| moved[caller.index()]);
-        moved[at] = Some(paths.add(parent, function, selves[at], totals[at].weight));
+        // A piece of a function is part of the function's own place on the path.
+        let owner = html.functions.twin_of(function).filter(|_| is_piece(&profile.functions[function]));
+        let mut above = std::iter::successors(owner.and(parent), |&path: &usize| paths.rows[path].parent);
+        let is_owner = |function: usize| Some(html.functions.twin_of(function).unwrap_or(function)) == owner;
+        moved[at] = Some(match above.find(|&path| is_owner(paths.rows[path].function)) {
+            Some(path) => paths.add(paths.rows[path].parent, paths.rows[path].function, selves[at], 0.0),
+            None => paths.add(parent, function, selves[at], totals[at].weight),
+        });
     }
     if let Some(dropped @ 1..) = paths.rows.len().checked_sub(html.limits.stacks) {
         // The page takes any number that is no function's for the small paths.

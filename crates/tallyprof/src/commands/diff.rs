@@ -68,12 +68,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let select = |selection: &SelectionArgs| -> Result<[Side; 2]> {
         let [old, new] = &profiles;
         let prepare = |profile, path| selection.view(profile).with_context(|| format!("in {path}"));
-        Ok([prepare(old, &paths[0])?, prepare(new, &paths[1])?].map(|profile| side(profile, &args.executables)))
+        Ok([prepare(old, &paths[0])?, prepare(new, &paths[1])?]
+            .map(|profile| side(profile, &args.executables, selection.copies)))
     };
-    let plain = args.selection.without_view_flags();
-    let needs_own_sides = args.fail_above.is_some() && plain != args.selection;
+    let (plain, selection) = (args.selection.without_view_flags(), args.selection.for_people(args.json));
+    let needs_own_sides = args.fail_above.is_some() && plain != selection;
     let judged = needs_own_sides.then(|| select(&plain)).transpose()?;
-    let shown = select(&args.selection)?;
+    let shown = select(&selection)?;
     let named = [0, 1].map(|at| (&*paths[at], &shown[at].profile));
 
     let (mut failures, mut gate_json) = (Vec::new(), Value::Null);
@@ -86,13 +87,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         failures = verdict.excesses.iter().map(|excess| gate::excess(excess, named, limit)).collect();
         gate_json = json!({"limit": limit, "passed": failures.is_empty(), "failures": failures});
     }
-    let (diff, rows) = (Diff::new(shown.each_ref()), args.rows.rows(SCREENFUL));
+    let (sides, rows) = (shown.each_ref(), args.rows.rows(SCREENFUL));
     if args.json {
-        let mut json = tallyprof_report::diff::json(&diff, &rows);
+        let mut json = tallyprof_report::diff::json(&Diff::new(sides), &Diff::source_functions(sides), &rows);
         json["gate"] = gate_json;
         output::print_json(&json)?;
     } else {
-        output::print(&tallyprof_report::diff::text(&diff, named, &rows, output::width()))?;
+        output::print(&tallyprof_report::diff::text(&Diff::of_source(sides), named, &rows, output::width()))?;
     }
     let narrows =
         |note: &&Note| matches!(note, Note::Span { .. } | Note::CoarseTimes { .. } | Note::IdleThreads { .. });

@@ -2,7 +2,6 @@
 
 use crate::binaries::program_module;
 use crate::commands::coverage::write_cobertura;
-use crate::coverage::FileArgs;
 use crate::output::{self, write_to};
 use crate::view::{View, require_stacks};
 use anyhow::{Context, Result, bail, ensure};
@@ -38,9 +37,6 @@ pub struct Args {
     /// Add a label to every sample of a pprof file; repeatable
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
     labels: Vec<(String, String)>,
-
-    #[command(flatten)]
-    files: FileArgs,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
@@ -77,16 +73,16 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
     Ok((key.into(), value.into()))
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(mut args: Args) -> Result<ExitCode> {
     let path = args.output.as_deref();
     ensure!(args.labels.is_empty() || args.format == Format::Pprof, "only --format pprof has labels");
     let is_coverage = matches!(args.format, Format::Lcov | Format::Cobertura);
-    ensure!(is_coverage || !args.files.has_patterns(), "only lcov and cobertura take --include and --exclude");
+    args.view.selection.has_coverage = is_coverage;
     let to_terminal = path.is_none() && std::io::stdout().is_terminal();
     ensure!(!to_terminal || !BINARY_FORMATS.contains(&args.format), "this format is not text; name a file with -o");
     // Hiding or uniting functions would make code that ran look as if it had not.
     ensure!(
-        !is_coverage || args.view.selection == Default::default(),
+        !is_coverage || !args.view.selection.narrows(),
         "coverage is of whole profiles; choose files with --include and --exclude"
     );
     let holds_only_time = matches!(args.format, Format::Perfetto | Format::Gmon | Format::TraceLog);
@@ -124,11 +120,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
             write_to(path, |out| flame::write(&profile, &measure, out))?;
         }
         Format::Lcov => {
-            let summary = args.files.summarise_exactly(&mut profile, &args.view.inputs.executables)?;
+            let summary = args.view.selection.files.summarise_exactly(&mut profile, &args.view.inputs.executables)?;
             write_to(path, |out| lcov::write(&summary, out))?;
         }
         Format::Cobertura => {
-            let summary = args.files.summarise_exactly(&mut profile, &args.view.inputs.executables)?;
+            let summary = args.view.selection.files.summarise_exactly(&mut profile, &args.view.inputs.executables)?;
             write_to(path, |out| write_cobertura(&summary, &std::env::current_dir()?, out))?;
         }
         Format::Perfetto => {

@@ -4,7 +4,7 @@ use crate::output;
 use crate::view::{RowArgs, View};
 use anyhow::Result;
 use std::process::ExitCode;
-use tallyprof_analysis::flat::{Flat, Order};
+use tallyprof_analysis::flat::Order;
 use tallyprof_analysis::lookup::find_function;
 use tallyprof_report::graph::graph;
 use tallyprof_report::json::Report;
@@ -39,7 +39,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     for query in &args.functions {
         chosen.extend(find_function(&profile, query)?);
     }
-    let mut flat = Flat::new(&profile);
+    let mut flat = view.selection.flat(&profile);
     let rows = args.rows.rows(SCREENFUL.max(chosen.len()));
     if args.json {
         if !chosen.is_empty() {

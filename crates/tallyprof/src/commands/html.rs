@@ -1,7 +1,6 @@
 //! `tallyprof html`.
 
 use crate::binaries::{Binaries, side};
-use crate::coverage::FileArgs;
 use crate::output;
 use crate::view::{SourceArgs, View};
 use anyhow::{Context, Result, ensure};
@@ -52,16 +51,15 @@ pub struct Args {
 
     #[command(flatten)]
     sources: SourceArgs,
-
-    #[command(flatten)]
-    files: FileArgs,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    args.view = args.view.for_people(false);
+    args.view.selection.has_coverage = true;
     let to_stdout = args.output == Path::new("-");
     ensure!(!(args.open && to_stdout), "--open needs a file; name one with -o");
     let recorded = args.view.inputs.load()?;
-    let mut profile = args.view.selection.without_idle_threads(false).view(&recorded)?;
+    let mut profile = args.view.selection.view(&recorded)?;
     let is_timed = args.view.selection.metric().is_none() && run_length(&recorded).is_ok();
     let timed = is_timed.then(|| -> Result<_> {
         Ok((args.view.selection.with_times().view(&recorded)?, args.view.selection.span(&recorded)?))
@@ -81,7 +79,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         false => add_code(&mut profile, &binaries, limits, &mut left_out, &mut without_code),
     };
 
-    let mut html = Html::new(&profile, args.view.selection.metric(), limits);
+    let mut html = Html::new(&profile, args.view.selection.metric(), limits, args.view.selection.copies);
     left_out.into_iter().for_each(|sentence| html.leave_out(sentence));
     without_code.into_iter().for_each(|(module, reason)| html.leave_out_code(module, reason));
     coverage.inspect(|(summary, warnings)| html.add_coverage(summary, warnings));
@@ -125,7 +123,9 @@ fn check_destination(args: &Args) -> Result<()> {
 fn compare(args: &Args, path: &Path, new: &Profile) -> Result<Vec<(Option<HeapMetric>, Diff)>> {
     let (executables, own) = (&args.view.inputs.executables, args.view.selection.metric());
     let old = args.view.selection.load(path, executables)?;
-    let diff = |profiles: [Profile; 2]| Diff::new(profiles.map(|it| side(it, executables)).each_ref());
+    let diff = |profiles: [Profile; 2]| {
+        Diff::of_source(profiles.map(|it| side(it, executables, args.view.selection.copies)).each_ref())
+    };
     let mut diffs = Vec::new();
     let has_heaps = !old.heaps.is_empty() && !new.heaps.is_empty();
     for metric in HEAP_METRICS.into_iter().filter(|&metric| has_heaps && Some(metric) != own) {
@@ -151,15 +151,15 @@ fn coverage(
     profile: &mut Profile,
     left_out: &mut BTreeSet<String>,
 ) -> Result<Option<(Summary, Vec<String>)>> {
-    if Basis::of(profile).is_none() && profile.coverage.raw.is_empty() && !args.files.has_patterns() {
+    if Basis::of(profile).is_none() && profile.coverage.raw.is_empty() && !args.view.selection.files.has_patterns() {
         return Ok(None);
     }
     let known = profile.notes.len();
-    let summary = args.files.summarise(profile, &args.view.inputs.executables);
+    let summary = args.view.selection.files.summarise(profile, &args.view.inputs.executables);
     let warnings = notes::sentences(&profile.notes.split_off(known));
     match summary {
         Ok(summary) => Ok(Some((summary, warnings))),
-        Err(error) if args.files.has_patterns() || profile.functions.is_empty() => Err(error),
+        Err(error) if args.view.selection.files.has_patterns() || profile.functions.is_empty() => Err(error),
         Err(error) => {
             left_out.insert(format!("There is no coverage: {}.", error.root_cause()));
             Ok(None)

@@ -95,7 +95,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         !matches!(args.by, By::Thread) || profile.metric().is_some() || profile.times.is_empty(),
         "this profile does not tell threads apart; `tallyprof record` samples each thread unless -F is 0"
     );
-    let mut flat = Flat::new(&profile);
+    let mut flat = if grouping.is_some() && !args.json { Flat::new(&profile) } else { view.selection.flat(&profile) };
     flat.sort(&profile, order);
     let rows = args.rows.rows(SCREENFUL);
     let groups = grouping.map(|grouping| Groups::new(&profile, &flat, grouping, order, &rows));

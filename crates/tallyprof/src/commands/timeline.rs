@@ -35,7 +35,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let selection = args.view.selection.with_times();
+    let mut selection = args.view.selection.for_people(args.json).with_times();
+    selection.show_idle = true;
     ensure!(selection.metric().is_none(), "a timeline is of time; `tallyprof heap` draws the heap over the run");
     let recorded = args.view.inputs.load()?;
     let (length, span) = (run_length(&recorded)?, selection.span(&recorded)?);

@@ -54,9 +54,14 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut profile = args.view.for_people(args.json).load_showing(&args.root)?;
+    let mut profile = args.view.for_people(args.json).load_showing(args.root.iter().chain(&args.ignore_recursion))?;
     let measure = require_stacks(&mut profile)?;
-    let mut options = TreeOptions { callers: args.callers, no_fold: args.no_fold, ..TreeOptions::default() };
+    let mut options = TreeOptions {
+        callers: args.callers,
+        no_fold: args.no_fold,
+        separate_copies: args.view.selection.copies,
+        ..TreeOptions::default()
+    };
     if let Some(root) = &args.root {
         options.root = find_function(&profile, root)?;
     }

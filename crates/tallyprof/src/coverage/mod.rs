@@ -12,14 +12,14 @@ use tallyprof_analysis::coverage::{Basis, Summary};
 use tallyprof_profile::{Note, Profile, is_standard_source};
 
 /// Which source files count.
-#[derive(clap::Args, Clone, Debug, Default)]
+#[derive(clap::Args, Clone, Debug, Default, PartialEq)]
 pub struct FileArgs {
-    /// Only source files that match, or lie in a folder that does; repeatable
-    #[arg(long, value_name = "GLOB", help_heading = "Coverage")]
+    /// Source files that match, or lie in a folder that does: the only ones in coverage, and yours under --mine; repeatable
+    #[arg(long, value_name = "GLOB", help_heading = "Selection")]
     include: Vec<String>,
 
     /// Leave out source files that match, or lie in a folder that does; repeatable
-    #[arg(long, value_name = "GLOB", help_heading = "Coverage")]
+    #[arg(long, value_name = "GLOB", help_heading = "Selection")]
     exclude: Vec<String>,
 }
 
@@ -31,6 +31,12 @@ impl FileArgs {
     /// Finds a bad pattern before any long work.
     pub fn check(&self) -> Result<()> {
         Patterns::new(&self.include).and(Patterns::new(&self.exclude)).map(drop)
+    }
+
+    /// What the user said of a path, if anything: whether it is in or out.
+    pub fn choice(&self) -> Result<impl Fn(&Path) -> Option<bool>> {
+        let (include, exclude) = (Patterns::new(&self.include)?, Patterns::new(&self.exclude)?);
+        Ok(move |path: &Path| if exclude.matches(path) { Some(false) } else { include.matches(path).then_some(true) })
     }
 
     /// `executables` are where to look for a recorded program that has moved.

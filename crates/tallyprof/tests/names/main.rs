@@ -1,9 +1,11 @@
 //! Names, lines and sources, from recording to report.
 
 mod elsewhere;
+mod inlining;
 mod inspect;
 mod lines;
 mod names;
+mod random_inlining;
 mod sources;
 
 use std::collections::BTreeMap;

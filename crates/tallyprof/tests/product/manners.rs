@@ -24,6 +24,25 @@ fn slow_reading_shows_progress_on_a_terminal_and_erases_it() {
 }
 
 #[test]
+fn only_long_output_on_a_terminal_goes_through_the_pager() {
+    let dir = Scratch::new();
+    dir.write("many", String::from_iter((0..60).map(|number| format!("main;leaf{number} 3\n"))));
+    let on_terminal = |flags: &str, pager: &str| {
+        let mut script = dir.command("script");
+        script.args(["-qec", &format!("stty rows 30 cols 80; \"$COMMAND\" report many {flags}"), "/dev/null"]);
+        script.env("COMMAND", tallyprof_path()).env("SHELL", "/bin/sh").env("TALLYPROF_PAGER", pager);
+        Running::start_with_stdin(&mut script, std::process::Stdio::piped()).wait().success().stdout
+    };
+    assert!(on_terminal("--all", "sed s/leaf/paged/").contains("paged59"));
+    for (flags, pager) in
+        [("", "sed s/leaf/paged/"), ("--all | cat", "sed s/leaf/paged/"), ("--all", ""), ("--all", "absent")]
+    {
+        let screen = on_terminal(flags, pager);
+        assert!(screen.contains("leaf0") && !screen.contains("paged"), "{screen}");
+    }
+}
+
+#[test]
 fn a_profile_holds_no_environment_variables() {
     let dir = Scratch::new();
     let options = ["--embed-sources", "--trace-calls", "--probe=leaf print n", "--heap", "--locality"];

@@ -160,3 +160,45 @@ fn records_what_cargo_would_run() {
     record(&[]).fails_with(101, &["app", "other"]);
     record(&["--count", "everything"]).fails_with(125, &["everything", "lines"]);
 }
+
+const CALLER: &str = r#"
+#[inline]
+fn slow(rounds: u64) -> u64 {
+    outside::spin(rounds)
+}
+fn main() {
+    assert!(std::env::vars().all(|(name, _)| !name.contains("RUNNER") && !name.contains("TALLYPROF_CARGO")));
+    assert!(std::process::Command::new(env!("CARGO")).arg("--version").status().unwrap().success());
+    println!("{}", (0..std::hint::black_box(321)).map(slow).sum::<u64>());
+}
+"#;
+
+#[test]
+fn the_summary_is_of_the_workspace_whatever_the_runner() {
+    let dir = Scratch::new();
+    package(&dir, "outside", "outside", "");
+    let spin = "#[inline(never)]\npub fn spin(n: u64) -> u64 { (0..n * 2000).map(std::hint::black_box).sum() }";
+    dir.write("outside/src/lib.rs", spin);
+    dir.write("work/Cargo.toml", "[workspace]\nresolver = '3'\nmembers = ['foo-app', 'foo-lib']");
+    let more = "dependencies.outside.path = '../../outside'\nbench = [{ name = 'load', harness = false }]";
+    package(&dir, "work/foo-app", "foo-app", more);
+    dir.write("work/foo-app/src/main.rs", CALLER.replace("env!(\"CARGO\")", "\"true\""));
+    dir.write("work/foo-app/benches/load.rs", CALLER);
+    package(&dir, "work/foo-lib", "foo-lib", "");
+    dir.write("work/foo-lib/src/lib.rs", "");
+    let record = |args: &[&str]| cargo_tallyprof(&dir, "work", args, &[("COLUMNS", "80")]);
+
+    for runner in ["'false'", "['false', 'more']"] {
+        dir.write("work/.cargo/config.toml", format!("target.x86_64-unknown-linux-gnu.runner = {runner}"));
+        let summary = record(&["-p", "foo-*"]).success().stderr;
+        let top = summary.lines().skip_while(|line| !line.contains("share")).nth(1).unwrap_or_default();
+        assert!(top.contains(" 321 ") && top.contains("slow") && !summary.contains("spin"), "{summary}");
+    }
+    record(&["-p", "bar-*"]).fails_with(125, &["bar-*"]);
+
+    record(&["--bench", "load"]).success();
+    let report = dir.tallyprof(&["report", "--json", "--by", "process", "work/tally.prof"]).json();
+    let is_benchmark = |process: &serde_json::Value| process["name"].as_str().unwrap().starts_with("load-");
+    assert!(report["processes"].as_array().unwrap().iter().all(is_benchmark), "{}", report["processes"]);
+    assert!(!report["warnings"].to_string().contains("cargo"), "{}", report["warnings"]);
+}

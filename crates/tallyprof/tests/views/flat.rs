@@ -198,13 +198,36 @@ fn every_view_fits_the_terminal_and_names_stay_text() {
 #[test]
 fn long_names_keep_their_point() {
     let cut = tallyprof_report::text::cut_name;
-    assert_eq!(cut("sort<std::vector<int, std::allocator<int> > >(int, int)", 20), "sort<…>(…)");
+    assert_eq!(cut("sort<std::vector<int, std::allocator<int> > >(int, int)", 18), "sort<…>(…)");
     assert_eq!(cut("std::operator<< <std::char_traits<char> >(std::ostream&)", 24), "std::operator<< <…>(…)");
-    assert_eq!(cut("<regex::meta::Core<S> as regex::meta::Strategy>::search", 20), "…::Core<…>::search");
+    assert_eq!(cut("<regex::meta::Core<S> as regex::meta::Strategy>::search", 20), "Core<S>::search");
     let string = "std::__cxx11::basic_string<char, std::char_traits<char>, std::allocator<char> >";
     let method = format!("Edge::get[abi:cxx11]({string} const&) const");
     assert_eq!([cut(&method, 200), cut(&method, 60)], [&*method, "Edge::get(std::string const&) const"]);
     assert_eq!(cut("std::_Rb_tree_rebalance()", 22), "…_Rb_tree_rebalance()");
+    for (name, room, short) in [
+        ("<app::store::Session as core::ops::drop::Drop>::drop", 26, "<Session as Drop>::drop"),
+        ("<app::store::Session as core::ops::drop::Drop>::drop", 14, "Session::drop"),
+        ("core::ptr::drop_in_place<app::store::Session>", 26, "…::drop_in_place<Session>"),
+        ("app::orders::check_all::{{closure}}", 24, "…::check_all::{closure}"),
+        ("std.algorithm.sorting.quickSortImpl!(less, int[]).quickSortImpl(int[], ulong)", 18, "….quickSortImpl(…)"),
+        ("app.storage.index.lookup(immutable(char)[], ulong)", 14, "….lookup(…)"),
+        ("libboost_program_options.so.1.74.0+0x4a10", 22, "libboost_progr…+0x4a10"),
+    ] {
+        assert_eq!(cut(name, room), short);
+    }
+}
+
+#[test]
+fn no_two_functions_look_the_same() {
+    let long = "with_a_very_long_name_that_fills_the_whole_of_its_column";
+    let stacks = format!("main;reader::{long} 900\nmain;writer::{long} 800\nmain;{long}<u8> 700\nmain;{long}<u16> 600");
+    let profile = made::profile(&stacks);
+    let flat = tallyprof_analysis::flat::Flat::new(&profile);
+    let table = tallyprof_report::flat::report(&profile, &flat, &tallyprof_report::page::Rows::top(4), 60);
+    for word in ["‹reader›", "‹writer›", "‹u8›", "‹u16›"] {
+        assert!(table.contains(word), "{table}");
+    }
 }
 
 #[test]

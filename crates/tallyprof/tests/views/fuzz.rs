@@ -26,7 +26,7 @@ use tallyprof_testkit::{Rng, SmallRng, fuzz, fuzz_bytes, mutate};
 /// Coverage, probes, locality, the heap and waits, as text, as JSON and on the HTML page.
 fn section_pages(rng: &mut SmallRng, profile: &Profile, rows: &Rows, width: usize) -> Vec<String> {
     let (sources, root, probes) = (&Sources::default(), Path::new("/none"), &Probe::sum(&profile.probes));
-    let mut html = rng.random_ratio(1, 4).then(|| Html::new(profile, None, Limits::DEFAULT));
+    let mut html = rng.random_ratio(1, 4).then(|| Html::new(profile, None, Limits::DEFAULT, false));
     report::probes::json(profile, probes);
     serde_json::to_writer(sink(), &report::coverage::raw::Json::new(profile)).unwrap();
     let mut pages =

@@ -216,7 +216,11 @@ fn no_flag_of_a_view_changes_an_exact_count_of_a_function() {
         let view = Selection { fold_inlined, hide_standard_library, ..Selection::default() }.view(&recorded).unwrap();
         let plain = Flat::new(&select::everything(&recorded)).functions;
         for row in Flat::new(&view).functions {
-            let plain = plain.iter().find(|plain| plain.function == row.function).unwrap();
+            // A sample that weighs nothing gives a row only to the function that it ends in.
+            let Some(plain) = plain.iter().find(|plain| plain.function == row.function) else {
+                assert_eq!((row.calls.seen(), row.instructions.seen(), row.total_time.weight), (0, 0, 0.0));
+                continue;
+            };
             for (shown, plain) in [(row.calls, plain.calls), (row.instructions, plain.instructions)] {
                 assert!(
                     shown == plain || (shown.exact().is_none() && shown.seen() <= plain.seen()),

@@ -71,7 +71,13 @@ fn a_total_is_self_plus_children_and_no_weight_is_lost() {
             )
         };
         let (root, ignore_recursion) = (some_function(), some_function());
-        let options = TreeOptions { root, ignore_recursion, callers: rng.random(), no_fold: rng.random_ratio(1, 4) };
+        let options = TreeOptions {
+            root,
+            ignore_recursion,
+            callers: rng.random(),
+            no_fold: rng.random_ratio(1, 4),
+            separate_copies: false,
+        };
         let tree = Tree::new(&profile, &options);
 
         let total = |nodes: &[usize]| nodes.iter().map(|&node| tree.nodes[node].total_time.weight).sum::<f64>();

@@ -84,6 +84,8 @@ pub enum When {
     Before,
     /// The instruction before it leads into it.
     FallingInto,
+    /// It is a conditional jump, and is taken.
+    Jumping,
     /// It is a jump, and leaves the function.
     Leaving,
 }
@@ -187,6 +189,20 @@ impl ValueProbes {
     fn emit_at(&self, site: &Site, when: When, asm: &mut Asm) {
         for compiled in self.spots.get(&(site.instruction.ip(), when)).into_iter().flatten() {
             self.in_line(compiled, site, asm);
+        }
+    }
+
+    fn emit_if_jumping(&self, site: &Site, asm: &mut Asm) {
+        let condition = site.instruction.condition_code();
+        if condition != iced_x86::ConditionCode::None
+            && self.spots.contains_key(&(site.instruction.ip(), When::Jumping))
+        {
+            let (taken, done) = (asm.label(), asm.label());
+            asm.jump_if(condition, taken);
+            asm.jump(done);
+            asm.bind(taken);
+            self.emit_at(site, When::Jumping, asm);
+            asm.bind(done);
         }
     }
 
@@ -347,7 +363,10 @@ impl Probes for ValueProbes {
                 }
                 self.emit_at(site, When::Entry, asm);
             }
-            Event::Instruction => self.emit_at(site, When::Before, asm),
+            Event::Instruction => {
+                self.emit_at(site, When::Before, asm);
+                self.emit_if_jumping(site, asm);
+            }
             Event::Exit { tail: true } => self.emit_at(site, When::Leaving, asm),
             _ => {}
         }

@@ -63,8 +63,7 @@ impl<'a> Variables<'a> {
     }
 
     pub fn is_from_gcc(&self, id: DeclarationId) -> bool {
-        let producer = self.root(id).and_then(|root| self.text(root, gimli::DW_AT_producer));
-        producer.is_some_and(|producer| producer.starts_with("GNU "))
+        self.info.is_from_gcc(id.unit)
     }
 
     /// Clang describes the calls of optimised functions only.

@@ -73,10 +73,11 @@ async function holdersOf({ fn, file, line, instruction }) {
     ({ number }) => extent && number >= extent.start && number < extent.end,
   );
   const own = lines.get(line ?? 0);
-  const ofLines = own?.holders.length ? [own] : fn?.inlined ? ofFunction.sort((a, b) => b.total[0] - a.total[0]) : [];
+  const copied = fn?.inlined || fn?.hasCopies ? ofFunction.sort((a, b) => b.total[0] - a.total[0]) : [];
+  const ofLines = own?.holders.length ? [own] : copied;
   /** @type {Fn[]} */
   const found = ofLines.flatMap(({ holders }) => holders).map((id) => functions[id]);
-  const isItsOwn = fn && !fn.inlined && (found.length === 0 || found.includes(fn));
+  const isItsOwn = fn && !fn.inlined && (found.length === 0 || (!fn.hasCopies && found.includes(fn)));
   const holders = [...new Set([instruction?.holder, isItsOwn ? fn : undefined, ...found])].filter((it) => !!it);
   return { holders, sampled: holders[0] === found[0] ? ofLines[0]?.address : undefined };
 }

@@ -65,11 +65,11 @@ function togglingRecursion(ignored, { identity }) {
  * @returns {(node: TreeNode) => Count}
  */
 function callsOfNodes({ arcs, rowOf }, callers) {
-  const calls = new Map(arcs.filter((arc) => arc[2] === 0).map((arc) => [`${arc[0]} ${arc[1]}`, arc[3]]));
+  const calls = new Map(arcs.map((arc) => [`${arc[0]} ${arc[1]}`, arc[3]]));
   return (node) => {
-    if (!node.parent?.parent) return node.inlined ? null : (rowOf.get(node.fn.id)?.calls ?? null);
+    if (!node.parent?.parent) return rowOf.get(node.fn.id)?.calls ?? null;
     const [caller, callee] = callers ? [node, node.parent] : [node.parent, node];
-    return callee.inlined || caller.inlined ? null : (calls.get(`${caller.fn.id} ${callee.fn.id}`) ?? null);
+    return calls.get(`${caller.fn.id} ${callee.fn.id}`) ?? null;
   };
 }
 

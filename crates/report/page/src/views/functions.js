@@ -131,7 +131,7 @@ export function functionHeading({ scope, place, state }) {
       ]
     : [];
   const absence = fn.inlined
-    ? "No sample fell in it; its counts are those of the functions that it is inlined into."
+    ? "It is inlined, and what ran of it counts for the functions that it is inlined into."
     : `Not among the ${counted(scope.rows.length, "function")} that were seen to run here.`;
   return h(
     "header",

@@ -68,8 +68,8 @@ export function arcTables(context, fn) {
  * @param {Arc} arc
  */
 function arcLabels({ scope: { measure } }, [, , kind, calls, time]) {
-  const first =
-    kind === 1 ? "inlined" : calls === null ? "" : `${countText(calls, compact)} ${calls === 1 ? "call" : "calls"}`;
+  const noun = kind === 1 ? "inlined" : calls === null ? "" : calls === 1 ? "call" : "calls";
+  const first = `${countText(calls, compact)} ${noun}`.trim();
   return [first, time?.[0] ? weightText(measure?.unit, time[0]) : ""].filter(Boolean);
 }
 

@@ -1,14 +1,15 @@
 //! The choices that go to cargo unchanged, and what cargo says about a workspace.
 
 use anyhow::{Context, Result, ensure};
+use globset::Glob;
 use serde::Deserialize;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Cargo")]
 pub struct Choices {
-    /// The package, in a workspace
+    /// The package, in a workspace; may be a pattern such as `foo-*`
     #[arg(short, long = "package", value_name = "NAME")]
     pub packages: Vec<String>,
 
@@ -81,6 +82,19 @@ pub struct Package {
     pub name: String,
     pub manifest_path: PathBuf,
     pub dependencies: Vec<Dependency>,
+    pub targets: Vec<Target>,
+}
+
+#[derive(Deserialize)]
+pub struct Target {
+    pub name: String,
+    pub kind: Vec<String>,
+}
+
+impl Workspace {
+    pub fn folders(&self) -> Vec<PathBuf> {
+        self.packages.iter().filter_map(|package| package.manifest_path.parent()).map(PathBuf::from).collect()
+    }
 }
 
 #[derive(Deserialize)]
@@ -96,9 +110,27 @@ impl Choices {
         self.cargo_profile.as_deref().or(self.release.then_some("release"))
     }
 
-    /// Whether `-p` names the package, by name, as `name@version`, or by its full id.
+    /// Whether `-p` names the package, by name, by a pattern, as `name@version`, or by its full id.
     pub fn names(&self, package: &Package) -> bool {
-        self.packages.iter().any(|spec| spec.split('@').next() == Some(&package.name) || *spec == package.id)
+        let fits = |spec: &str| Glob::new(spec).is_ok_and(|glob| glob.compile_matcher().is_match(&package.name));
+        self.packages.iter().any(|spec| spec.split('@').next().is_some_and(fits) || *spec == package.id)
+    }
+
+    /// `cargo run` takes no pattern, so that becomes the name of the one package which fits it and `has_program`.
+    pub fn with_one_package(&self, workspace: &Workspace, has_program: impl Fn(&Package) -> bool) -> Result<Self> {
+        let Some(pattern) = self.packages.iter().find(|spec| spec.contains(['*', '?', '[']) && !spec.contains("://"))
+        else {
+            return Ok(self.clone());
+        };
+        let fitting = workspace.packages.iter().filter(|package| self.names(package) && has_program(package));
+        let packages: Vec<String> = fitting.map(|package| package.name.clone()).collect();
+        ensure!(!packages.is_empty(), "no package that matches `{pattern}` has such a program; check `-p` and `--bin`");
+        ensure!(
+            packages.len() == 1,
+            "one program is recorded at a time, and `{pattern}` matches {}; choose one with `-p` or `--bin`",
+            packages.join(", ")
+        );
+        Ok(Self { packages, ..self.clone() })
     }
 
     pub fn workspace(&self) -> Result<Workspace> {

@@ -4,6 +4,7 @@ mod cargo;
 mod coverage;
 mod record;
 mod record_options;
+mod runner;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 use std::ffi::OsString;
@@ -32,13 +33,15 @@ Examples:
   cargo tallyprof -- input.txt              Record the package's program into tally.prof
   cargo tallyprof -p server --bench load
   cargo tallyprof coverage --fail-under 80  Run the tests, and show what they missed
-  tallyprof report --hide-std               Read the profile";
+  tallyprof report --mine                   Your own functions";
 
 fn main() -> ExitCode {
     let mut arguments: Vec<OsString> = std::env::args_os().collect();
     match arguments.get(1) {
         Some(word) if word == "tallyprof" => drop(arguments.remove(1)),
-        Some(word) if word == record::AS_RUNNER => return tallyprof::run(arguments.drain(1..)),
+        Some(word) if word == runner::AS_RUNNER => {
+            return runner::run(&arguments[2..]).unwrap_or_else(|error| output::fail(&error, EXIT_RECORD));
+        }
         Some(compiler) if std::env::var_os(coverage::AS_WRAPPER).is_some() => {
             return output::fail(&coverage::compile(compiler, &arguments[2..]), EXIT_USAGE);
         }

@@ -2,17 +2,13 @@
 
 use crate::cargo::{Choices, Dependency, Package, Workspace, add_flags, add_values};
 use crate::record_options;
+use crate::runner::{Recording, add_runner};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Command, ExitCode};
 use tallyprof::output;
-
-/// As the first argument, makes this program `tallyprof` itself.
-pub const AS_RUNNER: &str = "--as-tallyprof";
 
 const COUNTERS: &str = "tallyprof-counters";
 
@@ -51,6 +47,18 @@ pub struct Args {
     cargo: Choices,
 }
 
+impl Args {
+    /// Whether the package has what is to be recorded.
+    fn is_in(&self, package: &Package) -> bool {
+        let named = [("example", &self.example), ("test", &self.test), ("bench", &self.bench), ("bin", &self.bin)];
+        let (kind, name) = named.into_iter().find(|(_, name)| name.is_some()).unwrap_or(("bin", &None));
+        package.targets.iter().any(|target| match self.lib {
+            true => target.kind.iter().any(|kind| kind.ends_with("lib")),
+            false => target.kind.iter().any(|own| own == kind) && name.as_ref().is_none_or(|name| *name == target.name),
+        })
+    }
+}
+
 /// Returns only if cargo cannot be started.
 pub fn run(args: &Args, matches: &clap::ArgMatches) -> Result<ExitCode> {
     let (subcommand, usual_profile) = match args {
@@ -63,7 +71,8 @@ pub fn run(args: &Args, matches: &clap::ArgMatches) -> Result<ExitCode> {
     ensure!(args.cargo.packages.len() <= 1, "one program is recorded at a time; give `-p` once");
     let workspace = args.cargo.workspace()?;
 
-    let mut command = args.cargo.building(subcommand, None);
+    let cargo = args.cargo.with_one_package(&workspace, |package| args.is_in(package))?;
+    let mut command = cargo.building(subcommand, None);
     for (flag, name) in
         [("--bin", &args.bin), ("--example", &args.example), ("--test", &args.test), ("--bench", &args.bench)]
     {
@@ -71,9 +80,10 @@ pub fn run(args: &Args, matches: &clap::ArgMatches) -> Result<ExitCode> {
     }
     add_flags(&mut command, [("--lib", args.lib), ("--quiet", record_options::is_quiet(matches))]);
     add_profile(&mut command, args.cargo.profile().unwrap_or(usual_profile));
-    add_runner(&mut command, args.cargo.target.as_deref(), options)?;
+    let recording = Recording { options, own_folders: workspace.folders(), is_benchmark: args.bench.is_some() };
+    add_runner(&mut command, args.cargo.target.as_deref(), recording)?;
     if !args.no_counters {
-        add_values(&mut command, "--features", counter_features(&workspace, &args.cargo));
+        add_values(&mut command, "--features", counter_features(&workspace, &cargo));
     }
     Err(command.arg("--").args(&args.arguments).exec()).context("cannot run cargo")
 }
@@ -84,31 +94,6 @@ fn add_profile(command: &mut Command, parent: &str) {
     let settings = [format!("inherits={}", json!(parent)), "debug=true".into(), "strip=false".into()];
     add_values(command, "--config", settings.map(|setting| format!("profile.{name}.{setting}")));
     command.args(["--profile", &name]);
-}
-
-fn add_runner(command: &mut Command, target: Option<&str>, options: Vec<OsString>) -> Result<()> {
-    let this = std::env::current_exe().context("cannot find this program's own path")?;
-    let words = [this.into(), AS_RUNNER.into(), "record".into()].into_iter().chain(options).chain(["--".into()]);
-    let words: Option<Vec<String>> = words.map(|word| word.into_string().ok()).collect();
-    // A JSON array of strings is also one in TOML.
-    let runner = json!(words.context("cargo takes only paths and options that are UTF-8")?);
-    // Cargo's configuration may choose any of these, and only a runner for the triple beats the user's own.
-    let targets: BTreeSet<String> = installed_targets().into_iter().flatten().chain(target.map(String::from)).collect();
-    ensure!(!targets.is_empty(), "cannot tell which targets rustc has; name one with `--target`");
-    add_values(command, "--config", targets.iter().map(|target| format!("target.{}.runner={runner}", json!(target))));
-    Ok(())
-}
-
-fn installed_targets() -> Option<Vec<String>> {
-    let mut rustc = Command::new(std::env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()));
-    let printed = String::from_utf8(rustc.arg("--print=target-libdir").output().ok()?.stdout).ok()?;
-    let siblings = Path::new(printed.trim_end()).ancestors().nth(2)?.read_dir().ok()?.flatten();
-    Some(
-        siblings
-            .filter(|each| each.path().join("lib").is_dir())
-            .flat_map(|each| each.file_name().into_string())
-            .collect(),
-    )
 }
 
 /// Cargo can turn on a feature only of a direct dependency.

@@ -1,5 +1,6 @@
 //! `tallyprof record`.
 
+mod benchmark;
 mod destination;
 mod features;
 mod heap;
@@ -22,7 +23,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
-use tallyprof_profile::{Clock, Counting, Merger, Note, Profile, Sampler};
+use tallyprof_profile::{Clock, Counting, Merger, Note, Profile, RawPath, Sampler};
 use tallyprof_record::{Error, Observer, Patterns, SaveCheckpoint, Subject};
 use twice::FirstRun;
 
@@ -116,6 +117,22 @@ pub struct Options {
 
     #[command(flatten)]
     features: features::Features,
+
+    #[arg(skip)]
+    own_folders: Vec<RawPath>,
+
+    #[arg(skip)]
+    is_benchmark: bool,
+}
+
+impl Args {
+    /// For a program of the workspace whose packages are in `own_folders`.
+    pub fn for_cargo(mut self, own_folders: &[PathBuf], is_benchmark: bool) -> Self {
+        self.options.own_folders = own_folders.iter().map(RawPath::from).collect();
+        self.options.is_benchmark = is_benchmark;
+        self.options.skip.extend(benchmark::skipped().filter(|_| is_benchmark).map(String::from));
+        self
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -179,6 +196,12 @@ impl Options {
             Err(error @ Error::CannotRun { .. }) => return Ok(output::fail(&error.into(), EXIT_CANNOT_RUN)),
             Err(error) => return Err(error.into()),
         };
+        for run in &mut profile.runs {
+            run.own_folders.clone_from(&self.own_folders);
+        }
+        if self.is_benchmark {
+            benchmark::leave_out_helpers(&mut profile);
+        }
         if self.embed_sources {
             crate::coverage::embed_unreached_code(&mut profile);
         }

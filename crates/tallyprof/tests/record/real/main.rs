@@ -3,6 +3,9 @@
 #[path = "../callgrind.rs"]
 mod callgrind;
 mod debian;
+#[path = "../inlined_calls.rs"]
+mod inlined_calls;
+mod inlining;
 
 use libtest_mimic::{Arguments, Trial};
 use std::path::PathBuf;
@@ -105,6 +108,9 @@ fn main() {
         if ["lua", "sqlite", "ripgrep"].contains(&name) {
             add(format!("callgrind/{name}"), Box::new(move || like_callgrind(name, args)));
         }
+    }
+    for (name, args) in inlining::PROGRAMS {
+        add(format!("inlining/{name}"), Box::new(move || inlining::compare(name, args)));
     }
     for (name, options, script) in JOBS {
         add(format!("job/{name}"), Box::new(move || job(options, script)));

@@ -32,6 +32,10 @@ fn file(rng: &mut SmallRng) -> FileId {
     FileId(rng.random_range(0..3))
 }
 
+fn copy(rng: &mut SmallRng) -> CopyId {
+    CopyId(rng.random_range(0..6))
+}
+
 fn frame(rng: &mut SmallRng) -> FrameId {
     FrameId(rng.random_range(0..12))
 }
@@ -97,6 +101,10 @@ pub fn arbitrary(rng: &mut SmallRng) -> Profile {
         ..Function::default()
     };
     profile.functions = (0..8).map(function).collect();
+    for index in 0..6 {
+        let caller = (index > 0 && rng.random()).then(|| CopyId(rng.random_range(0..index)));
+        profile.copies.push(InlinedCopy { function: id(rng), holder: id(rng), caller, site: maybe(rng, line) });
+    }
     profile.frames =
         (0..12).map(|_| Frame { function: id(rng), address: maybe(rng, address), source: maybe(rng, line) }).collect();
     for callers in 1..20 {
@@ -158,6 +166,7 @@ pub fn counts(rng: &mut SmallRng) -> Counts {
         source: maybe(rng, line),
         calls: count(rng),
         tail: rng.random(),
+        copy: maybe(rng, copy),
     });
     let blocks = several(rng, |rng| BlockCount {
         function: id(rng),
@@ -178,6 +187,8 @@ pub fn counts(rng: &mut SmallRng) -> Counts {
         source: line(rng),
         count: count(rng),
         instructions: count(rng),
+        doubt: maybe(rng, |_| Doubt::Unrolled),
+        of_closure: rng.random(),
     });
     let jumps = several(rng, |rng| JumpCount {
         function: id(rng),
@@ -187,5 +198,11 @@ pub fn counts(rng: &mut SmallRng) -> Counts {
         target_source: maybe(rng, line),
         count: count(rng),
     });
-    Counts { functions, arcs, blocks, branches, lines, jumps }
+    let copies = several(rng, |rng| CopyCount {
+        copy: copy(rng),
+        entries: count(rng),
+        instructions: count(rng),
+        doubt: maybe(rng, |_| Doubt::Moved),
+    });
+    Counts { functions, arcs, blocks, branches, lines, jumps, copies }
 }

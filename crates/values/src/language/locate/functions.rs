@@ -1,5 +1,6 @@
 //! A function by its name: the start of every copy, or every return.
 
+use super::copies::ESTIMATE_NOTE;
 use super::names::{self, Likeness, likeness, segments, spellings};
 use super::{Found, Phase, Target, passes};
 use crate::language::{Mistake, Module};
@@ -43,25 +44,26 @@ impl Module<'_> {
         for chart in bare.into_iter().filter_map(|entry| self.chart(entry)) {
             found.targets.extend(if at_return { returns(&chart, None) } else { starts(&chart, 0, View::FIRST, None) });
         }
-        let mut inlined = 0;
-        for FunctionCopy { copy, within, .. } in copies {
-            let (Some(variables), Some(scopes)) = (&self.variables, self.scopes(within)) else { continue };
-            let Some(frame) = scopes.iter().position(|scope| scope.id == copy) else { continue };
-            let Some((entry, chart)) = scopes[frame].entry.and_then(|entry| Some((entry, self.chart(entry)?))) else {
+        let (mut inlined, mut is_estimate) = (0, false);
+        for in_one_function in copies.chunk_by(|a, b| a.within == b.within) {
+            let (Some(variables), Some(scopes)) = (&self.variables, self.scopes(in_one_function[0].within)) else {
                 continue;
             };
-            let symbol = self.binary.symbols().at(FileAddress(entry)).and_then(|function| function.symbol());
-            match frame {
-                0 if symbol.is_some_and(|symbol| symbol.contains(".part.")) => {}
-                0 if at_return => found.targets.extend(returns(&chart, Some((scopes, 0)))),
-                0 => found.targets.extend(self.function_start(&chart, &scopes)),
-                _ if variables.is_split_half(copy) => {}
-                _ if at_return => inlined += 1,
-                _ => found.targets.extend(chart.index_of(entry).into_iter().flat_map(|first| {
-                    starts(&chart, first, variables.entry_view(copy), Some((scopes.clone(), frame)))
-                })),
+            let frames = in_one_function.iter().filter_map(|it| scopes.iter().position(|scope| scope.id == it.copy));
+            let (called, mut frames): (Vec<usize>, Vec<usize>) = frames.partition(|&frame| frame == 0);
+            if !called.is_empty() {
+                found.targets.extend(self.own_targets(&scopes, at_return).unwrap_or_default());
+            }
+            frames.retain(|&frame| scopes[frame].entry.is_some() && !variables.is_split_half(scopes[frame].id));
+            if at_return {
+                inlined += frames.len();
+            } else if !frames.is_empty() {
+                let starts = self.copy_starts(&scopes, &frames);
+                found.targets.extend(starts.targets);
+                is_estimate |= starts.is_estimate;
             }
         }
+        found.notes.extend(is_estimate.then(|| ESTIMATE_NOTE.into()));
         if inlined > 0 && found.targets.is_empty() {
             let help = "probe the line that uses its result, or keep it from being inlined";
             return Err(Mistake::new(span, format!("`{name}` is inlined everywhere, so it never returns")).help(help));
@@ -69,6 +71,14 @@ impl Module<'_> {
         let note = format!("Inlined copies do not return, so this misses the calls at {inlined} of its call sites.");
         found.notes.extend((inlined > 0).then_some(note));
         Ok(found)
+    }
+
+    /// In a function's own machine code. A part that GCC split off is entered from the rest of its function.
+    fn own_targets(&self, scopes: &Rc<FunctionScopes>, at_return: bool) -> Option<Vec<Target>> {
+        let entry = scopes[0].entry?;
+        let symbol = self.binary.symbols().at(FileAddress(entry)).and_then(|function| function.symbol());
+        let chart = self.chart(entry).filter(|_| !symbol.is_some_and(|symbol| symbol.contains(".part.")))?;
+        Some(if at_return { returns(&chart, Some((scopes.clone(), 0))) } else { self.function_start(&chart, scopes) })
     }
 
     fn entries_by_symbol(&self, name: &str, last: &str) -> Vec<u64> {
@@ -146,7 +156,7 @@ fn described_copies(variables: &Variables, name: &str, last: &str) -> Vec<Functi
 
 type InScope = Option<(Rc<FunctionScopes>, usize)>;
 
-pub(super) fn starts(chart: &Flowchart, first: usize, view: View, scopes: InScope) -> Vec<Target> {
+fn starts(chart: &Flowchart, first: usize, view: View, scopes: InScope) -> Vec<Target> {
     let inside = |address| scopes.as_ref().is_none_or(|(scopes, frame)| scopes[*frame].contains(address));
     let (function, described_at) = (chart.entry(), chart.steps[first].address);
     let target = |(address, when)| Target {

@@ -1,6 +1,5 @@
 //! A line of source: where each pass through it begins, in every copy.
 
-use super::functions::starts;
 use super::passes::{Statements, once_per_pass};
 use super::{Found, Phase, Target};
 use crate::language::{Mistake, Module};
@@ -86,24 +85,15 @@ impl Module<'_> {
                 && is_wanted(site)
             {
                 let around = scopes[..index].iter().rfind(|outer| outer.contains(entry));
-                first_calls.entry(around.map_or(0, |outer| outer.frame)).or_insert((index, entry));
+                first_calls.entry(around.map_or(0, |outer| outer.frame)).or_insert(index);
             }
         }
-        let targets = first_calls.into_iter().filter_map(|(caller, (call, entry))| {
-            let chart = self.chart(entry)?;
-            let targets = starts(
-                &chart,
-                chart.index_of(entry)?,
-                self.variables.as_ref()?.entry_view(scopes[call].id),
-                Some((scopes.clone(), call)),
-            );
-            Some(targets.into_iter().map(move |target| Target {
-                scopes: Some((scopes.clone(), caller)),
-                phase: Phase::Running,
-                ..target
-            }))
+        let targets = first_calls.into_iter().flat_map(|(caller, call)| {
+            let in_caller =
+                move |target| Target { scopes: Some((scopes.clone(), caller)), phase: Phase::Running, ..target };
+            self.copy_starts(scopes, &[call]).targets.into_iter().map(in_caller)
         });
-        targets.flatten().collect()
+        targets.collect()
     }
 
     fn passes_in(

@@ -1,5 +1,6 @@
 //! From a location to the instructions that stand for it.
 
+mod copies;
 mod functions;
 mod lines;
 pub(crate) mod names;
@@ -36,10 +37,13 @@ pub struct Target {
 impl Module<'_> {
     /// A note, if the hits may be fewer than the runs of the source.
     pub(crate) fn doubt_of(&self, targets: &[Target]) -> Option<String> {
+        // The entries of an inlined copy have been judged already.
+        let is_of_copy = |it: &Target| it.phase == Phase::Starting && it.scopes.as_ref().is_some_and(|it| it.1 > 0);
         let is_doubtful = |target: &Target| {
             let (chart, (scopes, _)) = (self.chart(target.address)?, target.scopes.as_ref()?);
             let step = chart.index_of(target.address)?;
-            let is_in_loop = target.when != When::Entry && passes::is_in_tight_loop(&chart, step);
+            let is_in_loop =
+                target.when != When::Entry && !is_of_copy(target) && passes::is_in_tight_loop(&chart, step);
             let may_hide_passes = self.variables.as_ref()?.may_hide_passes(scopes);
             Some(is_in_loop && (may_hide_passes || passes::is_in_vector_loop(&chart, step)))
         };
