@@ -29,8 +29,8 @@ pub use debuginfod::{FetchError, announce_downloads, fetch_debug_info};
 pub use demangle::{demangle, demangle_as_binutils};
 pub use dwarf::variables;
 pub use dwarf::{
-    DebugInfo, Declaration, DeclarationId, EntryMark, InlineFrame, InlinedCall, LineRange, Scopes, SourceFileId,
-    SourcePosition,
+    DebugInfo, Declaration, DeclarationId, Discriminators, EntryMark, InlineFrame, InlinedCall, LineRange, Scopes,
+    SourceFileId, SourcePosition,
 };
 pub use features::Features;
 pub use file::{Binary, Error, is_in_system_folder};

@@ -5,6 +5,7 @@
 pub mod binaries;
 pub mod commands;
 pub mod coverage;
+pub mod feedback;
 pub mod input;
 pub mod output;
 mod pager;

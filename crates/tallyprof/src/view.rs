@@ -260,6 +260,10 @@ impl SelectionArgs {
         Self { processes, metric, wrappers, ..Self::default() }
     }
 
+    pub fn chooses_only_processes(&self) -> bool {
+        *self == Self { processes: self.processes.clone(), ..Self::default() }
+    }
+
     /// `None` for all but the heap's.
     pub fn metric(&self) -> Option<HeapMetric> {
         match MetricChoice::from_str(self.metric.as_deref()?, false).ok()? {

@@ -32,8 +32,9 @@ const ALL: [Workload; 10] = [
     workload("cc1", &["-quiet", "-O2", "-fpreprocessed", "./lua.i", "-o", "-"], 1.5, false),
 ];
 
-pub fn names() -> [&'static str; ALL.len()] {
-    ALL.map(|workload| workload.name)
+/// Only the suite `pgo` has `markdown`.
+pub fn names() -> Vec<&'static str> {
+    ALL.iter().map(|workload| workload.name).chain(["markdown"]).collect()
 }
 
 impl Workload {
@@ -47,7 +48,11 @@ impl Workload {
 impl Bench {
     /// The workloads that `--only` allows.
     pub fn chosen(&self) -> impl Iterator<Item = &'static Workload> {
-        ALL.iter().filter(|workload| self.only.is_empty() || self.only.iter().any(|name| name == workload.name))
+        ALL.iter().filter(|workload| self.allows(workload.name))
+    }
+
+    pub fn allows(&self, workload: &str) -> bool {
+        self.only.is_empty() || self.only.iter().any(|name| name == workload)
     }
 
     /// The command line of a workload, which is built if need be.
@@ -83,11 +88,21 @@ fn find(name: &str) -> &'static Workload {
 }
 
 fn build(folder: &Path, name: &str, compiler_flags: &str) -> PathBuf {
+    build_with(folder, name, compiler_flags, &[])
+}
+
+/// `environment` may name other compilers.
+pub fn build_with(folder: &Path, name: &str, compiler_flags: &str, environment: &[(&str, &str)]) -> PathBuf {
     let program = folder.join(name);
     if !program.exists() {
         eprintln!("building {}", program.display());
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/workloads/build");
-        let status = Command::new(script).arg(folder).arg(name).env("EXTRA", compiler_flags).status();
+        let status = Command::new(script)
+            .arg(folder)
+            .arg(name)
+            .env("EXTRA", compiler_flags)
+            .envs(environment.iter().copied())
+            .status();
         assert!(status.is_ok_and(|status| status.success()), "cannot build {name}");
     }
     program

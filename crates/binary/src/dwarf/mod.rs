@@ -4,6 +4,7 @@
 
 mod declarations;
 mod entry_marks;
+mod feedback;
 mod lines;
 mod scopes;
 mod sections;
@@ -12,6 +13,7 @@ pub mod variables;
 
 pub use declarations::{Declaration, DeclarationId};
 pub use entry_marks::EntryMark;
+pub use feedback::Discriminators;
 pub use lines::{LineRange, SourceFileId, SourcePosition};
 pub use scopes::{InlinedCall, Scopes};
 pub(crate) use sections::endian_of;

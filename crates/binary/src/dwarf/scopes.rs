@@ -19,6 +19,8 @@ pub struct InlinedCall {
     pub id: DeclarationId,
     pub function: DeclarationId,
     pub site: Option<SourcePosition>,
+    /// Tells apart the calls of one line, as the compiler encodes that; 0 where it does not.
+    pub discriminator: u32,
     /// The copy that holds this one, as an earlier index into [`Scopes::calls`].
     pub parent: Option<u32>,
     /// It is no call, but the rest of the function around it, which GCC split off and then inlined again.
@@ -75,6 +77,7 @@ struct Placement {
     call_line: u64,
     call_column: u64,
     entry: Option<AttributeValue<Slice>>,
+    discriminator: Option<u64>,
 }
 
 impl Placement {
@@ -91,6 +94,7 @@ impl Placement {
                 gimli::DW_AT_call_line => placement.call_line = attribute.udata_value().unwrap_or(0),
                 gimli::DW_AT_call_column => placement.call_column = attribute.udata_value().unwrap_or(0),
                 gimli::DW_AT_entry_pc => placement.entry = Some(attribute.value()),
+                gimli::DW_AT_GNU_discriminator => placement.discriminator = attribute.udata_value(),
                 _ => {}
             }
         }
@@ -221,6 +225,7 @@ impl DebugInfo {
                 id,
                 function: origin.unwrap_or(id),
                 site,
+                discriminator: placement.discriminator.and_then(|stated| stated.try_into().ok()).unwrap_or(0),
                 parent,
                 is_split_half: origin.is_some() && origin == around && is_called_from_heading(),
                 entry: placement.entry.and_then(|entry| unit.attr_address(entry).ok()?),

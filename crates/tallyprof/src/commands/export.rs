@@ -2,17 +2,19 @@
 
 use crate::binaries::program_module;
 use crate::commands::coverage::write_cobertura;
+use crate::feedback;
 use crate::output::{self, write_to};
 use crate::view::{View, require_stacks};
 use anyhow::{Context, Result, bail, ensure};
-use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use tallyprof_analysis::flat::Flat;
 use tallyprof_analysis::select;
 use tallyprof_analysis::timeline::run_length;
 use tallyprof_formats::{callgrind, firefox, folded, gmon, lcov, perfetto, pprof, trace_log};
-use tallyprof_profile::{Note, Unit};
+use tallyprof_profile::{Note, Profile, Unit};
+use tallyprof_report::text::printable;
 use tallyprof_report::{dot, flame, notes};
 
 /// Write a profile in another tool's format
@@ -21,7 +23,8 @@ use tallyprof_report::{dot, flame, notes};
   tallyprof export --format svg -o flame.svg
   tallyprof export --format callgrind -o callgrind.out && kcachegrind callgrind.out
   tallyprof export --format pprof --label version=1.4 -o cpu.pb.gz
-  tallyprof export --format dot | dot -Tpng -o graph.png")]
+  tallyprof export --format dot | dot -Tpng -o graph.png
+  tallyprof export --format llvm-sample -o app.prof")]
 pub struct Args {
     #[command(flatten)]
     view: View,
@@ -63,10 +66,16 @@ enum Format {
     Gmon,
     /// As D's profiler writes it
     TraceLog,
+    /// For clang's -fprofile-sample-use, and rustc
+    LlvmSample,
+    /// For gcc's -fauto-profile
+    GccAfdo,
+    /// For llvm-bolt's -data
+    Bolt,
 }
 
 /// Those that would garble a terminal.
-const BINARY_FORMATS: &[Format] = &[Format::Pprof, Format::Gmon];
+const BINARY_FORMATS: &[Format] = &[Format::Pprof, Format::Gmon, Format::GccAfdo];
 
 fn label(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("expected KEY=VALUE")?;
@@ -89,6 +98,11 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     ensure!(
         !holds_only_time || args.view.selection.metric().is_none(),
         "this format holds only time; pprof, callgrind, folded, firefox, svg and dot take --metric"
+    );
+    let is_for_optimiser = matches!(args.format, Format::LlvmSample | Format::GccAfdo | Format::Bolt);
+    ensure!(
+        !is_for_optimiser || args.view.selection.chooses_only_processes(),
+        "an optimiser needs all the counts of a program; choose among programs with --exe or --process"
     );
     if matches!(args.format, Format::Gmon | Format::TraceLog) {
         args.view.selection.require_whole_run("this format needs counts, which are")?;
@@ -150,11 +164,23 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
             write_to(path, |out| trace_log::write(&profile, &flat, out))?;
             profile.notes.extend(trace_log::gaps(&flat));
         }
+        Format::LlvmSample => write_feedback(&profile, feedback::Format::LlvmSample, &args.view, path)?,
+        Format::GccAfdo => write_feedback(&profile, feedback::Format::GccAfdo, &args.view, path)?,
+        Format::Bolt => write_feedback(&profile, feedback::Format::Bolt, &args.view, path)?,
         Format::Dot => {
             select::fold_inlined(&mut profile);
             write_to(path, |out| dot::write(&profile, out))?;
         }
     }
-    output::warn_of_notes(&profile);
+    let warnings = if is_for_optimiser { notes::apart_from_time(&profile) } else { notes::of(&profile) };
+    warnings.iter().for_each(|warning| output::warn(warning));
     Ok(ExitCode::SUCCESS)
+}
+
+fn write_feedback(profile: &Profile, format: feedback::Format, view: &View, path: Option<&Path>) -> Result<()> {
+    let next_steps = feedback::export(profile, format, &view.inputs.executables, path)?;
+    crate::progress::erase();
+    // With stderr closed, the profile itself has still been written.
+    let _ = next_steps.iter().try_for_each(|line| writeln!(std::io::stderr(), "{}", printable(line)));
+    Ok(())
 }

@@ -36,11 +36,11 @@ fn runs() {
 }
 "#;
 
-fn package(dir: &Scratch, folder: &str, name: &str, more: &str) {
+pub fn package(dir: &Scratch, folder: &str, name: &str, more: &str) {
     dir.write(format!("{folder}/Cargo.toml"), format!("{more}\n[package]\nname = '{name}'\nedition = '2024'\n"));
 }
 
-fn cargo_tallyprof(dir: &Scratch, folder: &str, args: &[&str], variables: &[(&str, &str)]) -> Outcome {
+pub fn cargo_tallyprof(dir: &Scratch, folder: &str, args: &[&str], variables: &[(&str, &str)]) -> Outcome {
     let ours = Path::new(env!("CARGO_BIN_EXE_cargo-tallyprof")).with_file_name("");
     let path = std::env::var_os("PATH").unwrap_or_default();
     let mut command = dir.command("cargo");

@@ -3,6 +3,7 @@
 mod cargo;
 mod counters;
 mod coverage;
+mod pgo;
 mod profraw;
 mod recording;
 

@@ -4,6 +4,7 @@ mod annotate;
 mod arbitrary;
 mod diff;
 mod exports;
+mod feedback;
 mod files;
 mod flat;
 mod fuzz;

@@ -12,6 +12,7 @@ mod locality;
 mod order;
 mod overhead;
 mod page;
+mod pgo;
 mod probes;
 mod reading;
 mod startup;
@@ -38,5 +39,6 @@ pub const ALL: &[Suite] = &[
     ("heap", heap::run),
     ("waits", waits::run),
     ("order", order::run),
+    ("pgo", pgo::run),
     ("probes", probes::run),
 ];

@@ -81,6 +81,7 @@ pub struct Package {
     pub id: String,
     pub name: String,
     pub manifest_path: PathBuf,
+    pub default_run: Option<String>,
     pub dependencies: Vec<Dependency>,
     pub targets: Vec<Target>,
 }

@@ -3,6 +3,8 @@
 #[path = "../callgrind.rs"]
 mod callgrind;
 mod debian;
+#[path = "../../views/feedback/oracles.rs"]
+mod feedback;
 #[path = "../inlined_calls.rs"]
 mod inlined_calls;
 mod inlining;
@@ -112,6 +114,7 @@ fn main() {
     for (name, args) in inlining::PROGRAMS {
         add(format!("inlining/{name}"), Box::new(move || inlining::compare(name, args)));
     }
+    add("feedback/lua".into(), Box::new(feedback_on_lua));
     for (name, options, script) in JOBS {
         add(format!("job/{name}"), Box::new(move || job(options, script)));
     }
@@ -161,6 +164,15 @@ fn workload(name: &str, args: &[&str]) {
     for (workload, function) in [("tiny", "square"), ("threads", "step")] {
         assert!(name != workload || named(&report["functions"], function)["calls"] == 400_000_000);
     }
+}
+
+fn feedback_on_lua() {
+    let (folder, build) = (folder_with_inputs(), project_root().join("tools/bench/workloads/build"));
+    run_long(folder.command(build).args([".", "lua"]).env("CC", "clang -fdebug-info-for-profiling -Wl,-q")).success();
+    let printed = record(&folder, &[], "./lua", &["mix.lua"]).stdout;
+    feedback::assert_samples_equal_profgens(&folder, &folder.join("lua"));
+    assert!(feedback::assert_bolt_finds_no_gap(&folder, &[]).contains("CFG discontinuity 0.00%"));
+    assert_eq!(folder.run("./lua.bolt", &["mix.lua"]).success().stdout, printed);
 }
 
 /// These branch on where heap blocks lie, which valgrind changes. Their calls must still be equal, and their
