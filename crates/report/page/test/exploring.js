@@ -29,7 +29,12 @@ async function assertListMatchesReport(...words) {
   const report = json("report", ...words);
   /** @type {Reported[]} */
   const functions = report.functions;
-  assert.equal(await text("#tally"), digits(functions.length));
+  // The page folds inlined code of the standard library, and gives a function one row with its copies.
+  const unfolded = report.functions.filter(
+    (/** @type {{inlined: boolean, file: string | null}} */ fn) => !(fn.inlined && fn.file?.startsWith("/usr/")),
+  );
+  const identity = (/** @type {Record<string, unknown>} */ fn) => `${fn.name} ${fn.module} ${fn.line ?? fn.address}`;
+  assert.equal(await text("#tally"), digits(new Set(unfolded.map(identity)).size));
   const rows = await cells("#functions .rows .row");
   const unique = functions.filter((fn) => functions.filter((other) => other.name === fn.name).length === 1);
   const pairs = rows.flatMap((row) => unique.filter((fn) => fn.name === row.at(-1)).map((fn) => ({ row, fn })));
