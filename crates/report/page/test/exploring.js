@@ -65,7 +65,9 @@ export async function exploring() {
     await type("#search", "CALCULATOR.c er");
     assert.deepEqual((await texts("#functions .name")).sort(), ["helper", "inner", "outer"]);
     await select("inner");
-    const { instructions } = named(/** @type {Reported[]} */ (json("report").functions), "inner");
+    /** @type {{name: string, own_instructions: number}[]} */
+    const reported = json("report").functions;
+    const instructions = named(reported, "inner").own_instructions;
     assert.match(await text("#facts"), new RegExp(`calls 6,000instructions ${digits(instructions)}$`));
     await reload();
     assert.deepEqual([await text("#selected"), await page.inputValue("#search")], ["inner", "CALCULATOR.c er"]);
