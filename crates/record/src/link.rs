@@ -2,8 +2,9 @@
 
 use crate::arena::{Arena, Slab};
 use crate::inject::Injector;
-use crate::memory::{Mapping, Memory, PAGE};
+use crate::memory::{Mapping, Memory, PAGE, mapped_size};
 use crate::placement;
+use crate::process::{self, Resource};
 use crate::tracee::SYSCALL_INSTRUCTION;
 use libc::{MAP_ANONYMOUS, MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_READ, PROT_WRITE};
 use memmap2::MmapMut;
@@ -139,11 +140,22 @@ impl Link {
     /// no bytes makes a second, longer view of the anchor's file.
     fn map(&self, injector: &mut Injector, offset: u64, size: u64) -> io::Result<u64> {
         let known = self.slabs.iter().map(|(slab, view)| (slab.0, view.start)).filter(|&(start, _)| start < offset);
-        let (from_offset, from) = known.max().unwrap_or((layout::ANCHOR, self.base + layout::ANCHOR));
-        let skipped = offset - from_offset;
-        let view = injector.call(libc::SYS_mremap, &[from, 0, skipped + size, libc::MREMAP_MAYMOVE as u64])?;
-        injector.call(libc::SYS_munmap, &[view, skipped])?;
-        Ok(view + skipped)
+        let (mut from_offset, mut from) = known.max().unwrap_or((layout::ANCHOR, self.base + layout::ANCHOR));
+        let (stride, mut is_stepping_stone) = (longest_stride(injector.tracee().0)?, false);
+        loop {
+            let skipped = stride.min(offset - from_offset);
+            let is_last = from_offset + skipped == offset;
+            let length = skipped + if is_last { size } else { PAGE };
+            let view = injector.call(libc::SYS_mremap, &[from, 0, length, libc::MREMAP_MAYMOVE as u64])?;
+            injector.call(libc::SYS_munmap, &[view, skipped])?;
+            if is_stepping_stone {
+                injector.call(libc::SYS_munmap, &[from, PAGE])?;
+            }
+            if is_last {
+                return Ok(view + skipped);
+            }
+            (from_offset, from, is_stepping_stone) = (from_offset + skipped, view + skipped, true);
+        }
     }
 
     pub fn mapped_slab(&self, slab: Slab) -> Option<u64> {
@@ -206,4 +218,10 @@ impl Link {
         self.copies.insert(self.copies.partition_point(|other| other.start < base), base..base + size);
         self.arena.borrow().fresh_part(offset, size)
     }
+}
+
+/// How much of the arena a view may span on its way to a part. Under a limit, the program's threads need the rest.
+fn longest_stride(pid: i32) -> io::Result<u64> {
+    let Some(limit) = process::limit(pid, Resource::AddressSpace)? else { return Ok(u64::MAX) };
+    Ok((limit.saturating_sub(mapped_size(pid)?) / 4).clamp(2 << 20, 64 << 20) / PAGE * PAGE)
 }

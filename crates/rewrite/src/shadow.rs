@@ -360,8 +360,8 @@ impl Shadow {
 
 /// Even the outline of a huge module takes longer than someone waits who has pressed Ctrl-C.
 fn heed_interruption(binary: &Binary, plan: &Plan) -> Result<(), Unmovable> {
-    let size: u64 = binary.code_ranges().iter().map(|code| code.end - code.start).sum();
-    if size >= LARGE_EXECUTABLE && plan.is_interrupted() { Err(Unmovable::Interrupted) } else { Ok(()) }
+    let is_huge = binary.code_ranges().iter().any(|code| code.end.saturating_sub(code.start) >= LARGE_EXECUTABLE);
+    if is_huge && plan.is_interrupted() { Err(Unmovable::Interrupted) } else { Ok(()) }
 }
 
 fn checked_facts(binary: &Binary, plan: &Plan) -> Result<CodeFacts, Unmovable> {

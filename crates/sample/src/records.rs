@@ -51,6 +51,7 @@ impl Session {
             Record::Named { pid, tid, name, by_exec } => {
                 let name = String::from_utf8_lossy(name).into_owned();
                 if by_exec {
+                    let settled = self.threads.get(&tid).map(|old| (old.usage, old.accounted.max(old.usage.seconds)));
                     self.current.remove(&pid).into_iter().for_each(|old| self.end_image(old));
                     let image = self.next_image();
                     // The record is read late, and the process may have gone on to another program.
@@ -60,6 +61,10 @@ impl Session {
                         self.look_up_files(image);
                     }
                     self.start_thread(image, tid);
+                    // What it has used since the `exec` is still owed.
+                    if let Some((thread, (usage, accounted))) = self.threads.get_mut(&tid).zip(settled) {
+                        (thread.usage, thread.accounted, thread.hidden.settled_at) = (usage, accounted, usage.seconds);
+                    }
                 } else if let Some(thread) = self.threads.get_mut(&tid) {
                     thread.name = name;
                 }

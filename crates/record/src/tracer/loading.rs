@@ -23,8 +23,7 @@ use tallyprof_sample::{ImageId, Sampling};
 
 /// How far a thread's counters can grow: enough for a gigabyte of code. It is only a hole in a file until they do.
 const COUNTER_ROOM: u64 = 1 << 30;
-/// The same under `ulimit -f`, which bounds the arena, and under `ulimit -v`: mapping a slab takes, for a moment, the
-/// address space of the whole one before it.
+/// The same under `ulimit -f`, which bounds the arena, and under `ulimit -v`, where the way to a far slab takes many steps.
 const SCARCE_COUNTER_ROOM: u64 = 2 << 20;
 
 impl Tracer<'_, '_> {

@@ -60,6 +60,8 @@ fn required(command: &str, variant: &str) -> Option<&'static str> {
     match (command, variant.split('=').next()?) {
         (_, "--format") | ("html", "--open") | ("merge" | "html", "--output") => None,
         ("export", "--include" | "--exclude") => Some("--format=lcov"),
+        ("coverage" | "html", "--include" | "--exclude") => (command == "html").then_some("--output=-"),
+        (_, "--include" | "--exclude") if command != "merge" => Some("--mine"),
         ("diff", "--function") => Some("--fail-above=2"),
         ("export", _) => Some("--format=pprof"),
         ("merge" | "html", _) => Some("--output=-"),
@@ -69,7 +71,15 @@ fn required(command: &str, variant: &str) -> Option<&'static str> {
 
 fn make_inputs(dir: &Scratch) {
     let app = app(dir);
-    let everything = ["-oeverything.prof", "--trace-calls", "--probe=leaf print n", "--heap", "--locality=exact"];
+    let everything = [
+        "-oeverything.prof",
+        "--trace-calls",
+        "--probe=leaf print n",
+        "--heap",
+        "--waits",
+        "--locality=exact",
+        "--clock=wall",
+    ];
     dir.record(&everything, &app, &[]).success();
     dir.record(&["-osamples.prof", "--count=none", "--clock=wall"], &app, &["spin"]).success();
     dir.record(&["-ocalls.prof", "--count=calls", "-F0"], &app, &[]).success();
@@ -90,16 +100,20 @@ fn make_inputs(dir: &Scratch) {
 fn every_command_on_every_input_gives_a_result_or_a_reason() {
     let dir = Scratch::new();
     make_inputs(&dir);
-    let parser = parser();
+    let (parser, is_thorough) = (parser(), std::env::var_os("TALLYPROF_THOROUGH").is_some());
     let commands = parser.get_subcommands().filter(|command| !OTHER_COMMANDS.contains(&command.get_name()));
     crate::assert_no_faults(commands, |command| {
         let mut faults = Vec::new();
         let name = command.get_name();
-        for variant in variants(command) {
+        for (turn, variant) in variants(command).into_iter().enumerate() {
             let variant = variant.as_deref();
             let words: Vec<&str> = variant.into_iter().chain(required(name, variant.unwrap_or(""))).collect();
             let mut results = 0;
-            for input in INPUTS {
+            for (index, input) in INPUTS.into_iter().enumerate() {
+                // Options take turns at the other inputs, once one has given a result.
+                if !is_thorough && variant.is_some() && results > 0 && index != 1 + turn % (INPUTS.len() - 1) {
+                    continue;
+                }
                 // Bare counters are for when there is no executable.
                 let input = if words == ["--counters"] { &input[..1] } else { input };
                 let mut line = dir.command(tallyprof_testkit::tallyprof_path());

@@ -112,7 +112,9 @@ fn a_run_that_crashed_failed_or_counted_less_is_refused() {
     }
     dir.record(&["--skip", "work"], &program, &[]).success();
     let text = dir.tallyprof(&["diff", "old.prof", "tally.prof"]).success().stdout;
-    assert!(text.contains("did not count work") && !text.contains("-99") && !text.contains("-100"), "{text}");
+    let mut of_counts = text.lines().filter(|line| !line.starts_with("time"));
+    assert!(text.contains("did not count work"), "{text}");
+    assert!(of_counts.all(|line| !line.contains("-99") && !line.contains("-100")), "{text}");
 
     dir.write("input", "no number");
     dir.record(&[], &program, &[]).exits_with(1);

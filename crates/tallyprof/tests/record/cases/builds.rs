@@ -63,7 +63,8 @@ pub struct Build {
     pub modes: Vec<Mode>,
 }
 
-pub fn of_case(source: &Path, text: &str) -> Vec<Build> {
+/// Cases take turns at the plainer builds of C and C++, unless `TALLYPROF_THOROUGH` is set.
+pub fn of_case(source: &Path, text: &str, turn: usize) -> Vec<Build> {
     let matrix = match source.extension().and_then(|extension| extension.to_str()) {
         Some("c" | "cpp") => C,
         Some("S") => ASSEMBLY,
@@ -74,6 +75,12 @@ pub fn of_case(source: &Path, text: &str) -> Vec<Build> {
     let mut builds: Vec<_> =
         matrix.iter().map(|(command, modes)| Build { command: command.to_string(), modes: modes.to_vec() }).collect();
     builds.retain(|build| Script::parse(text, &build.tags()).all("not-built").next().is_none());
+    let plainer = builds.iter().filter(|build| build.modes == [DEFAULT]).count();
+    if matrix == C && plainer > 0 && std::env::var_os("TALLYPROF_THOROUGH").is_none() {
+        let mut is_chosen = (0..plainer).map(|index| index == turn % plainer);
+        let is_named = |tag: &&str| !["gcc", "clang", "O2"].contains(tag) && text.contains(&format!("//@[{tag}]"));
+        builds.retain(|it| it.modes != [DEFAULT] || is_chosen.next() == Some(true) || it.tags().iter().any(is_named));
+    }
     let script = Script::parse(text, &[]);
     builds.extend(script.all("also").map(|also| Build { command: also.text.clone(), modes: vec![DEFAULT] }));
     // A case that leaves out the build for the other sampler has it in its last.

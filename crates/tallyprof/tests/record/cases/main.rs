@@ -23,9 +23,10 @@ const RANDOM_PROGRAMS_IN_CI: u64 = 46;
 
 fn main() {
     let mut trials = vec![];
-    for source in entries(Path::new(PROGRAMS)).iter().filter(|path| path.is_dir()).flat_map(|group| entries(group)) {
+    let groups = entries(Path::new(PROGRAMS));
+    for (turn, source) in groups.iter().filter(|path| path.is_dir()).flat_map(|group| entries(group)).enumerate() {
         let text = std::fs::read_to_string(&source).expect("read the case");
-        for build in builds::of_case(&source, &text) {
+        for build in builds::of_case(&source, &text, turn) {
             let name = format!("{}::{}", source.strip_prefix(PROGRAMS).expect("a case").display(), build.name());
             let source = source.clone();
             trials.push(trial(name, move || check(&build.folder(), &source, &build)));
