@@ -39,11 +39,11 @@ export async function sections() {
     await click("#tab-compare");
     /** @type {{name: string, old: {instructions: number}, new: {instructions: number}}[]} */
     const changes = json("diff", "shorter.prof", "tally.prof").functions;
-    const leaf = named(changes, "leaf");
-    const row = (await cells("tbody tr")).find((row) => row.at(-1) === "leaf") ?? [];
-    const exact = `${digits(leaf.old.instructions)} → ${digits(leaf.new.instructions)}`;
+    const dispatch = named(changes, "dispatch");
+    const row = (await cells("tbody tr")).find((row) => row.at(-1) === "dispatch") ?? [];
+    const exact = `${digits(dispatch.old.instructions)} → ${digits(dispatch.new.instructions)}`;
     assert.equal(await page.locator(`#changes [title="${exact}"]`).count(), 1);
-    assert.deepEqual([row[0].endsWith("+200.0%"), row[2]], [true, "2,000 → 6,000+200.0%"]);
+    assert.deepEqual([row[0].endsWith("+200.0%"), row[2]], [true, "6,000 → 18,000+200.0%"]);
   });
 
   await check("timed calls have a histogram of their latencies", async () => {
