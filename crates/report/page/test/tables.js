@@ -86,20 +86,24 @@ export async function tables() {
 
   await check("a comparison has the order and the words of diff, for every metric", async () => {
     await open(storePage(), "view=compare");
-    const diff = json("diff", "store-before.prof", "store.prof");
-    /** @param {{name: string}[]} rows */
-    const firstNames = (rows) => rows.slice(0, 5).map(({ name }) => name.split(/[ .]/)[0]);
-    const shown = async () => firstNames((await texts("#changes .name")).map((name) => ({ name })));
-    assert.deepEqual(await shown(), firstNames(diff.functions));
+    /** @param {string[]} names */
+    const firstNames = (names) => names.slice(0, 5).map((name) => name.split(/[ .]/)[0]);
+    const shown = async () => firstNames(await texts("#changes .name"));
+    /** @param {string[]} words */
+    const inTerminal = (...words) => {
+      const lines = tallyprof("diff", "store-before.prof", "store.prof", ...words).split("\n");
+      const header = lines.findIndex((line) => line.endsWith("  function"));
+      return firstNames(lines.slice(header + 1).map((line) => line.slice(lines[header].lastIndexOf("function"))));
+    };
+    assert.deepEqual(await shown(), inTerminal());
     const rows = await cells("#changes tbody tr");
     assert.equal(rows.find((row) => row[3].startsWith("name_of"))?.[2], "1,000 → 3,000+200.0%");
     assert.equal(rows.find((row) => /^(__libc_)?malloc/.test(row[3]))?.[2], "≥2,002 → ≥6,002");
     assert.ok(rows.every((row) => !row[1].includes("-100.0%") || row[3].includes("vanished")));
     await choose("#metric", "bytes");
-    const bytes = json("diff", "store-before.prof", "store.prof", "--metric", "bytes");
     assert.deepEqual(
       [await text("#changes th:nth-child(2)"), await shown()],
-      ["self bytes", firstNames(bytes.functions)],
+      ["self bytes", inTerminal("--metric", "bytes")],
     );
   });
 
