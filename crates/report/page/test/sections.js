@@ -43,7 +43,7 @@ export async function sections() {
     const row = (await cells("tbody tr")).find((row) => row.at(-1) === "dispatch") ?? [];
     const exact = `${digits(dispatch.old.instructions)} → ${digits(dispatch.new.instructions)}`;
     assert.equal(await page.locator(`#changes [title="${exact}"]`).count(), 1);
-    assert.deepEqual([row[0].endsWith("+200.0%"), row[2]], [true, "6,000 → 18,000+200.0%"]);
+    assert.deepEqual([row[0].endsWith("+200.0%"), row[2]], [true, "6,000 → 18.0 k+200.0%"]);
   });
 
   await check("timed calls have a histogram of their latencies", async () => {
