@@ -88,7 +88,7 @@ pub struct Roots {
 
 impl Roots {
     fn add_running(&mut self, stack: u64, thread: u64, locals: u64, memory: &Memory, mappings: &[Mapping]) {
-        match ControlBlock::read(memory, thread).and_then(|block| block.stack_start()) {
+        match ControlBlock::read(memory, thread).and_then(|block| block.stack_start(mappings)) {
             Some(start) if (start..thread).contains(&stack) => {
                 self.ranges.push(stack..thread);
                 self.dead.push(start..stack);
@@ -103,7 +103,7 @@ impl Roots {
 
     fn add_finished(&mut self, stack: u64, thread: u64, memory: &Memory, mappings: &[Mapping]) {
         let Some(block) = ControlBlock::read(memory, thread) else { return };
-        let Some(start) = block.stack_start() else {
+        let Some(start) = block.stack_start(mappings) else {
             return self.dead.extend(start_of_stack(mappings, stack).map(|start| start..stack));
         };
         self.dead.push(start..thread);
@@ -154,6 +154,11 @@ fn index_of(mappings: &[Mapping], address: u64) -> Option<usize> {
     mappings.get(index).filter(|mapping| mapping.range.contains(&address)).map(|_| index)
 }
 
+fn is_mapped(mappings: &[Mapping], first: u64, last: u64) -> bool {
+    let (Some(first), Some(last)) = (index_of(mappings, first), index_of(mappings, last)) else { return false };
+    mappings[first..=last].windows(2).all(|pair| pair[0].range.end == pair[1].range.start)
+}
+
 /// For a stack that no control block describes: the first thread's, or one above a guard page.
 fn start_of_stack(mappings: &[Mapping], stack_pointer: u64) -> Option<u64> {
     let index = index_of(mappings, stack_pointer)?;
@@ -200,11 +205,13 @@ impl ControlBlock {
 
     /// glibc and musl put the block at the top of the thread's stack, and note in it the stack's start and size. Where
     /// they do so differs between versions, and the mapping may have no guard, or be one with its neighbours.
-    fn stack_start(&self) -> Option<u64> {
+    fn stack_start(&self, mappings: &[Mapping]) -> Option<u64> {
         let top = self.address + 1..=self.address + 2 * PAGE;
+        // A thread's id and the pointer after it can add up to the top too.
         let is_stack = |pair: &&[u64]| {
-            (PAGE..self.address).contains(&pair[0])
+            pair[0] < self.address
                 && pair[0].checked_add(pair[1]).is_some_and(|end| top.contains(&end))
+                && is_mapped(mappings, pair[0], self.address)
         };
         self.words.windows(2).find(is_stack).map(|pair| pair[0])
     }
@@ -226,4 +233,22 @@ pub fn glibc_bins(start: u64, words: &[u64]) -> Option<Range<usize>> {
     let is_last = |at: usize| is_empty_bin(at) && (0..BINS).filter(|bin| is_empty_bin(at - 2 * bin)).count() >= 4;
     let last = (2 * BINS..words.len().saturating_sub(1)).rfind(|&at| words[at] != 0 && is_last(at))?;
     Some(last - 2 * BINS..last)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use tallyprof_record::memory::mappings;
+
+    #[test]
+    fn a_small_thread_id_is_not_the_start_of_a_stack() {
+        let stack = vec![0u8; 1 << 16];
+        let (start, size) = (stack.as_ptr() as u64, stack.len() as u64);
+        let address = start + size - CONTROL_BLOCK;
+        let mappings = mappings(std::process::id() as i32).unwrap();
+        for id in [300, 4096, 6390, 70000] {
+            let block = ControlBlock { address, words: vec![address, 0, id, address + 0x2e0, 0, start, size] };
+            assert_eq!(block.stack_start(&mappings), Some(start));
+        }
+    }
 }
