@@ -2,9 +2,8 @@
 
 use crate::optimised::CopyRun;
 use crate::{Named, Namer, map_in_parallel};
-use rustc_hash::FxHashMap;
 use tallyprof_binary::{DebugInfo, Declaration, DeclarationId, FileAddress, InlinedCall, Scopes};
-use tallyprof_profile::{CopyCount, CopyId, Doubt, Function, FunctionId, InlinedCopy};
+use tallyprof_profile::{CopyCount, CopyId, Function, FunctionId, InlinedCopy};
 
 impl Namer {
     /// Gives a row to each of the inlined functions that has none yet. Each comes with the index of its binary.
@@ -13,13 +12,14 @@ impl Namer {
             functions.filter(|(index, id, _)| !self.binaries[*index].inlined.contains_key(id)).collect();
         unseen.sort_unstable_by_key(|&(index, id, _)| (index, id));
         unseen.dedup_by_key(|&mut (index, id, _)| (index, id));
-        let declarations = map_in_parallel(&unseen, |&(_, id, info)| info.declaration(id));
-        for ((index, id, _), declaration) in unseen.into_iter().zip(declarations) {
-            self.add_inlined(index, id, declaration);
+        let declarations = map_in_parallel(&unseen, |&(_, id, info)| (info.declaration(id), info.bare_name(id)));
+        for ((index, id, _), (declaration, bare_name)) in unseen.into_iter().zip(declarations) {
+            let function = self.add_inlined(index, id, declaration);
+            self.traces.definitions.insert(function, (bare_name.unwrap_or_default(), self.profile[function].source));
         }
     }
 
-    fn add_inlined(&mut self, index: usize, id: DeclarationId, declaration: Declaration) {
+    fn add_inlined(&mut self, index: usize, id: DeclarationId, declaration: Declaration) -> FunctionId {
         let function = Function {
             name: declaration.name.unwrap_or_else(|| "[inlined]".into()),
             symbol: declaration.symbol,
@@ -30,43 +30,40 @@ impl Namer {
         };
         let function = self.function_without_address(function);
         self.binaries[index].inlined.insert(id, function);
+        function
     }
 
-    /// The rows of the copies in one function, whose inlined functions have been named. Each comes with whether it
-    /// is slight, for [`Self::doubt_slight_copies`].
+    /// The rows of the copies in one function, whose inlined functions have been named.
     pub(crate) fn add_copies(
         &mut self,
         index: usize,
         holder: FunctionId,
         scopes: &Scopes,
         runs: &[CopyRun],
-        rows: &mut Vec<(CopyCount, bool)>,
+        rows: &mut Vec<CopyCount>,
     ) {
+        let mut ran = vec![false; scopes.calls.len()];
         for run in runs {
+            ran[run.call as usize] = true;
+            let Some(copy) = self.copy_of(index, holder, scopes, run.call) else { continue };
             // The half of a function that was split off is entered from the other half.
             let is_call = !scopes.calls[run.call as usize].is_split_half;
-            if let Some(copy) = self.copy_of(index, holder, scopes, run.call) {
-                let (entries, doubt) = if is_call { (run.entries, run.doubt) } else { (0, None) };
-                rows.push((
-                    CopyCount { copy, entries, instructions: run.instructions, doubt },
-                    is_call && run.is_slight,
-                ));
+            let (entries, doubt) = if is_call { (run.entries, run.doubt) } else { (0, None) };
+            rows.push(CopyCount { copy, entries, instructions: run.instructions, doubt });
+            if is_call {
+                let function = self.profile[copy].function;
+                self.traces.marked.extend(scopes.calls[run.call as usize].entry.and(Some(function)));
+                let lightest = self.traces.weights.entry(function).or_insert(run.weight);
+                *lightest = run.weight.min(*lightest);
             }
         }
-    }
-
-    /// A call that the optimiser folds into the code around it leaves no trace. That happens to functions of an
-    /// instruction or two, so where such a one is inlined in several places, there may well have been more.
-    pub(crate) fn doubt_slight_copies(&self, rows: Vec<(CopyCount, bool)>) -> impl Iterator<Item = CopyCount> {
-        let definition = |row: &CopyCount| self.profile[self.profile[row.copy].function].source;
-        let mut places: FxHashMap<_, u32> = FxHashMap::default();
-        for (row, _) in &rows {
-            *places.entry(definition(row)).or_default() += 1;
-        }
-        rows.into_iter().map(move |(row, is_slight)| {
-            let may_miss_calls = is_slight && places[&definition(&row)] > 1;
-            CopyCount { doubt: row.doubt.or(may_miss_calls.then_some(Doubt::Merged)), ..row }
-        })
+        let idle = scopes
+            .calls
+            .iter()
+            .zip(&ran)
+            .filter(|(it, has_run)| !**has_run && it.parent.is_none_or(|it| ran[it as usize]));
+        let idle = idle.filter_map(|(call, _)| Some((call.site?.line, index, call.function)));
+        self.traces.idle.entry(holder).or_default().extend(idle);
     }
 
     /// Lists the copies in functions that were left uncounted, so that their functions' entries are lower bounds.

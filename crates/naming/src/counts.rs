@@ -25,6 +25,8 @@ pub struct ArcRun {
 /// What can be worked out for one function without the profile, and so on any thread.
 struct Prepared<'a> {
     function: Function,
+    /// Its bare name, and where it is defined.
+    definition: Option<(Box<str>, Option<SourcePosition>)>,
     lines: Vec<LineRun>,
     copies: Option<(&'a Scopes, Vec<CopyRun>)>,
     branch_positions: Vec<Option<SourcePosition>>,
@@ -41,6 +43,9 @@ fn prepare<'a>(binary: &'a Binary, info: Option<&'a DebugInfo>, run: &'a Functio
     }
     Prepared {
         function: describe(binary, FileAddress(run.entry)),
+        definition: info.zip(copies.as_ref()).and_then(|(info, (scopes, _))| {
+            Some((info.bare_name(scopes.function)?, info.declared_at(scopes.function)))
+        }),
         lines,
         copies,
         branch_positions: run.branches.iter().map(|branch| info?.position_at(FileAddress(branch.address))).collect(),
@@ -59,12 +64,13 @@ impl Namer {
         let inlined =
             prepared.iter().flat_map(|it| &it.copies).flat_map(|(scopes, runs)| copies::functions_of(scopes, runs));
         self.name_inlined(inlined.filter_map(|id| Some((index, id, info?))));
-        let mut copy_rows = Vec::new();
         let mut rows = std::mem::take(self.counts_of(process));
         rows.blocks.reserve(runs.iter().map(|run| run.blocks.len()).sum());
         rows.branches.reserve(runs.iter().map(|run| run.branches.len()).sum());
         rows.lines.reserve(prepared.iter().map(|prepared| prepared.lines.len()).sum());
-        for (run, Prepared { function, lines, copies, branch_positions, jumps }) in runs.iter().zip(prepared) {
+        for (run, Prepared { function, definition, lines, copies, branch_positions, jumps }) in
+            runs.iter().zip(prepared)
+        {
             let function = self.function_in(index, entry_of(binary, FileAddress(run.entry)), || function);
             let instructions = self.add_blocks(&mut rows, binary, function, run);
             self.binaries[index].weight.0 += instructions.unwrap_or(0);
@@ -97,10 +103,13 @@ impl Namer {
                 },
             ));
             if let Some((scopes, runs)) = copies {
-                self.add_copies(index, function, scopes, &runs, &mut copy_rows);
+                self.add_copies(index, function, scopes, &runs, &mut rows.copies);
+            }
+            if let Some((name, position)) = definition {
+                let source = self.line_in(index, position);
+                self.traces.definitions.insert(function, (name, source));
             }
         }
-        rows.copies.extend(self.doubt_slight_copies(copy_rows));
         sum_repeated_functions(&mut rows.functions);
         *self.counts_of(process) = rows;
     }
@@ -149,7 +158,8 @@ impl Namer {
     }
 
     pub(crate) fn close_counts(&mut self) {
-        if let Some((process, counts)) = self.open_counts.take() {
+        if let Some((process, mut counts)) = self.open_counts.take() {
+            self.doubt_removed_calls(&mut counts);
             self.profile.counts.add(process, counts);
         }
     }

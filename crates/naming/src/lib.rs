@@ -10,6 +10,7 @@ mod jit;
 mod jumps;
 mod lines;
 mod optimised;
+mod removed;
 mod samples;
 mod sources;
 mod stacks;
@@ -83,6 +84,7 @@ pub struct Namer {
     threads: FxHashMap<(ProcessId, Option<u32>), ThreadId>,
     /// The rows of the process that is being counted. Those of the others are packed in the profile.
     open_counts: Option<(ProcessId, Counts)>,
+    traces: removed::Traces,
     stacks: StackInterner,
 }
 

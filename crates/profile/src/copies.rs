@@ -21,6 +21,8 @@ pub struct InlinedCopy {
 /// What the optimiser did to some code, so that how often it ran need not be the number that the source gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Doubt {
+    /// Other calls of its function may have left no code.
+    Removed,
     /// It shares instructions with other code, or has lost some to it.
     Merged,
     /// Out of a loop, or across a branch.

@@ -5,7 +5,7 @@ use serde_json::Value;
 use tallyprof_profile::{Count, Doubt};
 
 pub const ESTIMATE_KEY: &str =
-    "~ before a count marks an estimate: the optimiser unrolled, vectorised, moved or merged that code.";
+    "~ before a count marks an estimate: the optimiser unrolled, vectorised, moved, merged or removed that code.";
 
 /// A lower bound gets a `≥` before it, and an unknown count has no text.
 pub fn marked(count: Count, text: impl FnOnce(u64) -> String) -> Option<String> {
@@ -28,6 +28,7 @@ pub fn with_doubt(count: Count, doubt: Option<Doubt>) -> Option<String> {
 
 pub fn doubt_name(doubt: Doubt) -> &'static str {
     match doubt {
+        Doubt::Removed => "removed",
         Doubt::Merged => "merged",
         Doubt::Moved => "moved",
         Doubt::Unrolled => "unrolled",

@@ -105,10 +105,15 @@ impl DebugInfo {
 
     /// Whether it is a closure of Rust's or a lambda of C++'s. Any other call operator passes for one too.
     pub fn is_closure(&self, function: DeclarationId) -> bool {
+        self.bare_name(function).is_some_and(|name| name.starts_with("{closure") || &*name == "operator()")
+    }
+
+    /// The name as a call spells it: without scopes, and without the arguments of a template.
+    pub fn bare_name(&self, function: DeclarationId) -> Option<Box<str>> {
         let name = self
             .chain(function)
-            .find_map(|(unit, entry)| self.entries_of(unit)?.attr_string(entry.attr_value(gimli::DW_AT_name)?).ok());
-        name.is_some_and(|name| name.slice().starts_with(b"{closure") || name.slice().starts_with(b"operator()"))
+            .find_map(|(unit, entry)| self.entries_of(unit)?.attr_string(entry.attr_value(gimli::DW_AT_name)?).ok())?;
+        Some(String::from_utf8_lossy(name.slice().split(|&byte| byte == b'<').next()?).into())
     }
 
     /// The line and the column of a function's name.

@@ -32,8 +32,17 @@ pub struct Entries {
     pub starts: Vec<Start>,
     pub count: u64,
     pub doubt: Option<Doubt>,
-    /// It has so little code that another call of its function may have left none.
-    pub is_slight: bool,
+    pub weight: Weight,
+}
+
+/// How hard it would be for the optimiser to leave nothing of another call of a copy's function.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Weight {
+    #[default]
+    Slight,
+    Light,
+    /// It makes a call, or has a loop.
+    Heavy,
 }
 
 impl Entries {
@@ -78,10 +87,18 @@ impl Copy<'_> {
         let lacks_its_marks = self.marks.is_empty() && self.was_marked();
         let rival = ranks(&telling).any(|rank| self.callers_loops(rank).any(|each| self.holds(each.rival)));
         let is_rotated = entries.starts.len() > 1;
-        let is_small = telling.len() <= SLIGHT * entries.starts.len().max(1);
-        let is_slight = is_small && telling.iter().all(|it| it.role != Role::Call);
-        Entries { is_slight, ..entries }
-            .doubted((shares_code || lacks_a_site || lacks_its_marks).then_some(Doubt::Merged))
+        let weight = if telling.iter().any(|it| it.role == Role::Call || !self.is_outside_own_loops(it)) {
+            Weight::Heavy
+        } else if telling.len() > SLIGHT * entries.starts.len().max(1) {
+            Weight::Light
+        } else {
+            Weight::Slight
+        };
+        // The calls within it need not run each time that it does.
+        let has_own_code = !self.marks.is_empty() || telling.iter().any(|it| it.scope == Some(self.call));
+        let is_hollow = !has_own_code && weight != Weight::Heavy;
+        Entries { weight, ..entries }
+            .doubted((shares_code || lacks_a_site || lacks_its_marks || is_hollow).then_some(Doubt::Merged))
             .doubted((rival && !is_rotated).then_some(Doubt::Moved))
     }
 

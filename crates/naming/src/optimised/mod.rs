@@ -9,6 +9,7 @@ mod passes;
 mod x86_64;
 
 pub(crate) use code::{Code, Scope};
+pub(crate) use entries::Weight;
 pub(crate) use loops::Loops;
 pub(crate) use moves::is_hoisted;
 
@@ -24,8 +25,7 @@ pub(crate) struct CopyRun {
     pub entries: u64,
     pub instructions: u64,
     pub doubt: Option<Doubt>,
-    /// It has so little code that another call of its function may have left none.
-    pub is_slight: bool,
+    pub weight: Weight,
 }
 
 /// In the order of the calls.
@@ -42,7 +42,7 @@ pub(crate) fn count_copies(code: &Code, loops: &Loops) -> Vec<CopyRun> {
         entries: entries.count,
         instructions: instructions[call as usize],
         doubt: entries.doubt,
-        is_slight: entries.is_slight,
+        weight: entries.weight,
     });
     runs.collect()
 }

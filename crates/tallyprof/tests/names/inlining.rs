@@ -170,3 +170,32 @@ fn an_openmp_routine_has_its_loops() {
     assert!(relax[0] == "3" && relax[1].replace(',', "").parse::<u64>().unwrap() > 90_000, "{table}");
     assert!(!table.contains("_omp_fn"), "{table}");
 }
+
+#[test]
+fn a_call_that_left_no_code_makes_the_others_an_estimate() {
+    let source = "volatile unsigned sink, size = 500;
+        static inline unsigned kept(unsigned x) { return (x * 77 >> 3 ^ x) * 5 + (x >> 7) * 31; }
+        static inline unsigned lost(unsigned x) { return (x * 99 >> 2 ^ x) * 9 + (x >> 5) * 37; }
+        static inline unsigned inner(unsigned x) { return (x * 55 >> 4 ^ x) * 3 + (x >> 9) * 41; }
+        static inline unsigned outer(unsigned x) { return inner(x); }
+        int main(void) {
+            for (unsigned i = 0; i < size; i++) {
+                sink = kept(i); // kept(0);
+                sink = lost(sink);
+                sink = inner(sink);
+                (void)lost(i);
+                (void)outer(i);
+                if (size == 0) {
+                    (void)kept(i);
+                    sink = 0;
+                }
+            }
+        }";
+    let dir = Scratch::new();
+    let program = dir.compile_text("clang", "lost.c", source, &["-g", "-O2"]);
+    dir.record(&["-q", "-F0"], &program, &[]).success();
+    let report = dir.tallyprof(&["report", "--json"]).json();
+    let found = ["kept", "lost", "inner"].map(|name| entries(inlined(&report, name)));
+    assert_eq!(found, [true, false, false].map(|is_exact| (Some(500), Some(is_exact))));
+    assert!(text(&dir, &["graph", "-f", "lost"]).contains("removed"));
+}
