@@ -2,7 +2,7 @@
 
 use crate::file::open_regular;
 use crate::lease::Lease;
-use crate::{Binary, Error};
+use crate::{Binary, Error, Root};
 use rustc_hash::FxHashMap;
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
@@ -37,9 +37,15 @@ pub struct Catalog {
     by_inode: Mutex<FxHashMap<(u64, u64), Known>>,
     copiers: Mutex<Vec<JoinHandle<io::Result<()>>>>,
     vdso: OnceLock<Option<Arc<Binary>>>,
+    root: OnceLock<Option<Arc<Root>>>,
 }
 
 impl Catalog {
+    /// Has the debug files and sources of all that is opened from now on looked for in `root` first.
+    pub fn look_in(&self, root: Option<Root>) {
+        self.root.get_or_init(|| root.map(Arc::new));
+    }
+
     /// The kernel's own library, which is the same in every process; `read` is called once at most.
     pub fn vdso(&self, read: impl FnOnce() -> Option<Binary>) -> Option<Arc<Binary>> {
         self.vdso.get_or_init(|| read().map(Arc::new)).clone()
@@ -61,16 +67,17 @@ impl Catalog {
         }
         let is_copy = !is_left_mapped(path, &meta);
         let binary = if !is_copy {
-            Arc::new(Binary::from_file(&file, path)?)
+            Binary::from_file(&file, path)?
         } else if meta.len() <= LARGEST_COPY_AT_ONCE {
             let mut bytes = Vec::new();
             (&file).read_to_end(&mut bytes).map_err(io_error)?;
-            Arc::new(Binary::from_bytes(path, bytes)?)
+            Binary::from_bytes(path, bytes)?
         } else {
             let binary = Binary::from_file(&file, path)?;
             self.keep_from_writers(&binary, file).map_err(io_error)?;
-            Arc::new(binary)
+            binary
         };
+        let binary = Arc::new(binary.with_root(self.root.get().and_then(Option::as_ref)));
         by_inode.insert(inode, Known { binary: binary.clone(), version, is_copy });
         Ok(binary)
     }

@@ -27,21 +27,25 @@ fn debuginfod_cache() -> Option<PathBuf> {
     })
 }
 
-fn open_with_build_id(path: &Path, id: &str) -> Option<Binary> {
-    Binary::open(path).ok().filter(|file| file.linker_build_id().as_deref() == Some(id))
+fn open_with_build_id(beside: &Binary, path: &Path, id: &str) -> Option<Binary> {
+    Binary::open_in(beside.root(), path).filter(|file| file.linker_build_id().as_deref() == Some(id))
 }
 
-pub(crate) fn find_by_build_id(id: &str) -> Option<Binary> {
+pub(crate) fn find_by_build_id(beside: &Binary, id: &str) -> Option<Binary> {
     let (first, rest) = id.split_at_checked(2)?;
     let installed = debug_folders().into_iter().map(|folder| folder.join(format!(".build-id/{first}/{rest}.debug")));
     let downloaded = debuginfod_cache().map(|cache| cache.join(id).join("debuginfo"));
-    installed.chain(downloaded).find_map(|path| open_with_build_id(&path, id))
+    installed.chain(downloaded).find_map(|path| open_with_build_id(beside, &path, id))
 }
 
 /// The folder that holds the file itself, with links resolved.
 fn folder_of(binary: &Binary) -> PathBuf {
-    let path = binary.path().canonicalize().unwrap_or_else(|_| binary.path().into());
-    path.parent().map(Path::to_path_buf).unwrap_or_default()
+    real_path(binary).parent().map(Path::to_path_buf).unwrap_or_default()
+}
+
+/// Our own links say nothing of another root's.
+fn real_path(binary: &Binary) -> PathBuf {
+    binary.path().canonicalize().ok().filter(|_| binary.root().is_none()).unwrap_or_else(|| binary.path().into())
 }
 
 fn find_by_debuglink(binary: &Binary, build_id: Option<&str>) -> Option<Binary> {
@@ -59,7 +63,10 @@ fn find_by_debuglink(binary: &Binary, build_id: Option<&str>) -> Option<Binary> 
     };
     // The link may have the binary's own name, which then has the right ID too.
     let is_another = |file: &Binary| file.data() != binary.data();
-    folders.filter_map(|folder| Binary::open(&folder.join(path_of(name))).ok()).filter(is_another).find(fits)
+    folders
+        .filter_map(|folder| Binary::open_in(binary.root(), &folder.join(path_of(name))))
+        .filter(is_another)
+        .find(fits)
 }
 
 pub(crate) fn find_debug_file(binary: &Binary) -> Option<Binary> {
@@ -67,7 +74,7 @@ pub(crate) fn find_debug_file(binary: &Binary) -> Option<Binary> {
         return None;
     }
     let build_id = binary.linker_build_id();
-    let separate = build_id.as_deref().and_then(find_by_build_id);
+    let separate = build_id.as_deref().and_then(|id| find_by_build_id(binary, id));
     separate.or_else(|| find_by_debuglink(binary, build_id.as_deref())).or_else(|| embedded_symbols(binary))
 }
 
@@ -102,10 +109,11 @@ pub(crate) fn find_supplement(dwarf_file: &Binary) -> Option<Binary> {
     let elf = dwarf_file.elf()?;
     if let Some((name, id)) = elf.gnu_debugaltlink().ok()? {
         let id = hexadecimal(id);
-        return open_with_build_id(&folder_of(dwarf_file).join(path_of(name)), &id).or_else(|| find_by_build_id(&id));
+        let named = open_with_build_id(dwarf_file, &folder_of(dwarf_file).join(path_of(name)), &id);
+        return named.or_else(|| find_by_build_id(dwarf_file, &id));
     }
     let (name, checksum) = debug_sup(dwarf_file)?;
-    let file = Binary::open(&folder_of(dwarf_file).join(path_of(name))).ok()?;
+    let file = Binary::open_in(dwarf_file.root(), &folder_of(dwarf_file).join(path_of(name)))?;
     (debug_sup(&file)?.1 == checksum).then_some(file)
 }
 
@@ -119,9 +127,9 @@ fn debug_sup(file: &Binary) -> Option<(&[u8], &[u8])> {
 /// The `.dwp` package. Its units are matched by their own IDs.
 pub(crate) fn find_package(binary: &Binary, dwarf_file: &Binary) -> Option<Binary> {
     [binary, dwarf_file].into_iter().find_map(|file| {
-        let mut path = file.path().canonicalize().ok()?.into_os_string();
+        let mut path = real_path(file).into_os_string();
         path.push(".dwp");
-        Binary::open(Path::new(&path)).ok()
+        Binary::open_in(binary.root(), Path::new(&path))
     })
 }
 

@@ -43,7 +43,7 @@ pub fn fetch_debug_info<'a>(binaries: impl IntoIterator<Item = &'a Binary>) -> R
         let name = binary.path().file_name().unwrap_or_default().to_string_lossy();
         let lacks_own = binary.dwarf_file().is_none() && !name.starts_with('[');
         if let Some(id) = binary.linker_build_id().filter(|_| lacks_own)
-            && (find_by_build_id(&id).is_some() || download(&id, &name)?)
+            && (find_by_build_id(binary, &id).is_some() || download(&id, &name)?)
         {
             binary.look_again();
         }

@@ -1,9 +1,9 @@
 //! An ELF file: its bytes, its segments and its build.
 
-use crate::FileAddress;
 use crate::bytes::Bytes;
 use crate::dwarf::DebugInfo;
 use crate::symbols::Symbols;
+use crate::{FileAddress, Root};
 use object::{Object, ObjectKind, ObjectSection, ObjectSegment};
 use std::fs::File;
 use std::ops::Range;
@@ -44,6 +44,8 @@ struct Segment {
 /// An ELF file in memory. It stays readable after the file is deleted or replaced.
 pub struct Binary {
     path: PathBuf,
+    /// Where the paths lead that it and its debug info name.
+    root: Option<Arc<Root>>,
     data: Arc<Bytes>,
     segments: Vec<Segment>,
     executable: bool,
@@ -64,6 +66,20 @@ impl Binary {
     pub fn open(path: &Path) -> Result<Self, Error> {
         let file = open_regular(path).map_err(|cause| Error::Io { path: path.into(), cause })?;
         Self::from_file(&file, path)
+    }
+
+    /// Opens a file that may be among those of `root`.
+    pub(crate) fn open_in(root: Option<&Arc<Root>>, path: &Path) -> Option<Self> {
+        let file = open_regular(&Root::way_to(root.map(|root| &**root), path)).ok()?;
+        Some(Self::from_file(&file, path).ok()?.with_root(root))
+    }
+
+    pub(crate) fn with_root(self, root: Option<&Arc<Root>>) -> Self {
+        Self { root: root.cloned(), ..self }
+    }
+
+    pub fn root(&self) -> Option<&Arc<Root>> {
+        self.root.as_ref()
     }
 
     /// An image that is in no file, such as the vdso. `path` is what to call it.
@@ -87,6 +103,7 @@ impl Binary {
         });
         Ok(Self {
             path: path.into(),
+            root: None,
             segments: segments.collect(),
             executable: is_executable(&elf, path),
             data: Arc::new(data),
@@ -101,8 +118,8 @@ impl Binary {
     pub(crate) fn look_again(&self) {
         let (debug_file, symbols, debug_info, renewed) = Default::default();
         let (path, data, segments) = (self.path.clone(), self.data.clone(), self.segments.clone());
-        let fresh =
-            Self { path, data, segments, executable: self.executable, debug_file, symbols, debug_info, renewed };
+        let (root, executable) = (self.root.clone(), self.executable);
+        let fresh = Self { path, root, data, segments, executable, debug_file, symbols, debug_info, renewed };
         self.latest().renewed.get_or_init(|| Box::new(fresh));
     }
 

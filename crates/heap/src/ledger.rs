@@ -179,8 +179,8 @@ pub struct Ledger {
     threads: Vec<Thread>,
     /// By a hash of the address: that, and where it was allocated and freed.
     recent_frees: Vec<(u64, Path, Path)>,
-    /// Other threads ran on during the fork, so some blocks of the parent may be unknown.
-    knows_all_blocks: bool,
+    /// Not in a process that was attached to, nor in the child of a fork during which other threads ran on.
+    pub knows_all_blocks: bool,
     next_number: u64,
     /// Events from `next_number` on, while an earlier one is still in another thread's ring.
     waiting: VecDeque<Option<Event>>,

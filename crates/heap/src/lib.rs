@@ -28,12 +28,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
-use tallyprof_binary::{Binary, Catalog, FileAddress};
+use tallyprof_binary::{Binary, FileAddress};
 use tallyprof_naming::Namer;
 use tallyprof_profile::{Heap, Note, ProcessId};
 use tallyprof_record::Registers;
 use tallyprof_record::Tracee;
-use tallyprof_record::extension::{Extension, Stopped};
+use tallyprof_record::extension::{Extension, Program, Stopped};
 use tallyprof_record::memory::Memory;
 use tallyprof_record::stream::{Drain, Writer, shared_word, ticks};
 use tallyprof_rewrite::Probes;
@@ -44,6 +44,7 @@ use tallyprof_walk::{PathNamer, Step, Teacher, Walkers};
 const STILL_RUNNING: &str = "it was still running";
 const INCOMPLETE: &str = "not all of its allocations were followed";
 const ARENA_RESET: &str = "its arenas may have been reset";
+const JOINED: &str = "it was attached to, and blocks from before may reach the later ones";
 const NO_LAST_STOP: &str = "it called exec, or vanished without a last stop";
 
 /// An address space. A child of `vfork` allocates in its parent's.
@@ -58,6 +59,8 @@ struct Process {
     resets_arenas: bool,
     /// It, or the parent before the fork, got code back that may be the allocator's.
     stepped_back: bool,
+    /// It, or the parent before the fork, has blocks from before it was attached to.
+    has_older_blocks: bool,
     remains: Remains,
     unscanned: Option<&'static str>,
     /// Once it has ended.
@@ -160,8 +163,8 @@ impl Extension for HeapRecorder {
         Some("--heap")
     }
 
-    fn prepare(&mut self, _: Option<&Arc<Binary>>, catalog: &Arc<Catalog>) -> Result<(), String> {
-        self.teacher = Teacher::new(catalog.clone());
+    fn prepare(&mut self, program: Program) -> Result<(), String> {
+        self.teacher = Teacher::new(program.catalog.clone());
         Ok(())
     }
 
@@ -196,6 +199,7 @@ impl Extension for HeapRecorder {
             (process.walkers, process.functions) = (parent.walkers.forked(), parent.functions.clone());
             process.gaps.clone_from(&parent.gaps);
             (process.resets_arenas, process.stepped_back) = (parent.resets_arenas, parent.stepped_back);
+            process.has_older_blocks = parent.has_older_blocks;
             has_other_threads = parent.walkers.running() > 1;
         }
         self.drain.flushed(|books| {
@@ -206,6 +210,11 @@ impl Extension for HeapRecorder {
         });
         self.owners.insert(image, image);
         self.processes.insert(image, process);
+    }
+
+    fn joined(&mut self, image: ImageId) {
+        self.own_process(image).into_iter().for_each(|process| process.has_older_blocks = true);
+        self.drain.sink(|books| books.open.get_mut(&image).map(|book| book.ledger.knows_all_blocks = false));
     }
 
     fn modules_changed(&mut self, stopped: Stopped) {
@@ -274,7 +283,9 @@ impl Extension for HeapRecorder {
     }
 
     fn read_memory(&mut self, stopped: Stopped, ended: bool) {
-        let Some(process) = self.processes.get_mut(&stopped.image).filter(|_| ended) else { return };
+        let Some(process) = self.processes.get_mut(&stopped.image).filter(|it| ended && !it.has_older_blocks) else {
+            return;
+        };
         self.drain.flushed(|books| {
             let Some(Book { ledger, .. }) = books.open.get_mut(&stopped.image) else { return };
             ledger.stop_waiting();
@@ -301,8 +312,8 @@ impl Extension for HeapRecorder {
             book.ledger.sums
         });
         let unscanned = process.unscanned.map(|reason| if reason == STILL_RUNNING { NO_LAST_STOP } else { reason });
-        let Process { functions, gaps, resets_arenas, stepped_back, .. } = std::mem::take(process);
-        *process = Process { functions, gaps, resets_arenas, stepped_back, unscanned, sums, ..Process::default() };
+        let (walkers, remains) = Default::default();
+        *process = Process { walkers, remains, unscanned, sums, ..std::mem::take(process) };
     }
 
     fn reset(&mut self) {
@@ -326,8 +337,9 @@ impl Extension for HeapRecorder {
             let name = &namer.profile_mut()[id].name;
             let (allocators, lacks) = self.describe(process, sums, name);
             let is_partial = !lacks.is_empty();
-            let unscanned =
-                is_partial.then_some(INCOMPLETE).or(process.resets_arenas.then_some(ARENA_RESET)).or(process.unscanned);
+            let obstacles =
+                [(is_partial, INCOMPLETE), (process.resets_arenas, ARENA_RESET), (process.has_older_blocks, JOINED)];
+            let unscanned = obstacles.into_iter().find_map(|(holds, why)| holds.then_some(why)).or(process.unscanned);
             notes.extend(lacks);
             notes.extend(process.resets_arenas.then(|| Note::ArenaReset { process: name.clone() }));
             let heap = Heap {

@@ -18,10 +18,10 @@ use choice::Choice;
 use memmap2::MmapRaw;
 use reading::Intake;
 use std::sync::Arc;
-use tallyprof_binary::{Binary, Catalog};
+use tallyprof_binary::Binary;
 use tallyprof_naming::Namer;
 use tallyprof_profile::{Note, ProcessId};
-use tallyprof_record::extension::{Extension, Stopped};
+use tallyprof_record::extension::{Extension, Program, Stopped};
 use tallyprof_record::stream::{Drain, Writer};
 use tallyprof_record::{Patterns, Registers};
 use tallyprof_rewrite::Probes;
@@ -71,7 +71,7 @@ impl Extension for Accesses {
         Some(if self.mode.is_some() { "--locality" } else { "--trace-accesses" })
     }
 
-    fn prepare(&mut self, _: Option<&Arc<Binary>>, _: &Arc<Catalog>) -> Result<(), String> {
+    fn prepare(&mut self, _: Program) -> Result<(), String> {
         self.trace.as_mut().map_or(Ok(()), Trace::open)
     }
 

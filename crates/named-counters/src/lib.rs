@@ -10,7 +10,7 @@ use std::sync::Arc;
 use tallyprof_binary::{Binary, Catalog};
 use tallyprof_naming::Namer;
 use tallyprof_profile::{NamedCounter, Note, ProcessId, RawPath};
-use tallyprof_record::extension::{Extension, Stopped};
+use tallyprof_record::extension::{Extension, Program, Stopped};
 use tallyprof_record::memory::mappings;
 use tallyprof_record::space::Loaded;
 use tallyprof_sample::ImageId;
@@ -84,10 +84,10 @@ impl NamedCounters {
 }
 
 impl Extension for NamedCounters {
-    fn prepare(&mut self, executable: Option<&Arc<Binary>>, catalog: &Arc<Catalog>) -> Result<(), String> {
-        self.catalog = catalog.clone();
-        self.awaits_tracing = executable.is_some_and(|binary| binary.has_section(layout::SECTION));
-        self.covers_whole_run = true;
+    fn prepare(&mut self, program: Program) -> Result<(), String> {
+        self.catalog = program.catalog.clone();
+        self.awaits_tracing = program.executable.is_some_and(|binary| binary.has_section(layout::SECTION));
+        self.covers_whole_run = program.loaded_libraries.is_none();
         Ok(())
     }
 

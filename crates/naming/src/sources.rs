@@ -2,7 +2,7 @@
 
 use crate::{Named, Namer, map_in_parallel};
 use std::path::Path;
-use tallyprof_binary::{Binary, DebugInfo, FileAddress, SourcePosition};
+use tallyprof_binary::{Binary, DebugInfo, FileAddress, Root, SourcePosition};
 use tallyprof_profile::{CodeBytes, Lack, Note, SourceLine, decode_text, is_standard_source, read_source};
 
 /// The machine code of the function at `entry`, then that of its cold parts. `line` names a position in `info`.
@@ -23,10 +23,15 @@ pub fn code_at(
 }
 
 impl Namer {
+    pub(crate) fn read_source(&self, path: &Path) -> Option<Vec<u8>> {
+        let root = self.binaries.iter().find_map(|named| named.binary.root());
+        read_source(&Root::way_to(root.map(|root| &**root), path))
+    }
+
     pub(crate) fn read_sources(&mut self) {
         let embed = self.options.embed_sources;
         let contents = map_in_parallel(&self.profile.files, |file| {
-            let bytes = read_source(file.path.as_path())?;
+            let bytes = self.read_source(file.path.as_path())?;
             Some((tallyprof_profile::checksum(&bytes), embed.then(|| decode_text(&bytes).into_owned())))
         });
         for (file, contents) in self.profile.files.iter_mut().zip(contents) {

@@ -20,16 +20,26 @@ pub struct Stopped<'a> {
     pub space: &'a Space,
 }
 
+/// What is known of a program before any code of ours is in it.
+#[derive(Clone, Copy)]
+pub struct Program<'a> {
+    /// `None` for a script.
+    pub executable: Option<&'a Arc<Binary>>,
+    /// Where it is running already.
+    pub loaded_libraries: Option<&'a [Arc<Binary>]>,
+    pub catalog: &'a Arc<Catalog>,
+}
+
 /// All methods are called on the tracer's thread, which serves no other thread meanwhile.
 #[allow(unused_variables)]
 pub trait Extension {
-    /// The flag that asked for it, if it needs a traced program that the recorder started.
+    /// The flag that asked for it, if it puts code into the program.
     fn needs_tracing(&self) -> Option<&'static str> {
         None
     }
 
-    /// Before the program starts. An error ends the recording, and is shown as it is.
-    fn prepare(&mut self, executable: Option<&Arc<Binary>>, catalog: &Arc<Catalog>) -> Result<(), String> {
+    /// Before the program starts, or is attached to. An error ends the recording, and is shown as it is.
+    fn prepare(&mut self, program: Program) -> Result<(), String> {
         Ok(())
     }
 
@@ -49,10 +59,14 @@ pub trait Extension {
     /// `shares_memory` is true after `vfork`. Comes before the image's first thread is reported.
     fn image_started(&mut self, image: ImageId, pid: i32, forked_from: Option<ImageId>, shares_memory: bool) {}
 
+    /// The image was running before it got any probes, so its threads start in the middle of their calls. Comes before
+    /// they and its modules are reported.
+    fn joined(&mut self, image: ImageId) {}
+
     /// After `exec`, and whenever libraries have been loaded or unloaded.
     fn modules_changed(&mut self, stopped: Stopped) {}
 
-    /// Before the thread's first instruction, if memory was reserved. The slab may hold what an ended thread of the same
+    /// Before the thread runs any probe, if memory was reserved. The slab may hold what an ended thread of the same
     /// image left there, and the program can write to it: it is untrusted.
     fn thread_started(&mut self, stopped: Stopped, slab: &Arc<MmapRaw>) {}
 

@@ -4,6 +4,7 @@
 
 mod ahead;
 mod arena;
+mod attach;
 mod calls;
 mod checkpoint;
 mod crashes;
@@ -19,6 +20,7 @@ mod packed;
 mod placement;
 mod process;
 mod results;
+mod seccomp;
 mod session;
 mod shadows;
 pub mod space;
@@ -28,6 +30,7 @@ pub mod stream;
 mod tally;
 mod tracee;
 mod tracer;
+mod unfinished;
 mod untraced;
 
 pub use checkpoint::SaveCheckpoint;
@@ -36,6 +39,7 @@ pub use options::{Options, Patterns, Subject};
 pub use session::{Observer, host_name};
 pub use start::record;
 pub use tracee::{Registers, Tracee};
+pub use unfinished::Unfinished;
 
 use std::path::PathBuf;
 

@@ -40,33 +40,25 @@ pub struct Link {
 }
 
 impl Link {
-    /// For a process that has just finished `exec`, and so has one thread and nothing below its stack pointer.
-    pub fn establish(injector: &mut Injector, memory: &Memory, slab_size: u64) -> io::Result<Self> {
-        let registers = injector.tracee().registers()?;
-        let mut first_instruction = [0; 2];
-        memory.read(registers.rip, &mut first_instruction)?;
-        memory.write(registers.rip, &SYSCALL_INSTRUCTION)?;
-        injector.instruction = registers.rip;
-        let link = Self::create_arena(injector, memory, registers.rsp - 256, slab_size);
-        memory.write(registers.rip, &first_instruction)?;
+    /// For a process none of whose threads runs. Two bytes at `code` are borrowed for a `syscall` instruction.
+    pub fn establish(injector: &mut Injector, memory: &Memory, code: u64, slab_size: u64) -> io::Result<Self> {
+        injector.instruction = code;
+        let link = memory.borrowing(code, &SYSCALL_INSTRUCTION, || Self::create_arena(injector, memory, slab_size));
         link.inspect(|link| injector.instruction = link.system_call_instruction())
     }
 
-    fn create_arena(injector: &mut Injector, memory: &Memory, name_at: u64, slab_size: u64) -> io::Result<Self> {
-        memory.write(name_at, NAME)?;
-        let descriptor = injector.call(libc::SYS_memfd_create, &[name_at, libc::MFD_CLOEXEC.into()]);
-        memory.write(name_at, &[0; NAME.len()])?;
-        let descriptor = descriptor?;
+    fn create_arena(injector: &mut Injector, memory: &Memory, slab_size: u64) -> io::Result<Self> {
+        let name_at = injector.instruction + SYSCALL_INSTRUCTION.len() as u64;
+        let create = || injector.call(libc::SYS_memfd_create, &[name_at, libc::MFD_CLOEXEC.into()]);
+        let descriptor = memory.borrowing(name_at, NAME, create)?;
         let mut share = || {
             let path = format!("/proc/{}/fd/{descriptor}", injector.tracee().0);
             let arena = Arena::new(File::options().read(true).write(true).open(path)?, slab_size)?;
             let access = (PROT_READ | PROT_EXEC) as u64;
             let base = injector.call(libc::SYS_mmap, &[0, layout::END, access, MAP_SHARED as u64, descriptor, 0])?;
-            injector.call(libc::SYS_mprotect, &[base + layout::ANCHOR, PAGE, (PROT_READ | PROT_WRITE) as u64])?;
-            injector.call(libc::SYS_madvise, &[base + layout::ANCHOR, PAGE, libc::MADV_DONTDUMP as u64])?;
-            let (start, flags) = (base + layout::CHECKS, (MAP_PRIVATE | MAP_ANONYMOUS | libc::MAP_FIXED) as u64);
-            injector.call(libc::SYS_mmap, &[start, layout::END - layout::CHECKS, PROT_READ as u64, flags, u64::MAX])?;
-            memory.write(start, &Check::table())?;
+            if let Err(error) = lay_out(injector, memory, base) {
+                return injector.call(libc::SYS_munmap, &[base, layout::END]).and(Err(error));
+            }
             let (slab_length, slabs, outgrown, copies, watched) = Default::default();
             Ok(Self { arena: Rc::new(RefCell::new(arena)), base, slab_length, slabs, outgrown, copies, watched })
         };
@@ -210,14 +202,32 @@ impl Link {
 
     /// Puts a new part of the arena at `base`, which is reserved for it, and returns our own view of it.
     fn map_code(&mut self, injector: &mut Injector, base: u64, size: u64) -> io::Result<MmapMut> {
+        self.copies.insert(self.copies.partition_point(|other| other.start < base), base..base + size);
         let offset = self.arena.borrow_mut().allocate(size)?;
         let view = self.map(injector, offset, size)?;
         injector
             .call(libc::SYS_mremap, &[view, size, size, (libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED) as u64, base])?;
         injector.call(libc::SYS_mprotect, &[base, size, (PROT_READ | PROT_EXEC) as u64])?;
-        self.copies.insert(self.copies.partition_point(|other| other.start < base), base..base + size);
         self.arena.borrow().fresh_part(offset, size)
     }
+}
+
+pub fn is_arena(mapping: &Mapping) -> bool {
+    let name = mapping.path.as_os_str().as_encoded_bytes().strip_prefix(b"/memfd:");
+    name.is_some_and(|name| name.starts_with(&NAME[..NAME.len() - 1]))
+}
+
+/// Gives the resident pages, which start at `base`, their rights and contents.
+fn lay_out(injector: &mut Injector, memory: &Memory, base: u64) -> io::Result<()> {
+    // After `mlockall` they are locked, and so would every view be that is made from them.
+    if injector.tracee().status().field("VmLck").is_some_and(|size| !size.starts_with("0 ")) {
+        injector.call(libc::SYS_munlock, &[base, layout::END])?;
+    }
+    injector.call(libc::SYS_mprotect, &[base + layout::ANCHOR, PAGE, (PROT_READ | PROT_WRITE) as u64])?;
+    injector.call(libc::SYS_madvise, &[base + layout::ANCHOR, PAGE, libc::MADV_DONTDUMP as u64])?;
+    let (start, flags) = (base + layout::CHECKS, (MAP_PRIVATE | MAP_ANONYMOUS | libc::MAP_FIXED) as u64);
+    injector.call(libc::SYS_mmap, &[start, layout::END - layout::CHECKS, PROT_READ as u64, flags, u64::MAX])?;
+    memory.write(start, &Check::table())
 }
 
 /// How much of the arena a view may span on its way to a part. Under a limit, the program's threads need the rest.

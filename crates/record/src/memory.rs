@@ -73,6 +73,15 @@ impl Memory {
         range.clone().step_by(PAGE as usize).all(&mut is_same)
     }
 
+    /// Has these bytes at `address` for as long as `work` takes.
+    pub fn borrowing<T>(&self, address: u64, bytes: &[u8], work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        let mut own = vec![0; bytes.len()];
+        self.read(address, &mut own)?;
+        self.write(address, bytes)?;
+        let outcome = work();
+        self.write(address, &own).and(outcome)
+    }
+
     pub fn set_word(&self, address: u64, word: u64) -> io::Result<()> {
         self.write(address, &word.to_le_bytes())
     }

@@ -10,7 +10,7 @@ use tallyprof_profile::{Clock, Counting, Sampler};
 #[derive(Clone, Debug)]
 pub enum Subject {
     Command(Vec<OsString>),
-    /// A running process, which is only sampled.
+    /// One that is running.
     Process(i32),
 }
 
@@ -86,8 +86,12 @@ impl Patterns {
 }
 
 impl Options {
+    pub(crate) fn is_attached(&self) -> bool {
+        matches!(self.subject, Subject::Process(_))
+    }
+
     /// Whether any code of ours is put into the program.
-    pub(crate) fn changes_code(&self, extensions: &[Box<dyn crate::extension::Extension>]) -> bool {
+    pub fn changes_code(&self, extensions: &[Box<dyn crate::extension::Extension>]) -> bool {
         self.counting > Counting::None || extensions.iter().any(|extension| extension.needs_tracing().is_some())
     }
 }

@@ -46,7 +46,8 @@ pub fn reserve(
     let no_room = || io::Error::other("there is no free address range near it for its copy");
     let base = bases.iter().map(|it| it.address).find(|&at| is_free(&mappings, at..at + size)).ok_or_else(no_room)?;
     let has_used_heap = mappings.iter().any(|mapping| mapping.path == Path::new("[heap]"));
-    if is_executable && base > module.start && !has_used_heap {
+    // A running program may have asked where its heap starts.
+    if is_executable && base > module.start && !has_used_heap && !shadow.is_for_running() {
         start_heap_after(injector, module.end..module.end + HEAP_FROM_EXECUTABLE, base + size)?;
     }
     hold(injector, base, size).map(|()| base)

@@ -80,6 +80,17 @@ pub fn is_descendant(mut pid: i32) -> bool {
     false
 }
 
+/// Whether another process runs in this one's memory, as the two sides of a `vfork` do.
+pub fn shares_memory(pid: i32) -> bool {
+    const KCMP_VM: i32 = 1;
+    // SAFETY: takes no pointer. It fails for the processes that we could not trace, which run in no memory of ours.
+    let is_same = |other: i32| unsafe { libc::syscall(libc::SYS_kcmp, pid, other, KCMP_VM, 0, 0) } == 0;
+    let listed = std::fs::read_dir("/proc").into_iter().flatten();
+    listed
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .any(|other| other != pid && is_same(other))
+}
+
 pub fn path_of(tid: i32, name: &str) -> PathBuf {
     format!("/proc/{tid}/{name}").into()
 }

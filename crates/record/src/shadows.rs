@@ -107,7 +107,8 @@ impl Shadows {
             Counting::Calls => Detail::Calls,
             Counting::Lines => Detail::Blocks,
         };
-        let mut plan = Plan { detail, interruption: Some(inbox::is_interrupted), ..Plan::default() };
+        let (is_for_running, interruption) = (options.is_attached(), Some(inbox::is_interrupted as _));
+        let mut plan = Plan { detail, is_for_running, interruption, ..Plan::default() };
         for extension in extensions {
             plan.probes.extend(extension.probes(binary, selected)?);
         }
@@ -154,7 +155,7 @@ pub fn guards_for(binary: &Binary, shadow: Option<&Shadow>, options: &Options) -
         !skipped.is_empty() && binary.symbols().at(FileAddress(address)).is_some_and(|it| skipped.contains(&it.address))
     };
     let is_copied = |address| shadow.is_some_and(|it| it.function_at(address).is_some());
-    let guards = Guards::plan(binary, |address| is_copied(address) || is_skipped(address));
+    let guards = Guards::plan(binary, options.is_attached(), |address| is_copied(address) || is_skipped(address));
     if shadow.is_none() {
         binary.shed_pages();
     }

@@ -1,6 +1,6 @@
 //! Starts a recording: the checks before the program runs, and the choice of how to follow it.
 
-use crate::extension::Extension;
+use crate::extension::{Extension, Program};
 use crate::inbox::Inbox;
 use crate::launch::{self, Child};
 use crate::session::{Observer, Session};
@@ -8,6 +8,7 @@ use crate::start_at::StartAt;
 use crate::tracee::Tracee;
 use crate::{Error, Options, Subject, log, process, tracer, untraced};
 use std::ffi::OsString;
+use std::time::Instant;
 use tallyprof_profile::{Counting, Note, Profile};
 
 /// Call it before the process has a second thread: it takes over the process's signals and children.
@@ -26,6 +27,9 @@ pub fn record(
         Subject::Command(command) => session.launch(&command),
         Subject::Process(pid) => session.attach(pid),
     };
+    let mut unfinished = std::mem::take(&mut session.unfinished);
+    unfinished.see_through(Some(Instant::now()));
+    session.observer.leaves_unfinished(unfinished);
     // Freeing them takes time that the end of the process makes needless.
     std::mem::forget((std::mem::take(&mut session.shadows), session.catalog.clone()));
     profile
@@ -72,9 +76,8 @@ impl Session<'_> {
     fn prepare(&mut self, program: &std::path::Path, tracee: Tracee) -> Result<Option<String>, Error> {
         let path = program.canonicalize()?;
         let executable = self.catalog.open(&path, &path).ok();
-        for extension in &mut self.extensions {
-            extension.prepare(executable.as_ref(), &self.catalog).map_err(Error::Refused)?;
-        }
+        let program = Program { executable: executable.as_ref(), loaded_libraries: None, catalog: &self.catalog };
+        self.extensions.iter_mut().try_for_each(|extension| extension.prepare(program)).map_err(Error::Refused)?;
         self.observer.starting(self.root).map_err(Error::Refused)?;
         let obstacle = if !self.options.use_ptrace {
             Some("--no-ptrace was given".to_owned())
@@ -100,36 +103,14 @@ impl Session<'_> {
         Ok(Some(obstacle))
     }
 
-    fn sample_untraced(&mut self, obstacle: &str) -> Result<(), Error> {
+    pub(crate) fn sample_untraced(&mut self, obstacle: &str) -> Result<(), Error> {
         self.start_sampling(false)
             .map_err(|error| Error::Refused(format!("{error}. It is not traced because {obstacle}")))
-    }
-
-    fn attach(&mut self, pid: i32) -> Result<Profile, Error> {
-        if let Some(flag) = self.extensions.iter().find_map(|extension| extension.needs_tracing()) {
-            return Err(Error::Refused(format!(
-                "{flag} needs a program that tallyprof starts, so it cannot go with -p"
-            )));
-        }
-        let missing = |_| Error::Refused(format!("there is no process {pid}; `ps` lists those that there are"));
-        let command = std::fs::read(format!("/proc/{pid}/cmdline")).map_err(missing)?;
-        self.run.command = String::from_utf8_lossy(&command).split_terminator('\0').map(Into::into).collect();
-        self.root = Tracee(pid).status().number("Tgid").unwrap_or(pid);
-        self.options.counting = Counting::None;
-        provide_for_recorder()?;
-        self.observer.starting(self.root).map_err(Error::Refused)?;
-        let obstacle = match self.options.use_ptrace.then(|| Tracee(self.root).seize(false)) {
-            Some(Ok(())) => return tracer::run_attached(self),
-            Some(Err(error)) => refusal(Tracee(self.root), &error, "0, unless you are root"),
-            None => "--no-ptrace was given".to_owned(),
-        };
-        self.sample_untraced(&obstacle)?;
-        Ok(untraced::run(self))
     }
 }
 
 /// `scope` is what Yama must be set to.
-fn refusal(tracee: Tracee, error: &std::io::Error, scope: &str) -> String {
+pub(crate) fn refusal(tracee: Tracee, error: &std::io::Error, scope: &str) -> String {
     match tracee.status().number("TracerPid") {
         None | Some(0) => {
             format!("ptrace was refused ({error}); a container must allow it, and kernel.yama.ptrace_scope be {scope}")
@@ -139,7 +120,7 @@ fn refusal(tracee: Tracee, error: &std::io::Error, scope: &str) -> String {
 }
 
 /// Raises the recorder's own limits, and starts its threads. After the fork, so that the program keeps its limits.
-fn provide_for_recorder() -> Result<(), Error> {
+pub(crate) fn provide_for_recorder() -> Result<(), Error> {
     use nix::sys::resource::{Resource, getrlimit, setrlimit};
     const FEWEST_DESCRIPTORS: u64 = 20;
     for resource in [Resource::RLIMIT_NOFILE, Resource::RLIMIT_FSIZE, Resource::RLIMIT_AS, Resource::RLIMIT_DATA] {

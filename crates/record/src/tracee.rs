@@ -253,6 +253,31 @@ impl Tracee {
     pub fn has_handler(self, signal: c_int) -> bool {
         self.status().signals("SigCgt") & signal_bit(signal) != 0
     }
+
+    /// Whether the signal would end a system call of its without us: by a handler, or by stopping it.
+    pub fn notices(self, signal: c_int) -> bool {
+        const STOPPING: u64 = signal_bit(libc::SIGSTOP)
+            | signal_bit(libc::SIGTSTP)
+            | signal_bit(libc::SIGTTIN)
+            | signal_bit(libc::SIGTTOU);
+        let status = self.status();
+        (status.signals("SigCgt") | (STOPPING & !status.signals("SigIgn"))) & signal_bit(signal) != 0
+    }
+
+    /// The programs of its seccomp filters. The kernel shows them only to a tracer with CAP_SYS_ADMIN and no filter.
+    pub fn seccomp_filters(self) -> io::Result<Vec<Vec<libc::sock_filter>>> {
+        const GET_FILTER: c_uint = 0x420c;
+        let mut filters = Vec::new();
+        loop {
+            let mut program = vec![libc::sock_filter { code: 0, jt: 0, jf: 0, k: 0 }; libc::BPF_MAXINSNS as usize];
+            // SAFETY: no filter is longer than that.
+            match unsafe { self.request(GET_FILTER, filters.len(), program.as_mut_ptr().cast()) } {
+                Ok(()) => filters.push(program),
+                Err(error) if error.raw_os_error() == Some(libc::ENOENT) => return Ok(filters),
+                Err(error) => return Err(error),
+            }
+        }
+    }
 }
 
 const OPTIONS: c_int = libc::PTRACE_O_TRACECLONE

@@ -188,6 +188,16 @@ impl Mapped {
         Some(self.place_of(moved, moved.mark_to_resume(self.in_file(address))?))
     }
 
+    /// The copy of the `syscall` instruction at this address of the original, if that is one.
+    pub fn system_call_in_copy(&self, address: ProcessAddress) -> Option<ProcessAddress> {
+        let (home, moved) = (self.in_file(address), self.shadow.moved_at(self.in_file(address))?);
+        let body = &moved.graph().body;
+        let is_call = body.instructions[body.index_of(home)?].flow == Flow::SystemCall;
+        // Its guard comes before it.
+        let mark = moved.marks().iter().rfind(|mark| is_call && mark.home == home && mark.kind == MarkKind::Program)?;
+        Some(self.place_of(moved, mark).resume)
+    }
+
     /// Where a thread must go that has run into the trap at this address.
     pub fn way_in(&self, address: ProcessAddress) -> Option<Place> {
         let (moved, place) = (self.shadow.moved_at(self.in_file(address))?, self.copy_of(address)?);

@@ -20,6 +20,9 @@ pub struct Plan {
     /// Addresses in functions that must stay as they are, each with the reason.
     pub leave: Vec<(u64, &'static str)>,
     pub probes: Vec<Arc<dyn Probes>>,
+    /// Threads may be anywhere in the module when it is patched. So no unit waits to be reached, every call is made at
+    /// home and returns by a door, and a function counts its entries itself.
+    pub is_for_running: bool,
     /// Says whether the user wants the recording to end, so that a long rewrite gives up. Any thread may ask.
     pub interruption: Option<fn() -> bool>,
 }

@@ -141,6 +141,7 @@ impl Shadow {
         self.code_size() >= if self.binary.is_executable() { LARGE_EXECUTABLE } else { LARGE_LIBRARY }
             && facts.extent.end - facts.extent.start < LARGEST_WAITING_EXTENT
             && plan.detail != Detail::Nothing
+            && !plan.is_for_running
             && plan.probes.iter().all(|probes| probes.only_in().is_some())
     }
 
@@ -229,6 +230,11 @@ impl Shadow {
 
     pub fn facts(&self) -> &CodeFacts {
         &self.facts
+    }
+
+    /// See [`Plan::is_for_running`].
+    pub fn is_for_running(&self) -> bool {
+        self.plan.is_for_running
     }
 
     /// Whether some of its units wait until they are reached.

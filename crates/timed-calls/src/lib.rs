@@ -38,8 +38,8 @@ pub struct TimedCalls {
     drain: Option<Drain<Book>>,
     /// Each module's function numbers, with the address that the first stands for.
     modules: Vec<(Range<u32>, u64, Arc<Binary>)>,
-    /// They return from calls that their parents made.
-    forks: FxHashSet<ImageId>,
+    /// They return from calls that their parents made, or that came before the probes.
+    began_in_calls: FxHashSet<ImageId>,
     thread_names: FxHashMap<Writer, String>,
     started: u64,
 }
@@ -47,14 +47,14 @@ pub struct TimedCalls {
 impl TimedCalls {
     /// Times the functions that `only` matches, or all where it is empty.
     pub fn new(only: Patterns) -> Self {
-        let (matched, modules, forks, thread_names) = Default::default();
+        let (matched, modules, began_in_calls, thread_names) = Default::default();
         Self {
             only,
             matched,
             layout: (Stream::new(0, RING_CHUNKS), 0),
             drain: None,
             modules,
-            forks,
+            began_in_calls,
             thread_names,
             started: 0,
         }
@@ -153,8 +153,12 @@ impl Extension for TimedCalls {
 
     fn image_started(&mut self, image: ImageId, _: i32, forked_from: Option<ImageId>, _: bool) {
         let (Some(parent), Some(drain)) = (forked_from, &mut self.drain) else { return };
-        self.forks.insert(image);
+        self.began_in_calls.insert(image);
         drain.sink(|book| book.given_up.extend(book.given_up.contains(&parent).then_some(image)));
+    }
+
+    fn joined(&mut self, image: ImageId) {
+        self.began_in_calls.insert(image);
     }
 
     fn stepped_back(&mut self, image: ImageId) {
@@ -198,7 +202,7 @@ impl Extension for TimedCalls {
         let mut unmatched = 0;
         for (image, sums) in book.sums {
             let Some(process) = process_of(image) else { continue };
-            unmatched += if self.forks.contains(&image) { 0 } else { sums.unmatched };
+            unmatched += if self.began_in_calls.contains(&image) { 0 } else { sums.unmatched };
             let mut times = self.times_of(namer, process, sums, book.clock);
             times.timeline =
                 Some(self.timeline_of(namer, &times, calls_of.remove(&image).unwrap_or_default(), book.clock));

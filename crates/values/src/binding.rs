@@ -8,6 +8,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use tallyprof_binary::{Binary, Catalog};
+use tallyprof_record::extension::Program;
 
 /// A program that uses none of these runs only the code that it starts with.
 const BRINGS_CODE: [&str; 7] = ["dlopen", "dlmopen", "execv", "execl", "fexecve", "posix_spawn", "popen"];
@@ -61,13 +62,9 @@ impl Bindings {
         Self { wanted: specs.iter().map(wanted).collect(), ready: FxHashMap::default(), spots: Vec::new() }
     }
 
-    /// Fails at the first probe that cannot work. `executable` is `None` for a script.
-    pub fn check(
-        &mut self,
-        executable: Option<&Arc<Binary>>,
-        catalog: &Catalog,
-        notice: fn(&str),
-    ) -> Result<(), String> {
+    /// Fails at the first probe that cannot work.
+    pub fn check(&mut self, program: Program, notice: fn(&str)) -> Result<(), String> {
+        let Program { executable, loaded_libraries, catalog } = program;
         let Some(executable) = executable else {
             self.wanted.iter_mut().for_each(|wanted| wanted.looks_everywhere = true);
             return Ok(());
@@ -90,7 +87,8 @@ impl Bindings {
             if binds(wanted, executable, Some(&program)) {
                 continue;
             }
-            let libraries: &Vec<_> = libraries.get_or_init(|| libraries_of(executable, catalog));
+            let libraries: &Vec<_> =
+                libraries.get_or_init(|| loaded_libraries.map_or_else(|| libraries_of(executable, catalog), Vec::from));
             let (system, own): (Vec<_>, Vec<_>) = libraries.iter().partition(|library| library.is_system());
             if own.iter().any(|library| binds(wanted, library, None)) {
                 continue;

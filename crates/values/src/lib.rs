@@ -20,11 +20,11 @@ use stacks::Stacks;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use tallyprof_binary::{Binary, Catalog, FileAddress};
+use tallyprof_binary::{Binary, FileAddress};
 use tallyprof_naming::Namer;
 use tallyprof_profile::{Note, Probe, ProbePlace, ProcessId};
 use tallyprof_record::Registers;
-use tallyprof_record::extension::{Extension, Stopped};
+use tallyprof_record::extension::{Extension, Program, Stopped};
 use tallyprof_record::stream::{Drain, Writer};
 use tallyprof_rewrite::Probes;
 use tallyprof_rewrite::x86_64::{Request, RequestFrame};
@@ -132,9 +132,9 @@ impl Extension for Prober {
         Some("--probe")
     }
 
-    fn prepare(&mut self, executable: Option<&Arc<Binary>>, catalog: &Arc<Catalog>) -> Result<(), String> {
-        self.stacks = self.options.stacks.then(|| Stacks::new(catalog));
-        self.bindings.check(executable, catalog, self.options.notice)
+    fn prepare(&mut self, program: Program) -> Result<(), String> {
+        self.stacks = self.options.stacks.then(|| Stacks::new(program.catalog));
+        self.bindings.check(program, self.options.notice)
     }
 
     fn reserve(&mut self, offset: u32, request: Request) -> u32 {

@@ -20,10 +20,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
-use tallyprof_binary::{Binary, Catalog, FileAddress};
+use tallyprof_binary::{Binary, FileAddress};
 use tallyprof_naming::Namer;
 use tallyprof_profile::{Note, ProcessId, Waits};
-use tallyprof_record::extension::{Extension, Stopped};
+use tallyprof_record::extension::{Extension, Program, Stopped};
 use tallyprof_record::stream::{Drain, Writer, shared_word, ticks};
 use tallyprof_record::{Registers, Tracee};
 use tallyprof_rewrite::Probes;
@@ -123,8 +123,8 @@ impl Extension for WaitRecorder {
         Some("--waits")
     }
 
-    fn prepare(&mut self, _: Option<&Arc<Binary>>, catalog: &Arc<Catalog>) -> Result<(), String> {
-        self.teacher = Teacher::new(catalog.clone());
+    fn prepare(&mut self, program: Program) -> Result<(), String> {
+        self.teacher = Teacher::new(program.catalog.clone());
         Ok(())
     }
 

@@ -10,8 +10,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use tallyprof_record::Registers;
 use tallyprof_record::extension::Stopped;
-use tallyprof_record::memory::{PAGE, mappings};
+use tallyprof_record::memory::{Mapping, PAGE, mappings};
 use tallyprof_rewrite::x86_64::RequestFrame;
+
+/// A thread that is new is still in one of these.
+const STARTING_CALLS: [i64; 6] =
+    [libc::SYS_clone, libc::SYS_clone3, libc::SYS_fork, libc::SYS_vfork, libc::SYS_execve, libc::SYS_execveat];
 
 #[derive(Default)]
 pub struct Walkers {
@@ -19,6 +23,8 @@ pub struct Walkers {
     slabs: Vec<Slab>,
     /// The slab of each running thread.
     threads: FxHashMap<i32, usize>,
+    /// As it was when the process was attached to, read once for all its threads.
+    first_map: Option<Vec<Mapping>>,
 }
 
 impl Walkers {
@@ -43,7 +49,12 @@ impl Walkers {
             self.slabs.push(Slab::new(memory.clone()));
             self.slabs.len() - 1
         });
-        for (offset, word) in layout.first_words(own_stack(stopped, registers)) {
+        let stack = if STARTING_CALLS.contains(&(registers.orig_rax as i64)) {
+            own_stack(stopped, registers)
+        } else {
+            stack_in_use(self.first_map.get_or_insert_with(|| mappings(stopped.tid).unwrap_or_default()), registers)
+        };
+        for (offset, word) in layout.first_words(stack) {
             self.slabs[index].word(offset).store(word, Ordering::Relaxed);
         }
         self.threads.insert(stopped.tid, index);
@@ -90,24 +101,38 @@ impl Walkers {
 
 /// The part of a new thread's stack that stays readable for as long as the thread runs on it.
 fn own_stack(stopped: Stopped, registers: &Registers) -> Range<u64> {
-    /// The kernel keeps more than this free for the first stack to grow into.
-    const ROOM: u64 = 64 << 20;
-    let stack_pointer = registers.rsp;
     if let Some(given) = stack_given_by_clone3(stopped, registers) {
         return given;
     }
-    let mappings = mappings(stopped.tid).unwrap_or_default();
-    let Some(index) = mappings.iter().position(|it| it.range.contains(&stack_pointer.wrapping_sub(1))) else {
-        return 0..0;
-    };
-    let Range { start, end } = mappings[index].range;
-    if mappings[index].path.as_os_str() == "[stack]" {
-        let below = index.checked_sub(1).map_or(0, |below| mappings[below].range.end);
-        end.saturating_sub(ROOM).max(below).min(start)..end
-    } else if stopped.tid == stopped.pid {
-        start..end
-    } else {
-        start..end.min((stack_pointer + 64).next_multiple_of(PAGE))
+    match mapping_of_stack(&mappings(stopped.tid).unwrap_or_default(), registers) {
+        (stack, true) => stack,
+        (stack, false) if stopped.tid == stopped.pid => stack,
+        (stack, false) => stack.start..stack.end.min((registers.rsp + 64).next_multiple_of(PAGE)),
+    }
+}
+
+/// The same for a thread that was running. It may be on a fibre's stack, of which nothing is known; its own lies below
+/// its thread pointer.
+fn stack_in_use(mappings: &[Mapping], registers: &Registers) -> Range<u64> {
+    match mapping_of_stack(mappings, registers) {
+        (stack, true) => stack,
+        (stack, false) if (registers.rsp..stack.end).contains(&registers.fs_base) => stack.start..registers.fs_base,
+        _ => 0..0,
+    }
+}
+
+/// Also says whether it is the process's first stack, which comes with the room that it can grow into.
+fn mapping_of_stack(mappings: &[Mapping], registers: &Registers) -> (Range<u64>, bool) {
+    /// The kernel keeps more than this free.
+    const ROOM: u64 = 64 << 20;
+    let top = registers.rsp.wrapping_sub(1);
+    let index = mappings.partition_point(|mapping| mapping.range.end <= top);
+    match mappings.get(index).filter(|mapping| mapping.range.contains(&top)) {
+        Some(Mapping { range, path, .. }) if path.as_os_str() == "[stack]" => {
+            let below = index.checked_sub(1).map_or(0, |below| mappings[below].range.end);
+            (range.end.saturating_sub(ROOM).max(below).min(range.start)..range.end, true)
+        }
+        mapping => (mapping.map_or(0..0, |mapping| mapping.range.clone()), false),
     }
 }
 

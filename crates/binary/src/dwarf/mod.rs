@@ -18,7 +18,7 @@ pub use lines::{LineRange, SourceFileId, SourcePosition};
 pub use scopes::{InlinedCall, Scopes};
 pub(crate) use sections::endian_of;
 
-use crate::{Binary, FileAddress, debug_files};
+use crate::{Binary, FileAddress, Root, debug_files};
 use sections::{Dwarf, Flavour, Slice, Storage};
 use std::ops::Range;
 use std::path::PathBuf;
@@ -72,6 +72,7 @@ pub struct DebugInfo {
     /// Debug info of code that the linker dropped points outside these addresses.
     code: Range<u64>,
     binary_path: PathBuf,
+    root: Option<Arc<Root>>,
     package: Option<gimli::DwarfPackage<Slice>>,
     files: Mutex<lines::SourceFiles>,
     missing_split_unit: OnceLock<PathBuf>,
@@ -97,6 +98,7 @@ impl DebugInfo {
             by_address: RangeMap::new(Vec::new()),
             code: code.first()?.start.max(1)..code.last()?.end,
             binary_path: binary.path().into(),
+            root: binary.root().cloned(),
             package: debug_files::find_package(binary, file).and_then(|package| storage.package(&package)),
             files: Mutex::default(),
             missing_split_unit: OnceLock::new(),

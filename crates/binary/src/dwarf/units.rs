@@ -85,7 +85,7 @@ impl DebugInfo {
             let built_in = skeleton.comp_dir.map(|folder| folder.slice()).unwrap_or_default();
             let paths = split_unit_paths(&self.binary_path, path_of(built_in), path_of(name.slice()));
             let found = paths.iter().find_map(|path| {
-                let mut dwarf = self.storage.dwarf(&Binary::open(path).ok()?, Flavour::Split)?;
+                let mut dwarf = self.storage.dwarf(&Binary::open_in(self.root.as_ref(), path)?, Flavour::Split)?;
                 dwarf.make_dwo(&self.dwarf);
                 with_unit(dwarf)
             });

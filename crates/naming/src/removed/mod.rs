@@ -12,7 +12,7 @@ use outline::{Body, Outline, WrittenCall};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::RangeInclusive;
 use tallyprof_binary::DeclarationId;
-use tallyprof_profile::{CopyId, Counts, Doubt, FileId, FunctionId, SourceLine, is_standard_source, read_source};
+use tallyprof_profile::{CopyId, Counts, Doubt, FileId, FunctionId, SourceLine, is_standard_source};
 
 /// A function with more statements than this does not vanish whole.
 const SHORT_BODY: usize = 3;
@@ -49,7 +49,7 @@ impl Namer {
         let unread = Vec::from_iter(files.into_iter().filter(|file| !self.traces.outlines.contains_key(file)));
         let outlines = map_in_parallel(&unread, |&file| {
             let path = Some(self.profile[file].path.as_path()).filter(|path| !is_standard_source(path))?;
-            Some(Outline::new(&read_source(path)?, path.extension().is_some_and(|it| it == "rs")))
+            Some(Outline::new(&self.read_source(path)?, path.extension().is_some_and(|it| it == "rs")))
         });
         self.traces.outlines.extend(unread.into_iter().zip(outlines));
     }

@@ -13,19 +13,23 @@ use crate::log::log;
 use crate::process::ProcStatus;
 use crate::results::{Findings, Measured};
 use crate::shadows::Shadows;
-use crate::{Error, Options, Subject};
+use crate::{Error, Options, Unfinished};
 use libc::c_int;
 use senders::Senders;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 use tallyprof_binary::Catalog;
 use tallyprof_profile::{Note, Origin, Profile, Run};
+use tallyprof_rewrite::slab;
+use tallyprof_rewrite::x86_64::Request;
 use tallyprof_sample::Sampling;
 
 /// Hears from a recording while it runs.
 pub trait Observer {
     /// The program has this process id, and has not started. An error ends the recording.
     fn starting(&mut self, pid: i32) -> Result<(), String>;
+    /// Measuring has begun in a process that was running.
+    fn attached(&mut self, pid: i32);
     fn notice(&mut self, message: &str);
     /// The user must hear of this at once, however quiet the recording.
     fn alarm(&mut self, note: &Note);
@@ -34,6 +38,8 @@ pub trait Observer {
     fn checkpoint_saver(&mut self) -> SaveCheckpoint;
     /// The program has ended, and what remains is naming.
     fn finishing(&mut self);
+    /// The recording is over. Before the recorder ends, these must be seen through.
+    fn leaves_unfinished(&mut self, unfinished: Unfinished);
 }
 
 pub struct Session<'a> {
@@ -54,8 +60,10 @@ pub struct Session<'a> {
     pub stop_request: Option<c_int>,
     pub senders: Senders,
     pub ticks: Ticks,
-    /// Those of the recorder itself, which the program inherits.
+    /// How many are known to allow our calls: the recorder's own, which a program inherits, or those that were read.
     pub seccomp_filters: i32,
+    pub unfinished: Unfinished,
+    first_counter: Option<u32>,
     checkpoints: Option<Checkpoints>,
     pub run: Run,
     started: Instant,
@@ -98,6 +106,8 @@ impl<'a> Session<'a> {
             senders: Senders::default(),
             ticks: Ticks::start(),
             seccomp_filters: ProcStatus::own().seccomp_filters(),
+            unfinished: Unfinished::default(),
+            first_counter: None,
             checkpoints: None,
             run,
             started: Instant::now(),
@@ -106,6 +116,18 @@ impl<'a> Session<'a> {
             duration_ends: None,
             undecided: Vec::new(),
         }
+    }
+
+    /// Where the modules' counters start in a slab. The first call gives each extension its memory before them, which
+    /// it needs for its probes.
+    pub fn first_counter(&mut self) -> u32 {
+        let page = |offset: u32| offset.next_multiple_of(crate::memory::PAGE as u32);
+        let reserve = |offset, (index, extension): (usize, &mut Box<dyn Extension>)| {
+            page(offset + extension.reserve(offset, Request::of_feature(index)))
+        };
+        *self
+            .first_counter
+            .get_or_insert_with(|| self.extensions.iter_mut().enumerate().fold(page(slab::COUNTERS), reserve))
     }
 
     pub fn note_failure(&mut self, step: &str, cause: String) {
@@ -117,7 +139,12 @@ impl<'a> Session<'a> {
     }
 
     pub fn is_attached(&self) -> bool {
-        matches!(self.options.subject, Subject::Process(_))
+        self.options.is_attached()
+    }
+
+    /// Whether code of ours is put into a process that was running.
+    pub fn joins(&self) -> bool {
+        self.is_attached() && self.options.changes_code(&self.extensions)
     }
 
     pub fn start_sampling(&mut self, traced: bool) -> Result<(), Error> {

@@ -47,7 +47,8 @@ impl Session<'_> {
         if !(ends || stops || signal == inbox::SNAPSHOT || signal == inbox::RESET) {
             return None;
         }
-        if received.sender.is_some_and(|sender| self.senders.is_program(sender)) {
+        // A recorder that joins is in a group of its own, and what started it may descend from the program.
+        if !self.joins() && received.sender.is_some_and(|sender| self.senders.is_program(sender)) {
             log!("signal {signal} is the program's");
         } else if ends && !program_is_ours {
             return Some(Duty::Leave);

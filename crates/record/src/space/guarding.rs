@@ -69,7 +69,12 @@ impl Space {
             }
         };
         for (address, jump) in guards.jumps(guarded.stubs.start, module.bias)? {
-            self.memory.write(module.bias.in_process(address).0, &jump)?;
+            let (place, original) =
+                (module.bias.in_process(address).0, module.binary.bytes_at(address, jump.len() as u64));
+            // A running program may have a hook of its own there.
+            if !guards.is_for_running || self.memory.holds(place, original.unwrap_or_default()) {
+                self.memory.write(place, &jump)?;
+            }
         }
         if let Some(link) = self.link.as_mut().filter(|_| module.mapped.is_none()) {
             link.watch(&self.memory, module.code.start..module.code.end.next_multiple_of(PAGE))?;
@@ -128,6 +133,10 @@ impl Space {
     pub(crate) fn lend_argument(&self, bytes: &[u8]) -> io::Result<u64> {
         let address = self.linked()?.base + layout::ARGUMENT;
         self.memory.write(address, bytes).map(|()| address)
+    }
+
+    pub(crate) fn place_for_result(&self) -> io::Result<u64> {
+        Ok(self.linked()?.base + layout::RESULT)
     }
 
     pub(crate) fn copies(&self) -> impl Iterator<Item = Range<u64>> {

@@ -10,6 +10,7 @@ mod retired;
 pub(crate) use growth::Stunted;
 pub(crate) use guarding::Guarded;
 pub use modules::Loaded;
+pub(crate) use modules::modules_of;
 
 use crate::inject::Injector;
 use crate::link::Link;

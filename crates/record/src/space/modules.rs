@@ -5,7 +5,7 @@ use crate::log::log;
 use crate::memory::{Mapping, Memory, PAGE};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use tallyprof_binary::{Bias, Binary, Catalog, FileAddress, Segment};
 use tallyprof_rewrite::Mapped;
@@ -26,33 +26,55 @@ pub struct Loaded {
 impl Space {
     /// The modules that the loader has mapped since the last look.
     pub fn find_new(&self, tid: i32, mappings: &[Mapping], catalog: &Catalog) -> Vec<Loaded> {
-        let mut found: Vec<Loaded> = Vec::new();
-        for mapping in mappings.iter().filter(|mapping| mapping.executable && !mapping.shared) {
-            if !self.modules.iter().chain(&found).any(|module| module.code.contains(&mapping.range.start)) {
-                found.extend(self.recognise(tid, mapping, mappings, catalog));
-            }
-        }
-        found
+        find_besides(&self.modules, tid, mappings, catalog, Some(&self.memory))
     }
+}
 
-    /// Nothing is taken for a module whose bytes are not those in the process.
-    fn recognise(&self, tid: i32, mapping: &Mapping, mappings: &[Mapping], catalog: &Catalog) -> Option<Loaded> {
-        if mapping.path == Path::new("[vdso]") {
-            return Loaded::at(catalog.vdso(tallyprof_sample::own_vdso)?, mapping, mappings);
+/// Without the process's `memory`, they are only likely to be its modules.
+pub fn modules_of(tid: i32, mappings: &[Mapping], catalog: &Catalog, memory: Option<&Memory>) -> Vec<Loaded> {
+    find_besides(&[], tid, mappings, catalog, memory)
+}
+
+fn find_besides(
+    known: &[Loaded],
+    tid: i32,
+    mappings: &[Mapping],
+    catalog: &Catalog,
+    memory: Option<&Memory>,
+) -> Vec<Loaded> {
+    let mut found: Vec<Loaded> = Vec::new();
+    for mapping in mappings.iter().filter(|mapping| mapping.executable && !mapping.shared) {
+        if !known.iter().chain(&found).any(|module| module.code.contains(&mapping.range.start)) {
+            found.extend(recognise(tid, mapping, mappings, catalog, memory));
         }
-        // The first way needs privileges, but reaches deleted files; the last follows the process into its own root.
-        let Range { start, end } = mapping.range;
-        let in_root = Path::new(&format!("/proc/{tid}/root")).join(mapping.path.strip_prefix("/").ok()?);
-        let ways =
-            [format!("/proc/{tid}/map_files/{start:x}-{end:x}").into(), format!("/proc/{tid}/exe").into(), in_root];
-        let has_inode = |way: &&std::path::PathBuf| way.metadata().is_ok_and(|file| file.ino() == mapping.inode);
-        let load = |way: &Path, compared: u64| {
-            let binary = catalog.open(way, &mapping.path).inspect_err(|error| log!("{tid}: {error}")).ok()?;
-            Loaded::at(binary, mapping, mappings).filter(|module| module.is_in(&self.memory, compared))
-        };
-        // Two file systems can have the same inode number, and an overlay may show that of the layer beneath.
-        ways.iter().filter(has_inode).find_map(|way| load(way, PAGE)).or_else(|| load(&ways[2], u64::MAX))
     }
+    found
+}
+
+/// Nothing is taken for a module whose bytes are not those in the process.
+fn recognise(
+    tid: i32,
+    mapping: &Mapping,
+    mappings: &[Mapping],
+    catalog: &Catalog,
+    memory: Option<&Memory>,
+) -> Option<Loaded> {
+    if mapping.path == Path::new("[vdso]") {
+        return Loaded::at(catalog.vdso(tallyprof_sample::own_vdso)?, mapping, mappings);
+    }
+    // The first way needs privileges, but reaches deleted files. The third follows the process into its own root, and the
+    // last is for one that has only called `chroot`, whose paths the kernel shows from ours.
+    let Range { start, end } = mapping.range;
+    let in_root = Path::new(&format!("/proc/{tid}/root")).join(mapping.path.strip_prefix("/").ok()?);
+    let in_proc = [format!("/proc/{tid}/map_files/{start:x}-{end:x}"), format!("/proc/{tid}/exe")].map(PathBuf::from);
+    let ways = [&in_proc[0], &in_proc[1], &in_root, &mapping.path];
+    let has_inode = |way: &&PathBuf| way.metadata().is_ok_and(|file| file.ino() == mapping.inode);
+    let load = |way: &Path, compared: u64| {
+        let binary = catalog.open(way, &mapping.path).inspect_err(|error| log!("{tid}: {error}")).ok()?;
+        Loaded::at(binary, mapping, mappings).filter(|module| memory.is_none_or(|it| module.is_in(it, compared)))
+    };
+    // Two file systems can have the same inode number, and an overlay may show that of the layer beneath.
+    ways.into_iter().filter(has_inode).find_map(|way| load(way, PAGE)).or_else(|| load(&in_root, u64::MAX))
 }
 
 impl Loaded {
@@ -86,6 +108,17 @@ impl Loaded {
         let end = segments.iter().map(|segment| segment.address.saturating_add(segment.file_size)).max()?;
         let extent = bias.mapped(&(segments[0].address / PAGE * PAGE..end.checked_next_multiple_of(PAGE)?));
         Some(Self { binary, bias, code, extent, mapped: None, guarded: None, inode })
+    }
+
+    /// Whether all its code in the process is that of its file.
+    pub(crate) fn has_own_code(&self, memory: &Memory) -> bool {
+        self.is_in(memory, u64::MAX)
+    }
+
+    /// Whether this is code that the kernel can read again from the module's file.
+    pub(super) fn is_mapped_by(&self, mapping: &Mapping) -> bool {
+        let is_code = mapping.executable && !mapping.writable && self.code.contains(&mapping.range.start);
+        is_code && mapping.inode == self.inode && !mapping.is_anonymous()
     }
 
     /// Compares the start of the first segment, which has the build ID, and of each executable one, up to `most` bytes.

@@ -6,7 +6,7 @@
 use super::Space;
 use crate::inject::Injector;
 use crate::log::log;
-use crate::memory::Memory;
+use crate::memory::{Mapping, Memory, mappings};
 use std::io;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -105,6 +105,35 @@ impl Space {
             retired.is_closed = closed;
         }
         Ok(())
+    }
+
+    /// Whether it runs no copy, and cannot come to run one again.
+    pub(crate) fn has_own_code_for_good(&self) -> bool {
+        self.link.is_none() && self.memory.is_open() && !self.may_hold_patches
+    }
+
+    /// Whether this is in one of our mappings.
+    pub(crate) fn is_ours(&self, address: ProcessAddress) -> bool {
+        self.in_routine(address) || self.copies().any(|copy| copy.contains(&address.0))
+    }
+
+    /// For a process that has all its code back. Writing to that code gave it private copies of the pages, which go too.
+    pub(crate) fn leave_no_trace(&mut self, injector: &mut Injector) -> io::Result<()> {
+        let was_patched = |code: u64| self.retired.iter().any(|retired| retired.mapped.home().contains(&code));
+        let mappings = mappings(injector.tracee().0)?;
+        for module in self.modules.iter().filter(|module| was_patched(module.code.start)) {
+            let is_as_in_file = |mapping: &&Mapping| {
+                let file = module.binary.data().get(mapping.offset as usize..).unwrap_or_default();
+                let length = (mapping.range.end - mapping.range.start) as usize;
+                self.memory.holds(mapping.range.start, &file[..length.min(file.len())])
+            };
+            for Mapping { range, .. } in mappings.iter().filter(|it| module.is_mapped_by(it)).filter(is_as_in_file) {
+                let arguments = [range.start, range.end - range.start, libc::MADV_DONTNEED as u64];
+                // Locked pages stay, which costs only memory.
+                _ = injector.call(libc::SYS_madvise, &arguments);
+            }
+        }
+        self.unmap_ours(injector, true)
     }
 
     /// Unmaps the slabs and the copies; `with_guards`, all that is ours.

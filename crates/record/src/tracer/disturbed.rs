@@ -4,9 +4,9 @@
 //! unless it is traced. The call is then made again, or its rest is, and we end it ourselves when its timeout is over.
 
 use super::Tracer;
-use crate::calls::{self, Credit, Rest, Timeout};
+use crate::calls::{self, Completion, RESTART_CODES, Rest, Timeout};
 use crate::log::log;
-use crate::tracee::{Registers, SYSCALL_INSTRUCTION, SystemCall, Tracee, next_instruction, signal_bit};
+use crate::tracee::{Registers, SystemCall, Tracee, next_instruction, signal_bit};
 use libc::c_int;
 use std::io;
 use std::os::unix::fs::FileTypeExt;
@@ -18,9 +18,6 @@ const INTERRUPTED: i64 = -(libc::EINTR as i64);
 const RESTART_UNLESS_HANDLED: i64 = -514;
 /// Makes it go on with a wait by `restart_syscall`, which knows how much time is left.
 pub const RESTART_WITH_BLOCK: i64 = -516;
-const RESTART_CODES: std::ops::RangeInclusive<i64> = -516..=-512;
-const STOPPING: u64 =
-    signal_bit(libc::SIGSTOP) | signal_bit(libc::SIGTSTP) | signal_bit(libc::SIGTTIN) | signal_bit(libc::SIGTTOU);
 /// After a call was cut, the thread stops at this many more entries and exits, so that we know when to leave it alone.
 const WATCHED_STOPS: u32 = 16;
 /// An interrupt can be swallowed by another stop.
@@ -42,6 +39,15 @@ impl Calls {
         self.completing.is_some() || self.stops_left > 0 || self.is_in_call
     }
 
+    /// It stands at the `syscall` instruction, to make the rest of a call.
+    pub fn is_before_rest(&self) -> bool {
+        self.completing.as_ref().is_some_and(|completion| !completion.has_entered)
+    }
+
+    pub fn take_completion(&mut self) -> Option<Completion> {
+        self.completing.take()
+    }
+
     /// The thread has used a whole period of samples in the kernel, so its calls are long ones.
     pub fn keep_watching(&mut self) {
         self.stops_left = WATCHED_STOPS;
@@ -53,14 +59,6 @@ impl Calls {
 pub struct Alarm {
     deadline: Instant,
     rings: Instant,
-}
-
-/// The rest of a call that was cut short.
-struct Completion {
-    /// As the program will get them if nothing more is done.
-    cut_short: Registers,
-    credit: Credit,
-    has_entered: bool,
 }
 
 impl Tracer<'_, '_> {
@@ -85,12 +83,7 @@ impl Tracer<'_, '_> {
         if !has_state && (call.number < 0 || !(was_cut || calls::may_end_short(call, result))) {
             return Ok(());
         }
-        let is_noticed = |signal| {
-            let status = tracee.status();
-            let stops = STOPPING & !status.signals("SigIgn");
-            (status.signals("SigCgt") | stops) & signal_bit(signal) != 0
-        };
-        if signal.is_some_and(is_noticed) {
+        if signal.is_some_and(|signal| tracee.notices(signal)) {
             return self.leave_disturbed(tracee, registers);
         }
         let own_filters = self.session.seccomp_filters;
@@ -142,13 +135,11 @@ impl Tracer<'_, '_> {
         }
     }
 
-    fn begin_rest(&mut self, tracee: Tracee, registers: &mut Registers, Rest { call, credit }: Rest) -> io::Result<()> {
-        log!("{} makes {call:x?} for the rest of a call", tracee.0);
+    fn begin_rest(&mut self, tracee: Tracee, registers: &mut Registers, rest: Rest) -> io::Result<()> {
+        log!("{} makes {:x?} for the rest of a call", tracee.0, rest.call);
         let calls = &mut self.parts(tracee)?.0.calls;
-        calls.completing = Some(Completion { cut_short: *registers, credit, has_entered: false });
+        calls.completing = Some(Completion::begin(registers, rest));
         calls.keep_watching();
-        *registers = call.loaded_into(registers);
-        registers.rip -= SYSCALL_INSTRUCTION.len() as u64;
         tracee.set_registers(registers)
     }
 
@@ -156,7 +147,7 @@ impl Tracer<'_, '_> {
     pub(super) fn leave_disturbed(&mut self, tracee: Tracee, registers: &mut Registers) -> io::Result<()> {
         self.alarms.remove(&tracee);
         if let Some(completion) = self.parts(tracee)?.0.calls.completing.take_if(|it| !it.has_entered) {
-            *registers = Registers { rip: registers.rip + 2, gs_base: registers.gs_base, ..completion.cut_short };
+            *registers = completion.cut_short(registers);
         } else if RESTART_CODES.contains(&(registers.rax as i64)) || (registers.orig_rax as i64) < 0 {
             return Ok(());
         }
@@ -189,11 +180,9 @@ impl Tracer<'_, '_> {
     fn end_rest(&mut self, tracee: Tracee, registers: &mut Registers, completion: &Completion) -> io::Result<()> {
         let result = registers.rax as i64;
         let (thread, image) = self.parts(tracee)?;
-        // The thread may have been moved meanwhile.
-        *registers = Registers { rip: registers.rip, gs_base: registers.gs_base, ..completion.cut_short };
-        let may_go_on = completion.credit.add(result, &mut registers.rax, &image.space.borrow().memory)?;
+        let may_go_on = completion.end(registers, &image.space.borrow().memory)?;
         if !may_go_on && result != INTERRUPTED && !RESTART_CODES.contains(&result) {
-            thread.calls.own_signal = raised_by_rest(tracee, completion.cut_short.rdi, -result as c_int);
+            thread.calls.own_signal = raised_by_rest(tracee, registers.rdi, -result as c_int);
             registers.orig_rax = u64::MAX;
         }
         tracee.set_registers(registers)
@@ -203,14 +192,8 @@ impl Tracer<'_, '_> {
     pub(super) fn settle_system_call(&mut self, tracee: Tracee) -> io::Result<()> {
         let (mut registers, is_entry) = (tracee.registers()?, tracee.system_call_stop()?.is_entry);
         let (number, alarm) = (registers.orig_rax as i64, self.alarms.remove(&tracee));
-        if let Some(Completion { cut_short, has_entered, .. }) = self.parts(tracee)?.0.calls.completing.take() {
-            let rip = registers.rip + if has_entered { 0 } else { 2 };
-            return tracee.set_registers(&Registers {
-                rip,
-                gs_base: registers.gs_base,
-                orig_rax: u64::MAX,
-                ..cut_short
-            });
+        if let Some(completion) = self.parts(tracee)?.0.calls.completing.take() {
+            return tracee.set_registers(&Registers { orig_rax: u64::MAX, ..completion.cut_short(&registers) });
         }
         if is_entry {
             // Detaching wakes the thread, so it must not be in the call yet.

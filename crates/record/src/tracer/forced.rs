@@ -9,7 +9,7 @@ use std::io;
 use tallyprof_rewrite::x86_64::Check;
 
 /// The kernel's `struct sigaction`: handler, flags, restorer and mask.
-type Action = [u64; 4];
+pub type Action = [u64; 4];
 const DEFAULT: Action = [0; 4];
 const IGNORE: Action = [libc::SIG_IGN as u64, 0, 0, 0];
 
@@ -27,6 +27,15 @@ impl Actions {
         let ignored = Check::FORCED_SIGNALS.into_iter().filter(|&it| status.signals("SigIgn") & signal_bit(it) != 0);
         ignored.for_each(|signal| actions.set(signal, IGNORE));
         actions
+    }
+
+    /// For a process that was running.
+    pub fn read(mut action_of: impl FnMut(c_int) -> io::Result<Action>) -> io::Result<Self> {
+        let mut actions = Self::default();
+        for signal in Check::FORCED_SIGNALS {
+            actions.set(signal, action_of(signal)?);
+        }
+        Ok(actions)
     }
 
     fn slot(&mut self, signal: c_int) -> Option<&mut Action> {
@@ -71,6 +80,13 @@ impl Tracer<'_, '_> {
             tracee.set_signal_mask(mask | signal_bit(signal))?;
         }
         Ok(())
+    }
+
+    pub(super) fn read_action(&mut self, tracee: Tracee, signal: c_int) -> io::Result<Action> {
+        let space = self.space_of(tracee)?;
+        let result = space.borrow().place_for_result()?;
+        self.inject(tracee, |injector| injector.call(libc::SYS_rt_sigaction, &[signal as u64, 0, result, 8]))?;
+        space.borrow().memory.words(result)
     }
 
     pub(super) fn restore_action(&mut self, tracee: Tracee, signal: c_int, action: Action) -> io::Result<()> {

@@ -1,7 +1,6 @@
 //! Threads and processes as they start and end.
 
 use super::{Image, TracedThread, Tracer};
-use crate::Error;
 use crate::log::log;
 use crate::memory::mappings;
 use crate::space::{SharedSpace, Space};
@@ -61,34 +60,19 @@ impl Tracer<'_, '_> {
         self.threads.insert(tracee, thread);
     }
 
-    /// Seizes the other threads of a running process. Those that they start meanwhile are reported as usual.
-    pub(super) fn adopt_running(&mut self) -> Result<(), Error> {
-        let pid = self.session.root;
-        let image = self.add_image(pid, Rc::new(RefCell::new(Space::new(pid, self.first_counter))), None);
-        let mut found = vec![Tracee(pid)];
-        while !found.is_empty() {
-            found
-                .drain(..)
-                .for_each(|tracee| self.add_thread(tracee, TracedThread { image, ..TracedThread::default() }));
-            let listed = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten();
-            let listed = listed.filter_map(|entry| Some(Tracee(entry.ok()?.file_name().to_str()?.parse().ok()?)));
-            found.extend(listed.filter(|tracee| !self.threads.contains_key(tracee) && tracee.seize(false).is_ok()));
-        }
-        self.session.start_sampling(true)?;
-        self.session.sample(|sampling| {
-            sampling.image_started(image, pid, None);
-            self.threads.keys().for_each(|tracee| sampling.thread_started(image, tracee.0));
-        });
-        Ok(())
-    }
-
     /// A new thread can stop before its parent reports it.
     pub(super) fn on_stranger(&mut self, tracee: Tracee, status: Status) -> io::Result<()> {
+        if self.session.unfinished.handle(tracee, status) {
+            return Ok(());
+        }
         self.early.retain(|&early| early != tracee);
         let straggled_in = self.stragglers.remove(&tracee);
         match status {
             Status::Event(libc::PTRACE_EVENT_VFORK_DONE) if let Some(space) = &straggled_in => {
                 Self::after_vfork(tracee, &space.borrow())?;
+                if space.borrow().has_own_code_for_good() {
+                    tracee.set_gs_base(0)?;
+                }
                 tracee.resume(Resume::Detach, 0)?
             }
             Status::Signal(signal) => tracee.resume(Resume::Detach, signal)?,

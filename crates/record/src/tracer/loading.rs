@@ -3,7 +3,6 @@
 use super::forced::Actions;
 use super::occasions::Occasion;
 use super::{TracedThread, Tracer};
-use crate::inject::Injector;
 use crate::link::Link;
 use crate::log::log;
 use crate::memory::{PAGE, mappings};
@@ -25,6 +24,7 @@ use tallyprof_sample::{ImageId, Sampling};
 const COUNTER_ROOM: u64 = 1 << 30;
 /// The same under `ulimit -f`, which bounds the arena, and under `ulimit -v`, where the way to a far slab takes many steps.
 const SCARCE_COUNTER_ROOM: u64 = 2 << 20;
+pub(super) const CODE_SEGMENT_64: u64 = 0x33;
 
 impl Tracer<'_, '_> {
     /// The thread is stopped in a successful `exec`.
@@ -67,7 +67,6 @@ impl Tracer<'_, '_> {
     }
 
     fn obstacle_at_exec(&self, tracee: Tracee, executable: Option<&Binary>, is_sealed: bool) -> Option<Occasion> {
-        const CODE_SEGMENT_64: u64 = 0x33;
         let changes_code = self.session.options.changes_code(&self.session.extensions);
         if tracee.registers().is_ok_and(|registers| registers.cs != CODE_SEGMENT_64) {
             Some(Occasion::Is32Bit)
@@ -103,25 +102,38 @@ impl Tracer<'_, '_> {
     }
 
     fn link(&mut self, tracee: Tracee, executable_size: u64) -> io::Result<()> {
+        self.inject(tracee, |injector| injector.run_to_system_call())?;
+        self.share_memory(tracee, tracee.registers()?.rip, executable_size)?;
+        self.give_slab(tracee)
+    }
+
+    /// All its threads are paused, and `code` is an address in its own.
+    pub(super) fn link_running(&mut self, caller: Tracee, code: u64, executable_size: u64) -> io::Result<()> {
+        self.share_memory(caller, code, executable_size)?;
+        let (id, page) = self
+            .parts(caller)
+            .map(|(thread, image)| (thread.image, image.space.borrow().link.as_ref().map(Link::code_page)))?;
+        page.into_iter().for_each(|page| self.session.sample(|it| it.shadow_mapped(id, Arc::new(OwnCode(page)))));
+        Ok(())
+    }
+
+    fn share_memory(&mut self, tracee: Tracee, code: u64, executable_size: u64) -> io::Result<()> {
         let (space, is_limited) =
             (self.space_of(tracee)?, process::limit(tracee.0, process::Resource::AddressSpace)?.is_some());
         let is_scarce = is_limited || process::limit(process::own_pid(), process::Resource::FileSize)?.is_some();
         let room = if is_scarce { SCARCE_COUNTER_ROOM + executable_size / 4 } else { COUNTER_ROOM };
         let slab_size = u64::from(self.first_counter) + room.next_multiple_of(PAGE);
-        let link = self.inject(tracee, |injector: &mut Injector| {
-            injector.run_to_system_call()?;
-            Link::establish(injector, &space.borrow().memory, slab_size)
-        })?;
+        let link =
+            self.inject(tracee, |injector| Link::establish(injector, &space.borrow().memory, code, slab_size))?;
         space.borrow_mut().link = Some(link);
         if is_limited {
             space.borrow_mut().watch_address_limit()?;
         }
-        self.fit_slabs(tracee)?;
-        self.give_slab(tracee)
+        self.fit_slabs(tracee)
     }
 
     /// The process may load any library unseen.
-    fn lose_libraries(&mut self, tracee: Tracee, error: io::Error) -> io::Result<()> {
+    pub(super) fn lose_libraries(&mut self, tracee: Tracee, error: io::Error) -> io::Result<()> {
         let Setback::Failed(error) = tracee.setback(error) else { return Err(gone()) };
         let image = self.parts(tracee)?.1;
         image.unseen_libraries =
@@ -155,7 +167,7 @@ impl Tracer<'_, '_> {
         Ok(())
     }
 
-    fn add_modules(&mut self, tracee: Tracee, found: Vec<Loaded>, announce: bool) -> io::Result<()> {
+    pub(super) fn add_modules(&mut self, tracee: Tracee, found: Vec<Loaded>, announce: bool) -> io::Result<()> {
         let (id, space) = self.parts(tracee).map(|(thread, image)| (thread.image, image.space.clone()))?;
         for mut module in found {
             let instrumented = self.instrument(tracee, &mut module, announce);

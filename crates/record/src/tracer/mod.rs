@@ -6,9 +6,11 @@ mod disturbed;
 mod forced;
 mod gathering;
 mod guard;
+mod joining;
 mod lifecycle;
 mod loading;
 mod occasions;
+mod parting;
 mod pause;
 mod release;
 mod requests;
@@ -40,8 +42,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tallyprof_binary::{Binary, ProcessAddress};
 use tallyprof_profile::{Note, Profile};
-use tallyprof_rewrite::slab;
-use tallyprof_rewrite::x86_64::Request;
 use tallyprof_sample::{ImageId, Sampling};
 
 /// How long processes may outlive the first before the recorder says that it is waiting for them.
@@ -168,18 +168,19 @@ pub fn run_child(session: &mut Session, mut child: Child) -> Result<Profile, Err
 /// The process's first thread is seized already.
 pub fn run_attached(session: &mut Session) -> Result<Profile, Error> {
     let mut tracer = Tracer::new(session);
-    tracer.adopt_running()?;
+    tracer.failure = tracer.adopt_running().err();
     tracer.session.start_clock();
+    if tracer.failure.is_none() {
+        // The threads go on first, as writing to a terminal can take any time.
+        tracer.run_for(Duration::ZERO);
+        tracer.session.observer.attached(tracer.session.root);
+    }
     tracer.run()
 }
 
 impl<'a, 'b> Tracer<'a, 'b> {
     fn new(session: &'a mut Session<'b>) -> Self {
-        let page = |offset: u32| offset.next_multiple_of(crate::memory::PAGE as u32);
-        let mut first_counter = page(slab::COUNTERS);
-        for (index, extension) in session.extensions.iter_mut().enumerate() {
-            first_counter = page(first_counter + extension.reserve(first_counter, Request::of_feature(index)));
-        }
+        let first_counter = session.first_counter();
         Self {
             session,
             threads: FxHashMap::default(),
@@ -241,6 +242,8 @@ impl<'a, 'b> Tracer<'a, 'b> {
         }
         self.read_ahead = None;
         self.leave();
+        // Naming would hold up a transfer that is nearly over.
+        self.session.unfinished.see_through(Some(Instant::now() + PATIENCE));
         match self.failure {
             Some(error) => Err(error),
             None => Ok(self.session.profile(self.ended, true)),

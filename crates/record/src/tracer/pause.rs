@@ -1,8 +1,7 @@
 //! What needs every thread at rest: snapshots, resets, and leaving a program that runs on.
 
-use super::occasions::Occasion;
+use super::Tracer;
 use super::signals::depart;
-use super::{Order, Tracer};
 use crate::results::Measured;
 use crate::space::SharedSpace;
 use crate::tally::Tally;
@@ -21,6 +20,20 @@ impl Tracer<'_, '_> {
     ///
     /// Each stop is handled as far as it can be, so that no thread is left half way into a fork or a handler.
     pub(super) fn pause(&mut self, is_chosen: impl Fn(&Self, ImageId) -> bool, already_stopped: Option<Tracee>) {
+        self.pause_until(is_chosen, already_stopped, None);
+    }
+
+    /// Returns false if a thread has not stopped in that time.
+    pub(super) fn pause_within(&mut self, is_chosen: impl Fn(&Self, ImageId) -> bool, time: Duration) -> bool {
+        self.pause_until(is_chosen, None, Some(Instant::now() + time))
+    }
+
+    fn pause_until(
+        &mut self,
+        is_chosen: impl Fn(&Self, ImageId) -> bool,
+        already_stopped: Option<Tracee>,
+        deadline: Option<Instant>,
+    ) -> bool {
         let was_holding = std::mem::replace(&mut self.is_holding, true);
         let is_ours = |tracer: &Self, tracee| tracer.threads.get(&tracee).is_some_and(|it| is_chosen(tracer, it.image));
         let is_open = |status| !matches!(status, Status::Held(_) | Status::GroupStop(_));
@@ -41,7 +54,7 @@ impl Tracer<'_, '_> {
             }
             // A thread that calls `exec` ends the others, and takes the id of the first.
             awaited.retain(|tracee| self.threads.get(tracee).is_some_and(|thread| !thread.exiting));
-            if awaited.is_empty() {
+            if awaited.is_empty() || deadline.is_some_and(|deadline| deadline < Instant::now()) {
                 break;
             }
             let reported = self.backlog.len();
@@ -54,6 +67,7 @@ impl Tracer<'_, '_> {
             }
         }
         self.is_holding = was_holding;
+        awaited.is_empty()
     }
 
     /// Pauses all the threads that run in this memory.
@@ -104,7 +118,7 @@ impl Tracer<'_, '_> {
         tally
     }
 
-    fn image_ids(&self) -> Vec<ImageId> {
+    pub(super) fn image_ids(&self) -> Vec<ImageId> {
         self.images.keys().copied().collect()
     }
 
@@ -155,30 +169,5 @@ impl Tracer<'_, '_> {
             image.baseline = Some(baseline);
         }
         self.session.reset();
-    }
-
-    /// Measures what still runs, and lets it run on untraced.
-    pub(super) fn leave(&mut self) {
-        const PATIENCE: Duration = Duration::from_secs(1);
-        // A sleeping thread with nothing of ours about it is not woken: the kernel lets it go when the recorder ends.
-        for id in self.image_ids() {
-            self.let_extensions_read(id);
-            self.orders.push_back(Order::StepBack(id, Occasion::Leaving));
-        }
-        self.threads.retain(|tracee, thread| {
-            let has_ours = self.images.get(&thread.image).is_some_and(|image| image.space.borrow().link.is_some());
-            has_ours || thread.calls.are_watched() || !matches!(tracee.status().state(), Some('S' | 'D'))
-        });
-        let start = Instant::now();
-        loop {
-            self.carry_out_orders();
-            self.handle_events();
-            // Those are the children that were born meanwhile.
-            self.orders.extend(self.image_ids().into_iter().map(|id| Order::StepBack(id, Occasion::Leaving)));
-            if self.orders.is_empty() && (self.stragglers.is_empty() || start.elapsed() > PATIENCE) {
-                break;
-            }
-            std::thread::sleep(POLL_INTERVAL);
-        }
     }
 }

@@ -60,6 +60,7 @@ impl Tracer<'_, '_> {
         let Some(image) = self.images.get_mut(&id) else { return };
         let space = image.space.clone();
         self.root_is_released |= image.pid == self.session.root;
+        let is_parting = cause.is_none() && self.session.joins();
         if let Some(cause) = cause {
             if image.is_vfork_child {
                 image.own_gaps.extend(space.borrow().mapped().map(|it| (it.shadow.binary().clone(), cause.clone())));
@@ -75,7 +76,7 @@ impl Tracer<'_, '_> {
             } else if let Some(index) = self.backlog.iter().position(|&(stopped, _)| stopped == tracee)
                 && let Some((_, status)) = self.backlog.remove(index)
             {
-                let detached = self.detach(tracee, status);
+                let detached = self.detach(tracee, status, is_parting);
                 if self.check(tracee, "detaching", detached).is_some() && restarting.contains(&tracee) {
                     await_sleep(tracee);
                 }
@@ -85,11 +86,19 @@ impl Tracer<'_, '_> {
         self.close_image(id, false);
     }
 
-    fn detach(&mut self, tracee: Tracee, status: Status) -> io::Result<()> {
+    fn detach(&mut self, tracee: Tracee, status: Status, is_parting: bool) -> io::Result<()> {
         let signal = match status {
             Status::Signal(signal) | Status::Held(signal) => signal,
             _ => 0,
         };
+        let (thread, image) = self.parts(tracee)?;
+        if is_parting
+            && status == Status::Held(0)
+            && let Some(completion) = thread.calls.take_completion()
+        {
+            let memory = image.space.borrow().memory.clone();
+            return self.session.unfinished.add(tracee, completion, memory);
+        }
         self.settle_system_call(tracee)?;
         tracee.resume(Resume::Detach, signal)
     }

@@ -17,6 +17,11 @@ const LEAST_COUNTER_ROOM: u64 = 64 << 10;
 impl Tracer<'_, '_> {
     /// Points the thread's GS base at counters of its own.
     pub(super) fn give_slab(&mut self, tracee: Tracee) -> io::Result<()> {
+        self.give_slab_by(tracee, tracee)
+    }
+
+    /// `caller` makes the system calls for it.
+    pub(super) fn give_slab_by(&mut self, tracee: Tracee, caller: Tracee) -> io::Result<()> {
         let space = self.space_of(tracee)?;
         if !space.borrow().is_counting() || !self.has_room_for_slab(tracee)? {
             return Ok(());
@@ -29,7 +34,9 @@ impl Tracer<'_, '_> {
             None => arena.borrow_mut().take_slab().inspect(|&slab| image.slabs.push(slab))?,
         };
         thread.slab = Some(slab);
-        self.point_at_slab(tracee)?;
+        let address =
+            self.inject(caller, |it| space.borrow_mut().link.as_mut().ok_or_else(gone)?.slab_address(it, slab))?;
+        tracee.set_gs_base(address)?;
         if has_extension_memory {
             let views = &mut self.parts(tracee)?.1.slab_views;
             let view = match views.get(&slab) {
@@ -40,13 +47,6 @@ impl Tracer<'_, '_> {
             self.tell_extensions(tracee, |extension, stopped| extension.thread_started(stopped, &view));
         }
         Ok(())
-    }
-
-    fn point_at_slab(&mut self, tracee: Tracee) -> io::Result<()> {
-        let (Some(slab), space) = (self.parts(tracee)?.0.slab, self.space_of(tracee)?) else { return Ok(()) };
-        let address =
-            self.inject(tracee, |it| space.borrow_mut().link.as_mut().ok_or_else(gone)?.slab_address(it, slab))?;
-        tracee.set_gs_base(address)
     }
 
     /// Generated code can set GS with no system call. The thread's counts since then are lost.

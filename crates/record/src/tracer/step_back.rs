@@ -166,10 +166,15 @@ impl Tracer<'_, '_> {
         extent: Extent,
     ) -> io::Result<()> {
         let keeps_guards = extent < Extent::Guards;
-        let caller = threads.iter().copied().find(|&it| self.can_inject(it)).filter(|_| space.borrow().link.is_some());
+        let mut callers = self.images_in(space).into_iter().filter_map(|id| self.caller_in(id));
+        let caller = callers.next().filter(|_| space.borrow().link.is_some());
+        let leaves_no_trace = !keeps_guards && self.session.is_attached() && !self.may_run_ours(space, threads);
         let tidied = caller.into_iter().try_for_each(|caller| {
             self.inject(caller, |injector| {
                 let mut space = space.borrow_mut();
+                if leaves_no_trace {
+                    return space.leave_no_trace(injector);
+                }
                 if occasion.needs_our_memory() {
                     return space.unmap_ours(injector, !keeps_guards);
                 }
@@ -185,6 +190,15 @@ impl Tracer<'_, '_> {
         tidied
     }
 
+    /// In a process that was joined no return address is ours, so only its threads and what it has saved can lead there.
+    fn may_run_ours(&self, space: &SharedSpace, threads: &[Tracee]) -> bool {
+        let is_in_ours = |tracee: &Tracee| {
+            self.threads.get(tracee).is_some_and(|thread| thread.in_vfork)
+                || tracee.registers().is_ok_and(|registers| space.borrow().is_ours(next_instruction(&registers)))
+        };
+        space.borrow().may_hold_patches || threads.iter().any(is_in_ours)
+    }
+
     fn guard_original(&mut self, caller: Tracee, threads: &[Tracee], mapped: &Mapped) -> io::Result<()> {
         /// No stub takes over more bytes than this.
         const LONGEST_RUN_UP: u64 = 256;
@@ -193,7 +207,7 @@ impl Tracer<'_, '_> {
             .filter_map(|it| Some(mapped.bias.in_file(next_instruction(&it.registers().ok()?)).0))
             .collect();
         let is_in_use = |call: u64| places.iter().any(|&place| place < call && call - place < LONGEST_RUN_UP);
-        let guards = Arc::new(Guards::plan(mapped.shadow.binary(), is_in_use));
+        let guards = Arc::new(Guards::plan(mapped.shadow.binary(), self.session.is_attached(), is_in_use));
         let space = self.space_of(caller)?;
         let index = space.borrow().modules.iter().position(|module| mapped.home().contains(&module.code.start));
         let Some(index) = index else { return Ok(()) };
@@ -228,7 +242,7 @@ impl Tracer<'_, '_> {
 }
 
 /// Takes out of the code all that `extent` covers.
-fn restore(space: &mut Space, retiring: &[Mapped], extent: Extent, cause: Option<&Note>) -> io::Result<()> {
+pub(super) fn restore(space: &mut Space, retiring: &[Mapped], extent: Extent, cause: Option<&Note>) -> io::Result<()> {
     let retired: Vec<_> = retiring.iter().map(|mapped| space.retire(mapped, cause)).collect();
     if extent >= Extent::Counting {
         space.shadows.clear();

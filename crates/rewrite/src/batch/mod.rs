@@ -117,8 +117,13 @@ impl Batch {
         used_gaps.extend(batch.find_ways_in(source, surveys, strays));
         batch.find_known_entries(source, surveys, strays);
         batch.spread_flags(surveys);
-        batch.plan_patches(source, surveys, &sharers, used_gaps);
-        batch.rank(surveys);
+        if shadow.plan.is_for_running {
+            batch.plan_patches(source, surveys, &sharers, used_gaps, &vec![false; surveys.len()]);
+        } else {
+            let keeps_frame = batch.frames_proven(source, surveys);
+            batch.plan_patches(source, surveys, &sharers, used_gaps, &keeps_frame);
+            batch.rank(surveys);
+        }
         batch
     }
 

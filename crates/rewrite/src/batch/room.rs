@@ -17,12 +17,12 @@ impl Batch {
         surveys: &[Survey],
         sharers: &[(usize, usize)],
         used_gaps: &BTreeSet<u64>,
+        may_close: &[bool],
     ) {
-        let keeps_frame = self.frames_proven(source, surveys);
         loop {
             self.leave_sharers(sharers, surveys);
             self.note_callees_of_staying(surveys);
-            self.close(surveys, &keeps_frame);
+            self.close(surveys, may_close);
             match Patches::plan(source, self, surveys, used_gaps) {
                 Ok(patches) => return self.patches = patches,
                 Err(crowded) => self.make_room(source, &crowded),

@@ -26,12 +26,14 @@ pub struct Guards {
     jumps: Vec<(u64, u32)>,
     /// The code that was searched sets the GS base.
     pub sets_gs: bool,
+    /// A thread, or the frame of a signal, may stand at any instruction, so no jump covers more than one.
+    pub is_for_running: bool,
 }
 
 impl Guards {
     /// Leaves out what `is_copied` accepts, as a copy has guards of its own.
-    pub fn plan(binary: &Binary, is_copied: impl Fn(u64) -> bool) -> Self {
-        let (mut guards, sections) = (Self::default(), Text::to_search(binary));
+    pub fn plan(binary: &Binary, is_for_running: bool, is_copied: impl Fn(u64) -> bool) -> Self {
+        let (mut guards, sections) = (Self { is_for_running, ..Self::default() }, Text::to_search(binary));
         if sections.is_empty() {
             return guards;
         }
@@ -53,6 +55,9 @@ impl Guards {
                 let Some(function) = function_at(address) else { continue };
                 let Some(call) = SystemCall::at(address, &function) else { continue };
                 let Some(moved) = call.movable().filter(|_| Check::concerns(call.number())) else { continue };
+                if is_for_running && (moved[0].len() as u64) < LONG_JUMP {
+                    continue;
+                }
                 stubs.push((moved[0].ip(), asm.here()));
                 moved.iter().for_each(|instruction| text.copy(instruction, &mut asm));
                 asm.move_stack(-GUARD_CLEARANCE);

@@ -26,6 +26,8 @@ pub mod layout {
     pub const ANCHOR: u64 = 2 * PAGE;
     /// Holds `Request::MARK` once a process has had to go on without code that it asked for.
     pub const UNANSWERED: u64 = ANCHOR;
+    /// Room for what a system call of the recorder's writes.
+    pub const RESULT: u64 = ANCHOR + 64;
 
     /// From here on the pages are private, so a fork has its own. First comes a `Check` for each system call.
     pub const CHECKS: u64 = 3 * PAGE;

@@ -1,6 +1,7 @@
 //! `tallyprof record` as a command: its options, its output file, and its life among signals, terminals and limits.
 //! What it counts in which program is the subject of `cases/`.
 
+mod attached;
 mod bad_input;
 mod loaders;
 mod output;

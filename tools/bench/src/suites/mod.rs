@@ -1,5 +1,6 @@
 //! A suite is a file with a `run` function that prints tables.
 
+mod attach;
 mod calls;
 mod counters;
 mod coverage;
@@ -27,6 +28,7 @@ pub const ALL: &[Suite] = &[
     ("jobs", jobs::run),
     ("startup", startup::run),
     ("growth", growth::run),
+    ("attach", attach::run),
     ("timeline", timeline::run),
     ("distortion", distortion::run),
     ("reading", reading::run),

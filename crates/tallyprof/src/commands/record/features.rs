@@ -28,6 +28,10 @@ pub struct Features {
 }
 
 impl Features {
+    pub fn times_calls(&self) -> bool {
+        self.timed_calls.are_given()
+    }
+
     /// Those that were asked for. Where several insert code at one place, it runs in this order.
     pub fn extensions(&self, output: &Path, quiet: bool) -> Result<Vec<Box<dyn Extension>>> {
         // Without `..`, so that the compiler names a feature that is missing below.

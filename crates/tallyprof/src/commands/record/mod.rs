@@ -3,28 +3,31 @@
 mod benchmark;
 mod destination;
 mod features;
+mod front;
 mod heap;
 mod lifeline;
 mod locality;
 mod probes;
+mod reporter;
 mod timed_calls;
 mod twice;
 
+use crate::output;
 use crate::values::seconds;
-use crate::{output, progress};
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 use destination::Destination;
-use lifeline::Lifeline;
+use front::Side;
+use reporter::Reporter;
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::Duration;
-use tallyprof_profile::{Clock, Counting, Merger, Note, Profile, RawPath, Sampler};
-use tallyprof_record::{Error, Observer, Patterns, SaveCheckpoint, Subject};
+use tallyprof_profile::{Clock, Counting, Merger, Note, RawPath, Sampler};
+use tallyprof_record::extension::Extension;
+use tallyprof_record::{Error, Observer, Patterns, Subject};
 use twice::FirstRun;
 
 const EXIT_CANNOT_RUN: u8 = 126;
@@ -36,14 +39,14 @@ const EXIT_NOT_FOUND: u8 = 127;
 Examples:
   tallyprof record -- ./program args
   tallyprof record --instrument 'libz*' -o gzip.prof -- ./pack data
-  tallyprof record -p 4242 -d 10
+  tallyprof record -p 4242 --count lines -d 10
 
 SIGUSR1 to tallyprof writes the profile so far, and SIGUSR2 starts it afresh.")]
 pub struct Args {
     #[command(flatten)]
     options: Options,
 
-    /// Sample this running process, which then runs on
+    /// Measure this running process, which then runs on. Without --count or a feature, it is only sampled
     #[arg(short, long, value_name = "PID", value_parser = clap::value_parser!(i32).range(1..), conflicts_with = "command")]
     pid: Option<i32>,
 
@@ -63,7 +66,7 @@ pub struct Options {
     #[arg(long)]
     append: bool,
 
-    /// What to count [default: lines]
+    /// What to count [default: lines; with -p, none]
     #[arg(long, value_name = "WHAT")]
     count: Option<CountChoice>,
 
@@ -169,13 +172,36 @@ impl Options {
     /// Call it while the process has one thread. Gives the program's exit status.
     pub fn record(&self, subject: Subject) -> Result<ExitCode> {
         tallyprof_record::exit_instead_of_crashing(crate::EXIT_RECORD);
-        let is_attached = matches!(subject, Subject::Process(_));
-        let (mut options, extensions) =
-            (self.for_recorder(subject)?, self.features.extensions(&self.output, self.quiet)?);
-        let destination = Destination::new(&self.output, self.append);
-        let mut reporter = Reporter { destination, quiet: self.quiet, progress: None, lifeline: None };
+        let extensions = self.features.extensions(&self.output, self.quiet)?;
+        let options = self.for_recorder(subject, &extensions)?;
+        let only_samples = !options.changes_code(&extensions);
+        let joins = matches!(options.subject, Subject::Process(_)) && !only_samples;
+        let front = match joins.then(front::split).transpose()? {
+            Some(Side::Front(status)) => return Ok(status),
+            Some(Side::Recorder(front)) => Some(front),
+            None => None,
+        };
+        let mut reporter = Reporter::new(Destination::new(&self.output, self.append), self.quiet, only_samples);
+        let outcome = self.record_with(options, extensions, &mut reporter);
+        if let Some(front) = front.filter(|_| !reporter.unfinished.is_empty()) {
+            reporter
+                .notice("a thread is in the middle of a transfer, and stays traced in the background until that ends");
+            let unfinished = std::mem::take(&mut reporter.unfinished);
+            drop(reporter);
+            front.leave_behind(unfinished, outcome.is_ok())?;
+        }
+        outcome
+    }
+
+    fn record_with(
+        &self,
+        mut options: tallyprof_record::Options,
+        extensions: Vec<Box<dyn Extension>>,
+        reporter: &mut Reporter,
+    ) -> Result<ExitCode> {
+        let is_attached = matches!(options.subject, Subject::Process(_));
         let recorded = match self.twice.then(|| self.untouched_run(&options)).transpose()? {
-            None => tallyprof_record::record(options, extensions, &mut reporter),
+            None => tallyprof_record::record(options, extensions, reporter),
             Some(FirstRun::Failed(status)) => return Ok(ExitCode::from(status)),
             Some(FirstRun::Interrupted(profile)) => {
                 let pid = profile.processes.first().and_then(|process| process.pid).unwrap_or_default();
@@ -184,7 +210,7 @@ impl Options {
             }
             Some(FirstRun::Whole(untouched)) => {
                 (options.frequency, options.sampler) = (0.0, None);
-                match tallyprof_record::record(options, extensions, &mut reporter) {
+                match tallyprof_record::record(options, extensions, reporter) {
                     Ok(counted) => Ok(Merger::counts_with_time_of(counted, untouched)?),
                     error => error,
                 }
@@ -244,25 +270,28 @@ impl Options {
         twice::untouched_run(&options, command)
     }
 
-    fn for_recorder(&self, subject: Subject) -> Result<tallyprof_record::Options> {
-        let only_samples = match subject {
-            Subject::Process(_) => Some("-p"),
-            Subject::Command(_) => self.no_ptrace.then_some("--no-ptrace"),
-        };
-        let counts = self.count.is_some_and(|count| count != CountChoice::None);
-        if let Some(flag) = only_samples.filter(|_| counts || !self.instrument.is_empty() || self.frequency == 0) {
-            bail!("{flag} only samples, so it cannot go with --count, --instrument or -F 0");
+    fn for_recorder(&self, subject: Subject, extensions: &[Box<dyn Extension>]) -> Result<tallyprof_record::Options> {
+        let is_bare_attach = matches!(subject, Subject::Process(_)) && self.instrument.is_empty();
+        let count = self.count.unwrap_or(match is_bare_attach {
+            _ if self.no_ptrace => CountChoice::None,
+            // Timing rewrites every function anyway, and a time says little without its calls.
+            true if self.features.times_calls() => CountChoice::Calls,
+            true => CountChoice::None,
+            false => CountChoice::Lines,
+        });
+        if self.no_ptrace && (count != CountChoice::None || !self.instrument.is_empty() || self.frequency == 0) {
+            bail!("--no-ptrace only samples, so it cannot go with --count, --instrument or -F 0");
+        }
+        let has_probes = extensions.iter().any(|extension| extension.needs_tracing().is_some());
+        if is_bare_attach && count == CountChoice::None && !has_probes && self.frequency == 0 {
+            bail!("-p alone only samples, so -F 0 leaves nothing to measure; add --count lines");
         }
         if self.frequency == 0 && (self.clock == ClockChoice::Wall || self.sampler != SamplerChoice::Auto) {
             bail!("-F 0 takes no samples, so it cannot go with --clock wall or --sampler");
         }
         let every_library = |glob: &String| if glob == "all" { "*".into() } else { glob.clone() };
         Ok(tallyprof_record::Options {
-            counting: match self.count.unwrap_or(if only_samples.is_some() {
-                CountChoice::None
-            } else {
-                CountChoice::Lines
-            }) {
+            counting: match count {
                 CountChoice::Lines => Counting::Lines,
                 CountChoice::Calls => Counting::Calls,
                 CountChoice::None => Counting::None,
@@ -283,52 +312,5 @@ impl Options {
             start_at: self.start_at.clone(),
             embed_sources: self.embed_sources,
         })
-    }
-}
-
-struct Reporter {
-    destination: Destination,
-    quiet: bool,
-    progress: Option<progress::Progress>,
-    lifeline: Option<Arc<Lifeline>>,
-}
-
-impl Drop for Reporter {
-    fn drop(&mut self) {
-        self.lifeline.iter().for_each(|lifeline| lifeline.close());
-    }
-}
-
-impl Observer for Reporter {
-    fn starting(&mut self, pid: i32) -> Result<(), String> {
-        self.destination.prepare(pid).map_err(|error| format!("{error:#}"))
-    }
-
-    fn notice(&mut self, message: &str) {
-        _ = writeln!(std::io::stderr(), "tallyprof: {}", tallyprof_report::text::printable(message));
-    }
-
-    fn alarm(&mut self, note: &Note) {
-        // Otherwise the summary has it.
-        if self.quiet {
-            self.notice(&tallyprof_report::notes::sentence(note));
-        }
-    }
-
-    fn checkpoint_saver(&mut self) -> SaveCheckpoint {
-        let lifeline = self.lifeline.insert(Arc::new(Lifeline::new(self.destination.path()))).clone();
-        Arc::new(move |profile| lifeline.keep(profile).map_err(|error| format!("{error:#}")))
-    }
-
-    fn snapshot(&mut self, profile: Profile) {
-        match self.destination.save_snapshot(&profile) {
-            Ok(_) if self.quiet => {}
-            Ok(path) => self.notice(&format!("wrote the profile so far to {}", path.display())),
-            Err(error) => output::warn(&format!("{error:#}")),
-        }
-    }
-
-    fn finishing(&mut self) {
-        self.progress = (!self.quiet).then(|| progress::Progress::start("naming what ran"));
     }
 }

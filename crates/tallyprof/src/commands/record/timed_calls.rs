@@ -18,8 +18,12 @@ pub struct Options {
 }
 
 impl Options {
+    pub fn are_given(&self) -> bool {
+        self.trace_calls || !self.trace_only.is_empty()
+    }
+
     pub fn extension(&self) -> Result<Option<Box<dyn Extension>>> {
         let only = Patterns::new(self.trace_only.clone()).context("--trace-only")?;
-        Ok((self.trace_calls || !only.is_empty()).then(|| Box::new(TimedCalls::new(only)) as _))
+        Ok(self.are_given().then(|| Box::new(TimedCalls::new(only)) as _))
     }
 }
