@@ -11,6 +11,7 @@
 
 mod batch;
 mod body;
+mod concerned;
 mod counts;
 mod flows;
 mod frontier;

@@ -1,6 +1,7 @@
 //! A module's rewritten code, ready to be linked at any address. That of a large module grows as its units are reached.
 
 use crate::batch::{Batch, Coverage, Surroundings};
+use crate::concerned;
 use crate::frontier::{self, Conflict, Frontier};
 use crate::graph::Edge;
 use crate::link::{table_size, text_span};
@@ -147,7 +148,8 @@ impl Shadow {
 
     fn decide_on_all(&self) -> Result<(Batch, Vec<Survey>), Unmovable> {
         let ids: Vec<UnitId> = (0..self.outline.units.len() as u32).collect();
-        let (mut surveys, strays) = (Survey::of_all(self, &ids), Survey::of_strays(self));
+        let mut surveys = concerned::surveys(self).unwrap_or_else(|| Survey::of_all(self, &ids));
+        let strays = Survey::of_strays(self);
         if self.plan.is_interrupted() {
             return Err(Unmovable::Interrupted);
         }

@@ -3,7 +3,7 @@
 use crate::moments::{self, During};
 use crate::session::Session;
 use crate::tally::{Key, Spell, State};
-use crate::unwind::{Ending, LiveMemory, RegisterSet};
+use crate::unwind::{Ending, LiveMemory, RegisterSet, read_process};
 use crate::watched::{Access, Hidden, Interrupt, USAGE_LAG, Watched};
 use crate::{ImageId, Registers, arch};
 use std::time::{Duration, Instant};
@@ -121,6 +121,10 @@ impl Session {
     fn unwind_live(&mut self, image: ImageId, tid: i32, registers: RegisterSet, in_call: bool) -> bool {
         let Some(process) = self.processes.get_mut(&image) else { return false };
         let mut memory = LiveMemory::new(tid);
+        // A thread that a signal took from a call still has that call's number at the handler's first instruction.
+        let mut before = [0; 2];
+        let is_read = in_call && read_process(tid, registers.ip().wrapping_sub(2), &mut before) == before.len();
+        let in_call = in_call && (!is_read || arch::is_system_call(before));
         if !process.is_stale {
             self.unwinder.unwind(&process.space, registers, in_call, &mut memory, &mut self.stack);
             if process.access.has_events {

@@ -115,7 +115,12 @@ impl Batch {
 
         // How control gets into the others.
         used_gaps.extend(batch.find_ways_in(source, surveys, strays));
-        batch.find_known_entries(source, surveys, strays);
+        // Code that was not surveyed, or the copy of another batch, may lead to any entry.
+        if batch.surroundings.is_partial || shadow.plan.detail == Detail::Nothing {
+            batch.decisions.iter_mut().for_each(|decision| decision.is_entry_known = true);
+        } else {
+            batch.find_known_entries(source, surveys, strays);
+        }
         batch.spread_flags(surveys);
         if shadow.plan.is_for_running {
             batch.plan_patches(source, surveys, &sharers, used_gaps, &vec![false; surveys.len()]);

@@ -75,10 +75,6 @@ impl Batch {
 
     /// Finds the entries that something may lead to without a copy's call or jump, whichever units move.
     pub(super) fn find_known_entries(&mut self, source: Source, surveys: &[Survey], strays: &[Survey]) {
-        // The copies of other batches do.
-        if self.surroundings.is_partial {
-            return self.decisions.iter_mut().for_each(|decision| decision.is_entry_known = true);
-        }
         let facts = source.facts;
         let in_data = facts.pointers.iter().map(|(_, address)| address).chain(&facts.code_like_words);
         let in_file = in_data.chain(&facts.exports).chain(&facts.labels).chain(&facts.landing_pads).copied();

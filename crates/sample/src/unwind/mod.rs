@@ -12,6 +12,7 @@ mod row;
 mod space;
 
 pub use load::own_vdso;
+pub(crate) use memory::read_process;
 pub use memory::{LiveMemory, Memory, StackCopy, fill_holes};
 pub use returns::{Return, WayOut};
 pub use row::{Cfa, RegisterSet, Row, Rule};

@@ -24,6 +24,11 @@ pub fn entered_by_system_call(registers: &RegisterSet) -> bool {
     registers.get(RCX) == registers.get(IP)
 }
 
+/// Whether these are `syscall` or `int 0x80`.
+pub fn is_system_call(bytes: [u8; 2]) -> bool {
+    matches!(bytes, [0x0f, 0x05] | [0xcd, 0x80])
+}
+
 /// A frame that keeps the chain of frame pointers.
 pub fn frame_pointer_row() -> Row {
     Row::new(Cfa::Offset { register: FP, offset: 16 }, vec![(IP, Rule::At(-8)), (FP, Rule::At(-16))])
