@@ -87,6 +87,8 @@ pub struct Build {
     left_out: u128,
     /// The compilers that wrote any.
     with_discriminators: Vec<Compiler>,
+    /// Some of it was compiled with options that vectorise more than `-O2` does.
+    pub(crate) asks_for_vectors: bool,
 }
 
 impl Build {
@@ -140,7 +142,9 @@ impl<'a> Reader<'a> {
         let ran: u128 = instructions.iter().map(|&(_, count)| u128::from(count)).sum();
         let found = self.function_at(entry).filter(|(.., origin)| origin.line.is_some());
         let Some((info, scopes, origin)) = found else { return self.build.left_out += ran };
-        let compiler = info.producer(scopes.function).map_or(Compiler::Unknown, |name| Compiler::named(&name));
+        let producer = info.producer(scopes.function).unwrap_or_default();
+        let compiler = Compiler::named(&producer);
+        self.build.asks_for_vectors |= [" -O3", " -Ofast", "vect"].iter().any(|option| producer.contains(option));
         *self.build.by_compiler.entry(compiler).or_default() += ran;
         let whole = into.entry(origin.name.clone()).or_default();
         whole.entries += u128::from(function.calls);

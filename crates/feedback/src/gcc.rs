@@ -75,6 +75,21 @@ impl AutoProfile {
         self.functions.len()
     }
 
+    /// Before version 14, GCC may divide by zero where it vectorises a loop of which a profile says that a block never
+    /// ran, and `-fauto-profile` makes it vectorise as `-O3` does. This flag keeps it to what `-O2` does.
+    pub fn flag_against_crash(&self) -> Option<&'static str> {
+        match self.build.compiler()? {
+            Compiler::Gcc(..12) => Some("-fno-tree-loop-vectorize"),
+            Compiler::Gcc(..14) => Some("-fvect-cost-model=very-cheap"),
+            _ => None,
+        }
+    }
+
+    /// Whether that flag would take from the build what it had.
+    pub fn is_vectorised(&self) -> bool {
+        self.build.asks_for_vectors
+    }
+
     /// The compilers that read it.
     pub fn readers(&self) -> &'static str {
         match self.version {

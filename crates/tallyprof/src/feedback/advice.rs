@@ -63,10 +63,18 @@ impl Situation<'_> {
                 self.name()
             ));
         }
-        Ok(vec![
+        let mut lines = vec![
             format!("It is for {}. Rebuild with this beside the flags that it had:", profile.readers()),
             format!("  -fauto-profile={}", self.file),
-        ])
+        ];
+        match profile.flag_against_crash() {
+            Some(flag) if profile.is_vectorised() => {
+                lines.push(format!("If GCC then crashes in its pass `vect`, add `{flag}` for that file."));
+            }
+            Some(flag) => lines[1] += &format!(" {flag}"),
+            None => {}
+        }
+        Ok(lines)
     }
 
     pub fn for_bolt(&self, profile: &BranchProfile) -> Vec<String> {

@@ -79,7 +79,7 @@ fn the_llvm_profile_of_a_rust_program_is_that_of_llvm_profgen() {
 fn gcc_finds_the_share_of_each_case() {
     let (dir, _, printed) = recorded("g++", &["-O2", "-g"]);
     let advised = advised_flags(&dir, "gcc-afdo");
-    let faster = build(&dir, "g++", &["-O2", "-g", &advised[0]], "faster");
+    let faster = build(&dir, "g++", &["-O2", "-g", &advised[0], &advised[1]], "faster");
     assert_eq!(dir.run(faster, &[]).success().stdout, printed);
     dir.run("g++", &["-O2", &advised[0], "-fdump-ipa-afdo-blocks=blocks.txt", "-c", "machine.cpp"]).success();
     let dump = String::from_utf8(dir.read("blocks.txt")).unwrap();
@@ -89,6 +89,14 @@ fn gcc_finds_the_share_of_each_case() {
         let stated = dispatch.split_once(&format!("case {code}: <L{code}> [")).unwrap().1.split('%').next().unwrap();
         assert!((stated.parse::<f64>().unwrap() - share).abs() < 0.1, "case {code} had {share}%: {dispatch}");
     }
+}
+
+#[test]
+fn gcc_is_kept_from_vectorising_more_than_the_recorded_build_did() {
+    let (dir, ..) = recorded("g++", &["-O2", "-g"]);
+    assert_eq!(advised_flags(&dir, "gcc-afdo")[1..], ["-fvect-cost-model=very-cheap"]);
+    let (dir, ..) = recorded("g++", &["-O3", "-g"]);
+    assert_eq!(advised_flags(&dir, "gcc-afdo").len(), 1);
 }
 
 #[test]
