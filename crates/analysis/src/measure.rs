@@ -54,11 +54,14 @@ impl Measure {
     /// How far the share of an untouched run may lie from this one, from 0 to 1; `None` where nothing was sampled.
     ///
     /// To the 95% interval of sampling it adds the most that the share moves when its own weight errs by all its
-    /// doubt one way, and every other weight the other way.
+    /// doubt one way, and every other weight the other way. Counting also crowds the caches and the branch predictors,
+    /// which may slow any code, so each weight has the doubt of the whole, in proportion, besides its own.
     pub fn margin(&self, amount: Amount) -> Option<f64> {
         let share = self.share(amount.weight).clamp(0.0, 1.0);
         let sampling = 1.96 * (share * (1.0 - share) / self.whole.samples as f64).sqrt();
-        let counting = self.share(amount.doubt * (1.0 - share) + (self.whole.doubt - amount.doubt).max(0.0) * share);
+        let own = amount.doubt + self.whole.doubt * share;
+        let others = (self.whole.doubt - amount.doubt).max(0.0) + self.whole.doubt * (1.0 - share);
+        let counting = self.share(own * (1.0 - share) + others * share);
         (self.whole.samples > 0).then_some((sampling + counting).min(share.max(1.0 - share)))
     }
 

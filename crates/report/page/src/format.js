@@ -75,7 +75,8 @@ export function shareText(measure, [weight, samples, doubt]) {
   if (!measure || weight === 0) return "";
   const part = shareOf(measure, weight);
   const sampling = 1.96 * Math.sqrt((part * (1 - part)) / measure.whole[1]);
-  const margin = sampling + shareOf(measure, doubt * (1 - part) + (measure.whole[2] - doubt) * part);
+  const [own, others] = [doubt + measure.whole[2] * part, measure.whole[2] * (2 - part) - doubt];
+  const margin = sampling + shareOf(measure, own * (1 - part) + others * part);
   const text = percent(part);
   return samples > 0 && (samples < 25 || margin > 0.05) && !text.startsWith("<") ? `~${text}` : text;
 }
