@@ -118,11 +118,13 @@ fn try_pair(dir: &Scratch, waiting: i32, pair: [&Choice; 2]) -> Result<bool, Str
     let profile = Profile::load(&path).map_err(|error| format!("{error}: {outcome}"))?;
     let leaf = profile.rows(|counts| &counts.functions).find(|row| profile[row.function].name == "leaf");
     let is_exact = profile.runs[0].counting == Counting::None || leaf.is_some_and(|row| row.calls == 100);
-    // How much of so short a run comes after a delay is chance, so what the delay can spoil has only a bound.
-    let delay_cost_calls = has("--delay") && leaf.is_none_or(|row| row.calls < 100);
-    let took_effect = |(words, check): &&Choice| (has("--delay") && needs_whole_run(words)) || check(&profile);
+    // How much of so short a run comes after a delay is chance, so what the delay can spoil has only a bound. The
+    // process that is attached to has done all its work.
+    let began_late = has("--delay") || has(ATTACH);
+    let missed_calls = began_late && leaf.is_none_or(|row| row.calls < 100);
+    let took_effect = |(words, check): &&Choice| (began_late && needs_whole_run(words)) || check(&profile);
     let hits_fit = profile.probes.iter().all(|probe| probe.hits <= 100);
-    if (is_exact || delay_cost_calls) && hits_fit && pair.iter().all(took_effect) {
+    if (is_exact || missed_calls) && hits_fit && pair.iter().all(took_effect) {
         return Ok(true);
     }
     Err(format!("an option had no effect, or the counts are wrong: {outcome}"))
