@@ -10,7 +10,7 @@ use tallyprof_binary::{Binary, DebugInfo, FileAddress, Scopes, SourcePosition};
 use tallyprof_profile::{
     ArcCount, BlockCount, BranchCount, Counts, Function, FunctionCount, FunctionId, JumpCount, LineCount, ProcessId,
 };
-use tallyprof_rewrite::FunctionRun;
+use tallyprof_rewrite::{BlockRun, FunctionRun};
 
 /// The calls from one instruction to one function.
 #[derive(Clone, Debug)]
@@ -179,11 +179,10 @@ impl Namer {
             if block.address != end && !own.contains(&block.address) {
                 self.attach_cold_part(binary, FileAddress(block.address), FileAddress(run.entry));
             }
-            let size: u32 = block.lengths.iter().copied().map(u32::from).sum();
-            let instructions = block.lengths.len() as u32;
-            rows.blocks.push(BlockCount { function, address: block.address, size, instructions, count: block.count });
-            executed = executed.saturating_add(block.count.saturating_mul(instructions.into()));
-            end = block.address + u64::from(size);
+            let BlockRun { address, size, instructions, count } = *block;
+            rows.blocks.push(BlockCount { function, address, size, instructions, count });
+            executed = executed.saturating_add(count.saturating_mul(instructions.into()));
+            end = block.end();
         }
         (!run.blocks.is_empty()).then_some(executed)
     }

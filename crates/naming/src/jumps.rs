@@ -52,8 +52,7 @@ fn addresses_with_lines(info: &DebugInfo, run: &FunctionRun, address: u64) -> Ve
     let Some(block) = run.blocks[..run.blocks.partition_point(|block| block.address <= address)].last() else {
         return Vec::new();
     };
-    let end = block.address + block.lengths.iter().copied().map(u64::from).sum::<u64>();
-    let lines = info.lines_in(block.address..end).into_iter().filter(|line| line.position.is_some());
+    let lines = info.lines_in(block.address..block.end()).into_iter().filter(|line| line.position.is_some());
     lines.map(|line| FileAddress(line.range.start)).collect()
 }
 

@@ -45,7 +45,10 @@ pub struct Options {
 pub fn prefetch(binary: &Binary, entry: FileAddress) {
     if let Some(info) = binary.debug_info() {
         info.position_at(entry);
-        info.scopes_at(entry);
+        if let Some(scopes) = info.scopes_at(entry) {
+            info.read_ahead(scopes.function);
+            scopes.calls.iter().for_each(|call| info.read_ahead(call.function));
+        }
     }
 }
 

@@ -189,7 +189,7 @@ fn find_copies(code: &Code) -> Vec<LineCopy> {
             }
             continue;
         }
-        let end = block.address + block.lengths.iter().copied().map(u64::from).sum::<u64>();
+        let end = block.end();
         while rows.next_if(|row| row.range.end <= block.address).is_some() {}
         for row in rows.clone().take_while(|row| row.range.start < end) {
             let Some(position) = row.position else { continue };

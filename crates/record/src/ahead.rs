@@ -76,8 +76,7 @@ impl Job {
                 }
             }
             Self::Running(shadow, counters) => {
-                let entries =
-                    counters.into_iter().take_while(|_| go_on()).filter_map(|counter| shadow.prepare(counter));
+                let entries = shadow.prepare(counters.into_iter().take_while(|_| go_on()));
                 entries.for_each(|entry| naming::prefetch(shadow.binary(), FileAddress(entry)));
             }
         }

@@ -4,6 +4,7 @@ use crate::extension::Extension;
 use crate::log::log;
 use crate::results::{Findings, Named};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
 use std::thread::{Builder, JoinHandle};
 use std::time::{Duration, Instant};
 use tallyprof_profile::Profile;
@@ -25,7 +26,7 @@ enum Stage {
     Saving(JoinHandle<Result<(), String>>),
 }
 
-/// Nobody waits for its threads: a run that ends needs no checkpoint.
+/// Nobody waits for its threads: a run that ends needs no checkpoint, and one that is under way then yields to it.
 pub struct Checkpoints {
     save: SaveCheckpoint,
     stage: Stage,
@@ -33,11 +34,14 @@ pub struct Checkpoints {
     /// When the last one was gathered, or the program began.
     last: Instant,
     due: Instant,
+    /// The thread that is naming one, or 0.
+    namer: Arc<AtomicI32>,
 }
 
 impl Checkpoints {
     pub fn start(save: SaveCheckpoint) -> Self {
-        Self { save, stage: Stage::Idle, interval: FIRST, last: Instant::now(), due: Instant::now() + FIRST }
+        let (now, namer) = (Instant::now(), Arc::default());
+        Self { save, stage: Stage::Idle, interval: FIRST, last: now, due: now + FIRST, namer }
     }
 
     pub fn next_deadline(&self) -> Instant {
@@ -59,8 +63,24 @@ impl Checkpoints {
     }
 
     pub fn begin(&mut self, findings: Findings) -> Result<(), String> {
-        self.stage = Stage::Naming(spawn(move || on_one_thread(|| findings.name()))?);
+        let namer = self.namer.clone();
+        let name = move || {
+            namer.store(nix::unistd::gettid().as_raw(), Ordering::Relaxed);
+            let named = findings.name();
+            namer.store(0, Ordering::Relaxed);
+            named
+        };
+        self.stage = Stage::Naming(spawn(move || on_one_thread(name))?);
         Ok(())
+    }
+
+    /// For when the program has ended, and its whole profile is about to be named.
+    pub fn give_way(&self) {
+        const LOWEST_PRIORITY: i32 = 19;
+        if let namer @ 1.. = self.namer.load(Ordering::Relaxed) {
+            // SAFETY: it takes no pointer. A failure leaves the thread as it was.
+            unsafe { libc::setpriority(libc::PRIO_PROCESS, namer.cast_unsigned(), LOWEST_PRIORITY) };
+        }
     }
 
     /// The extensions belong to the tracer's thread, so they add their part between the two stages.
@@ -70,7 +90,7 @@ impl Checkpoints {
             Stage::Naming(naming) if naming.is_finished() => {
                 let (mut named, save) = (naming.join().map_err(|_| PANICKED)?, self.save.clone());
                 named.add_extensions(extensions);
-                self.stage = Stage::Saving(spawn(move || save(&on_one_thread(|| named.finish())))?);
+                self.stage = Stage::Saving(spawn(move || on_one_thread(|| save(&named.finish())))?);
             }
             Stage::Saving(saving) if saving.is_finished() => {
                 saving.join().map_err(|_| PANICKED)??;

@@ -30,12 +30,23 @@ impl FunctionRun {
 }
 
 /// Consecutive instructions that each ran `count` times.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct BlockRun {
     pub address: u64,
-    /// Of each instruction.
-    pub lengths: Vec<u8>,
+    /// In bytes.
+    pub size: u32,
+    pub instructions: u32,
     pub count: u64,
+}
+
+impl BlockRun {
+    pub fn end(&self) -> u64 {
+        self.address + u64::from(self.size)
+    }
+
+    pub fn add_instruction(&mut self, length: u8) {
+        (self.size, self.instructions) = (self.size + u32::from(length), self.instructions + 1);
+    }
 }
 
 /// Control that passed from the end of one block to the start of another, also by returning from a call.

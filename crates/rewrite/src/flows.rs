@@ -11,6 +11,15 @@ use rustc_hash::FxHashMap;
 
 /// No real count comes near this, and sums of those below it cannot overflow.
 pub const IMPLAUSIBLE: i64 = 1 << 56;
+/// Stands for the entries that passed no counter, until their number is known. An edge's count is its own plus -1, 0 or
+/// 1 for each of them, and with more entries than any count, both parts show.
+const MANY: i64 = 4 * IMPLAUSIBLE;
+
+/// A count from before [`Flows::settle`], as its own part and its part for each uncounted entry.
+pub fn parts_of(count: i64) -> (i64, i64) {
+    let per_entry = count.wrapping_add(MANY / 2).div_euclid(MANY);
+    (count.wrapping_sub(per_entry.wrapping_mul(MANY)), per_entry)
+}
 
 /// How often each edge of a unit was crossed. A block's `Body` edge is crossed where its counter would stand.
 pub struct Flows<'a> {
@@ -22,7 +31,7 @@ pub struct Flows<'a> {
 }
 
 impl<'a> Flows<'a> {
-    pub fn read(graph: &'a Graph, counters: &[u64], departures: Vec<(FlowPoint, i64)>, uncounted_entries: i64) -> Self {
+    pub fn read(graph: &'a Graph, counters: &[u64], departures: Vec<(FlowPoint, i64)>) -> Self {
         let sum = |first: u32, count: u32, step: usize| {
             let counters = counters[first as usize..].iter().step_by(step).take(count as usize);
             counters.fold(0i64, |sum, &counter| sum.wrapping_add(counter as i64))
@@ -38,9 +47,17 @@ impl<'a> Flows<'a> {
             flows
         };
         let mut flows: Vec<[i64; 4]> = graph.blocks.iter().map(read).collect();
+        let inconsistent = flows.as_flattened().iter().any(|count| !(-IMPLAUSIBLE..IMPLAUSIBLE).contains(count));
         let entries = &mut flows[0][Edge::Arrival as usize];
-        *entries = entries.saturating_add(uncounted_entries);
-        Self { graph, flows, departures, inconsistent: false }
+        *entries = entries.saturating_add(MANY);
+        Self { graph, flows, departures, inconsistent }
+    }
+
+    pub fn settle(&mut self, uncounted_entries: i64) {
+        for count in self.flows.as_flattened_mut() {
+            let (own, per_entry) = parts_of(*count);
+            *count = own.saturating_add(per_entry.saturating_mul(uncounted_entries));
+        }
     }
 
     /// Works inwards from the leaves of the spanning tree.
@@ -179,12 +196,9 @@ impl<'a> Flows<'a> {
     fn add_pieces(&mut self, index: usize, run: &mut FunctionRun) {
         let instructions = &self.graph.body.instructions[self.graph.blocks[index].instructions()];
         if self.departures_in(index).is_empty() {
-            let lengths = instructions.iter().map(|instruction| instruction.length).collect();
-            return run.blocks.push(BlockRun {
-                address: instructions[0].address,
-                lengths,
-                count: self.on(index, Edge::Body),
-            });
+            let (address, end) = (instructions[0].address, instructions[instructions.len() - 1].end());
+            let (size, instructions) = ((end - address) as u32, instructions.len() as u32);
+            return run.blocks.push(BlockRun { address, size, instructions, count: self.on(index, Edge::Body) });
         }
         let first = run.blocks.len();
         for instruction in instructions {
@@ -193,10 +207,10 @@ impl<'a> Flows<'a> {
             if previous != Some(count) {
                 let to = run.blocks.len() as u32;
                 run.edges.extend(previous.map(|previous| EdgeRun { from: to - 1, to, count: previous.min(count) }));
-                run.blocks.push(BlockRun { address: instruction.address, lengths: Vec::new(), count });
+                run.blocks.push(BlockRun { address: instruction.address, count, ..BlockRun::default() });
             }
             let piece = run.blocks.len() - 1;
-            run.blocks[piece].lengths.push(instruction.length);
+            run.blocks[piece].add_instruction(instruction.length);
         }
     }
 }

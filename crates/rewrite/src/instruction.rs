@@ -57,7 +57,7 @@ impl Flow {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Instruction {
     pub address: u64,
     /// Of a direct jump or call, or of an operand relative to the instruction pointer.

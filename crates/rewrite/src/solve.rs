@@ -1,7 +1,7 @@
 //! Turns a module's counters into the runs of its functions and the arcs between them.
 
 use crate::counts::{ArcRun, Callee, JumpRun, Solution};
-use crate::flows::{Flows, IMPLAUSIBLE};
+use crate::flows::{Flows, IMPLAUSIBLE, parts_of};
 use crate::graph::{Edge, Way};
 use crate::instruction::Flow;
 use crate::mapped::FlowPoint;
@@ -47,9 +47,9 @@ impl Shadow {
         }
         let mut solver = Solver { shadow: self, counters, departures: departures.clone() };
         let entries = solver.uncounted_entries();
-        let solve = |(moved, uncounted_entries): (Moved, i64)| {
+        let solve = |(moved, mut flows, uncounted_entries): (Moved, Flows, i64)| {
             let (entry, own) = (moved.original().entry(), solver.counters_of(moved));
-            let mut flows = solver.flows(moved, &own, uncounted_entries);
+            flows.settle(uncounted_entries);
             let (arcs, run) = (moved.arcs(&mut flows), flows.run(entry, self.plan.detail, moved.jumps(&own)));
             match flows.inconsistent {
                 true => Err(entry),
@@ -73,10 +73,20 @@ impl Shadow {
         solution
     }
 
-    /// Builds what solving will need for the function that owns this counter. Returns its entry, unless that was done.
-    pub fn prepare(&self, counter: u32) -> Option<u64> {
-        let moved = self.owners_of(counter..counter + 1).pop().filter(|moved| !moved.has_graph())?;
-        Some(moved.graph().first(&moved.graph().blocks[0]).address)
+    /// Builds what solving will need for the functions that own these counters, which are in order. Gives the entry of
+    /// each for which that was yet to be done.
+    pub fn prepare(&self, counters: impl Iterator<Item = u32>) -> impl Iterator<Item = u64> {
+        let unprepared = self.distinct_owners(counters).filter(|moved| !moved.has_graph());
+        unprepared.map(|moved| moved.graph().first(&moved.graph().blocks[0]).address)
+    }
+
+    fn distinct_owners(&self, counters: impl Iterator<Item = u32>) -> impl Iterator<Item = Moved<'_>> {
+        let mut end = 0;
+        counters.filter_map(move |counter| {
+            let owner = (end <= counter).then(|| self.owners_of(counter..counter.saturating_add(1)).pop())??;
+            end = owner.counters().end;
+            Some(owner)
+        })
     }
 
     /// A jump into the middle of a function is not a call of it.
@@ -106,11 +116,12 @@ impl<'a> Solver<'a> {
         own
     }
 
-    fn flows<'b>(&self, moved: Moved<'b>, own: &[u64], uncounted_entries: i64) -> Flows<'b> {
+    /// They are yet to be settled.
+    fn flows(&self, moved: Moved<'a>) -> Flows<'a> {
         let bound = |unit: UnitId| FlowPoint { unit, node: 0, next: 0 };
         let departures = self.departures.range(bound(moved.id())..bound(moved.id() + 1));
         let departures = departures.map(|(&point, &count)| (point, count)).collect();
-        let mut flows = Flows::read(moved.graph(), own, departures, uncounted_entries);
+        let mut flows = Flows::read(moved.graph(), &self.counters_of(moved), departures);
         if self.shadow.plan.detail == Detail::Blocks {
             flows.complete();
         }
@@ -119,19 +130,13 @@ impl<'a> Solver<'a> {
 
     /// The units with a counter that moved, or a departure.
     fn active(&self) -> Vec<Moved<'a>> {
-        let mut active: Vec<Moved> = Vec::new();
-        for &(counter, _) in self.counters {
-            if active.last().is_none_or(|last| last.counters().end <= counter) {
-                active.extend(self.shadow.owners_of(counter..counter.saturating_add(1)).pop());
-            }
-        }
-        active.extend(self.departures.keys().filter_map(|point| self.shadow.moved(point.unit)));
-        active
+        let counted = self.shadow.distinct_owners(self.counters.iter().map(|&(counter, _)| counter));
+        counted.chain(self.departures.keys().filter_map(|point| self.shadow.moved(point.unit))).collect()
     }
 
-    /// The active units and all that they lead to, in order, each with the calls that skipped its entry counter. Those
-    /// who joined one in its middle become departures.
-    fn uncounted_entries(&mut self) -> Vec<(Moved<'a>, i64)> {
+    /// The active units and all that they lead to, in order, each with its flows and the calls that skipped its entry
+    /// counter. Those who joined one in its middle become departures.
+    fn uncounted_entries(&mut self) -> Vec<(Moved<'a>, Flows<'a>, i64)> {
         // Callers come first, so that they have added their calls to a unit before its turn.
         let key = |moved: Moved| (Reverse(moved.copies.number), moved.decision().rank, moved.id());
         let solve = |moved: Moved<'a>| (key(moved), (0, Some(self.transfers(moved))));
@@ -140,7 +145,8 @@ impl<'a> Solver<'a> {
         let mut entries = Vec::with_capacity(pending.len());
         while let Some(((.., id), (entered, transfers))) = pending.pop_first() {
             let Some(moved) = self.shadow.moved(id) else { continue };
-            for Transfer { inflow, count, per_entry } in transfers.unwrap_or_else(|| self.transfers(moved)) {
+            let (flows, transfers) = transfers.unwrap_or_else(|| self.transfers(moved));
+            for Transfer { inflow, count, per_entry } in transfers {
                 let count @ 1..IMPLAUSIBLE = count.wrapping_add(per_entry.wrapping_mul(entered)) else { continue };
                 let (Inflow::Entry(id) | Inflow::Join(FlowPoint { unit: id, .. })) = inflow;
                 let Some(other) = self.shadow.moved(id) else { continue };
@@ -153,19 +159,16 @@ impl<'a> Solver<'a> {
                     }
                 }
             }
-            entries.push((moved, entered));
+            entries.push((moved, flows, entered));
         }
-        entries.sort_unstable_by_key(|(moved, _)| moved.id());
+        entries.sort_unstable_by_key(|(moved, ..)| moved.id());
         entries
     }
 
-    fn transfers(&self, moved: Moved) -> Vec<Transfer> {
-        // An edge's count is its own plus -1, 0 or 1 for each entry. With more entries than any count, both parts show.
-        const MANY: i64 = 4 * IMPLAUSIBLE;
-        let (flows, batch) = (self.flows(moved, &self.counters_of(moved), MANY), moved.batch());
+    fn transfers(&self, moved: Moved<'a>) -> (Flows<'a>, Vec<Transfer>) {
+        let (flows, batch) = (self.flows(moved), moved.batch());
         let mut transfers = Vec::new();
         let mut add = |address: u64, stands_for_entry: bool, both: i64| {
-            let per_entry = both.wrapping_add(MANY / 2).div_euclid(MANY);
             let inflow = match (both != 0).then(|| batch.way_to(address, stands_for_entry.then_some(moved.unit))) {
                 Some(Target::Uncounted(callee)) => Inflow::Entry(callee),
                 Some(Target::Joined(_)) if let Some(point) = batch.surroundings.joins[&address].point => {
@@ -173,7 +176,8 @@ impl<'a> Solver<'a> {
                 }
                 _ => return,
             };
-            transfers.push(Transfer { inflow, count: both.wrapping_sub(per_entry.wrapping_mul(MANY)), per_entry });
+            let (count, per_entry) = parts_of(both);
+            transfers.push(Transfer { inflow, count, per_entry });
         };
         for (index, block) in flows.graph.blocks.iter().enumerate() {
             let last = flows.graph.last(block);
@@ -188,7 +192,7 @@ impl<'a> Solver<'a> {
                 add(last.end(), false, flows.raw_on(index, Edge::Next));
             }
         }
-        transfers
+        (flows, transfers)
     }
 }
 

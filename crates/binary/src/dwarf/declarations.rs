@@ -3,6 +3,7 @@
 use super::sections::Slice;
 use super::{DebugInfo, SourcePosition};
 use gimli::{AttributeValue, DebuggingInformationEntry, UnitOffset};
+use std::sync::PoisonError;
 
 /// A copy refers to its abstract function, and that to its declaration. Longer chains are cycles.
 const LONGEST_CHAIN: usize = 8;
@@ -23,10 +24,27 @@ pub struct Declaration {
     pub position: Option<SourcePosition>,
 }
 
+/// What has been read of a function's entries. Every copy of an inlined function asks again.
+pub(super) struct Names {
+    declaration: Declaration,
+    bare: Option<Box<str>>,
+}
+
 impl DebugInfo {
     pub fn declaration(&self, function: DeclarationId) -> Declaration {
+        self.with_names(function, |names| names.declaration.clone())
+    }
+
+    fn with_names<T>(&self, function: DeclarationId, take: impl FnOnce(&Names) -> T) -> T {
+        if let Some(names) = self.names.read().unwrap_or_else(PoisonError::into_inner).get(&function) {
+            return take(names);
+        }
         let stated = self.stated_declaration(function);
-        self.qualified_method(function, &stated).unwrap_or(stated)
+        let declaration = self.qualified_method(function, &stated).unwrap_or(stated);
+        let names = Names { declaration, bare: self.read_bare_name(function) };
+        let taken = take(&names);
+        self.names.write().unwrap_or_else(PoisonError::into_inner).insert(function, names);
+        taken
     }
 
     /// GCC gives no symbol to a method that is private to its unit, and to a lambda no line either. The entries around
@@ -105,11 +123,21 @@ impl DebugInfo {
 
     /// Whether it is a closure of Rust's or a lambda of C++'s. Any other call operator passes for one too.
     pub fn is_closure(&self, function: DeclarationId) -> bool {
-        self.bare_name(function).is_some_and(|name| name.starts_with("{closure") || &*name == "operator()")
+        let is_closure = |name: &str| name.starts_with("{closure") || name == "operator()";
+        self.with_names(function, |names| names.bare.as_deref().is_some_and(is_closure))
     }
 
     /// The name as a call spells it: without scopes, and without the arguments of a template.
     pub fn bare_name(&self, function: DeclarationId) -> Option<Box<str>> {
+        self.with_names(function, |names| names.bare.clone())
+    }
+
+    /// Reads what [`Self::declaration`] and its like will need.
+    pub fn read_ahead(&self, function: DeclarationId) {
+        self.with_names(function, |_| {});
+    }
+
+    fn read_bare_name(&self, function: DeclarationId) -> Option<Box<str>> {
         let name = self
             .chain(function)
             .find_map(|(unit, entry)| self.entries_of(unit)?.attr_string(entry.attr_value(gimli::DW_AT_name)?).ok())?;

@@ -19,10 +19,11 @@ pub use scopes::{InlinedCall, Scopes};
 pub(crate) use sections::endian_of;
 
 use crate::{Binary, FileAddress, Root, debug_files};
+use rustc_hash::FxHashMap;
 use sections::{Dwarf, Flavour, Slice, Storage};
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, RwLock};
 use units::Unit;
 
 /// Ranges that may overlap, each with a value, for lookup by address.
@@ -75,6 +76,7 @@ pub struct DebugInfo {
     root: Option<Arc<Root>>,
     package: Option<gimli::DwarfPackage<Slice>>,
     files: Mutex<lines::SourceFiles>,
+    names: RwLock<FxHashMap<DeclarationId, declarations::Names>>,
     missing_split_unit: OnceLock<PathBuf>,
     /// Last, so that it is dropped after all that points into it.
     storage: Storage,
@@ -101,6 +103,7 @@ impl DebugInfo {
             root: binary.root().cloned(),
             package: debug_files::find_package(binary, file).and_then(|package| storage.package(&package)),
             files: Mutex::default(),
+            names: RwLock::default(),
             missing_split_unit: OnceLock::new(),
             dwarf,
             storage,

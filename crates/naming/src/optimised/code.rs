@@ -81,10 +81,9 @@ impl<'a> Code<'a> {
         for rank in 0..self.flow.len() as u32 {
             self.starts.push(self.operations.len());
             let block = self.block(rank);
-            let mut kinds = x86_64::classify(self.bytes_of(rank), block.address);
             let mut row_index = self.rows.partition_point(|row| row.range.end <= block.address);
-            let (mut address, mut last) = (block.address, None);
-            for &length in &block.lengths {
+            let mut last = None;
+            for (address, (role, action)) in x86_64::classify(self.bytes_of(rank), block.address) {
                 while self.rows.get(row_index).is_some_and(|row| row.range.end <= address) {
                     row_index += 1;
                 }
@@ -96,9 +95,8 @@ impl<'a> Code<'a> {
                     Some((last_key, expression)) if last_key == key => expression,
                     _ => *expressions.entry(key).or_insert(next),
                 };
-                let (role, action) = kinds.next().unwrap_or((Role::Work, 0));
                 self.operations.push(Operation { address, rank, scope, position, role, expression, action });
-                (address, last) = (address + u64::from(length), Some((key, expression)));
+                last = Some((key, expression));
             }
         }
         self.starts.push(self.operations.len());
@@ -110,7 +108,7 @@ impl<'a> Code<'a> {
 
     pub fn bytes_of(&self, rank: u32) -> &'a [u8] {
         let block = self.block(rank);
-        self.binary.bytes_at(FileAddress(block.address), end_of(block) - block.address).unwrap_or_default()
+        self.binary.bytes_at(FileAddress(block.address), block.size.into()).unwrap_or_default()
     }
 
     pub fn operations_of(&self, rank: u32) -> &[Operation] {
@@ -120,7 +118,7 @@ impl<'a> Code<'a> {
     /// The rank of the block that holds `address`, if it ran.
     pub fn rank_at(&self, address: u64) -> Option<u32> {
         let index = self.run.blocks.partition_point(|block| block.address <= address).checked_sub(1)?;
-        self.flow.rank(index).filter(|_| address < end_of(&self.run.blocks[index]))
+        self.flow.rank(index).filter(|_| address < self.run.blocks[index].end())
     }
 
     /// Whether `inner` is `outer`, or is inlined into it.
@@ -146,16 +144,12 @@ impl<'a> Code<'a> {
     }
 }
 
-pub fn end_of(block: &BlockRun) -> u64 {
-    block.address + block.lengths.iter().copied().map(u64::from).sum::<u64>()
-}
-
 fn rows_of(info: &DebugInfo, run: &FunctionRun) -> Vec<LineRange> {
     let mut parts: Vec<Range<u64>> = Vec::new();
     for block in &run.blocks {
         match parts.last_mut() {
-            Some(part) if part.end == block.address => part.end = end_of(block),
-            _ => parts.push(block.address..end_of(block)),
+            Some(part) if part.end == block.address => part.end = block.end(),
+            _ => parts.push(block.address..block.end()),
         }
     }
     parts.into_iter().flat_map(|part| info.columns_in(part)).collect()

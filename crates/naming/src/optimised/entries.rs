@@ -3,7 +3,7 @@
 //! An entry is control coming to the copy in a pass that has not met it yet. GCC marks the entries itself, and then the
 //! passes serve as a check. The count is taken to be the source's unless the code shows one of the [`Doubt`]s.
 
-use super::code::{Code, Operation, Scope, end_of};
+use super::code::{Code, Operation, Scope};
 use super::loops::{Loop, Loops, is_intrinsic};
 use super::merges::{Unplaced, continues_another};
 use super::moves;
@@ -138,7 +138,7 @@ impl Copy<'_> {
     fn start_at(&self, address: u64, rank: u32, passes: &Entries) -> Start {
         let code = self.code;
         let mut start = Start { address, rank, going_on_from: Vec::new(), count: code.flow.count(rank) };
-        let falls = |edge: &EdgeRun| end_of(code.block(edge.from)) == address;
+        let falls = |edge: &EdgeRun| code.block(edge.from).end() == address;
         let arriving = code.flow.arriving(rank);
         if address != code.block(rank).address || !(address == code.run.entry || arriving.iter().any(falls)) {
             return start;

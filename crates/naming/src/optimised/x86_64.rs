@@ -16,15 +16,15 @@ pub enum Role {
     Call,
 }
 
-/// The role of each instruction, and a number for what it does: its mnemonic, or for a call its target.
-pub fn classify(code: &[u8], address: u64) -> impl Iterator<Item = (Role, u32)> {
-    let instructions = Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter();
-    instructions.map(|instruction| match role(&instruction) {
+/// The address of each instruction, its role, and a number for what it does: its mnemonic, or for a call its target.
+pub fn classify(code: &[u8], address: u64) -> impl Iterator<Item = (u64, (Role, u32))> {
+    let kind = |instruction: &Instruction| match role(instruction) {
         Role::Call => (Role::Call, (instruction.near_branch_target() | instruction.memory_displacement64()) as u32),
         // A copy of a branch may have the opposite condition.
         Role::Branch => (Role::Branch, 0),
         role => (role, instruction.mnemonic() as u32),
-    })
+    };
+    Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter().map(move |it| (it.ip(), kind(&it)))
 }
 
 fn role(instruction: &Instruction) -> Role {

@@ -155,7 +155,9 @@ fn text_of(name: &[u8]) -> Box<str> {
 mod tests {
     use super::*;
 
-    fn calls(text: &str, is_rust: bool) -> Vec<(String, Lines, Vec<(String, Lines)>)> {
+    type Call = (String, Lines);
+
+    fn calls(text: &str, is_rust: bool) -> Vec<(String, Lines, Vec<Call>)> {
         let of = |body: Body| {
             let calls = body.calls.into_iter().map(|call| (call.name.into(), call.statement));
             (body.name.into(), body.lines, calls.collect())

@@ -1,6 +1,7 @@
 //! Exact counts. What was not counted has no row, and is unknown rather than zero.
 
 mod column;
+mod index;
 mod rows;
 mod skeleton;
 

@@ -2,9 +2,9 @@
 
 use super::Row;
 use super::column::{Column, Stretch};
+use super::index::Index;
 use crate::validate::{require, summable};
 use crate::{IdMap, Invalid, Profile, References};
-use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 pub(super) const TOO_LARGE: &str = "the counts are too large to add up";
@@ -17,14 +17,14 @@ pub struct Skeleton<T> {
     sums: Vec<T>,
     /// The column of a lone process is empty, as its counts are the sums.
     columns: Vec<Column>,
-    /// Where each [`Row::place`] is in `sums`. It is filled when a second process needs it.
-    #[serde(skip, default = "FxHashMap::default")]
-    index: FxHashMap<T, usize>,
+    /// It is filled when a second process needs it.
+    #[serde(skip, default = "Index::default")]
+    index: Index<T>,
 }
 
 impl<T> Default for Skeleton<T> {
     fn default() -> Self {
-        Self { sums: Vec::new(), columns: Vec::new(), index: FxHashMap::default() }
+        Self { sums: Vec::new(), columns: Vec::new(), index: Index::default() }
     }
 }
 
@@ -70,13 +70,17 @@ impl<T: Row> Skeleton<T> {
             return;
         }
         self.prepare_to_share();
-        let counted: Vec<_> = rows.into_iter().map(|row| (self.find_or_add(row), row.counts())).collect();
-        self.push_column(&counted);
+        let places = self.index.places_of(&mut self.sums, &rows);
+        self.push_column(places.into_iter().flatten().zip(rows.iter().map(Row::counts)));
     }
 
     pub(super) fn repeat(&mut self, column: usize) {
         self.prepare_to_share();
-        self.push_column(&Vec::from_iter(self.counts_in(column)));
+        let column = self.columns[column].clone();
+        for Stretch { places, counts } in column.stretches(T::COUNTS).flatten().filter(|it| it.counts != [0, 0]) {
+            self.sums[places].iter_mut().for_each(|sum| *sum = sum.with_counts(added(sum.counts(), counts)));
+        }
+        self.columns.push(column);
     }
 
     /// Adds some columns of another skeleton, looking each of its places up only once.
@@ -90,15 +94,16 @@ impl<T: Row> Skeleton<T> {
             self.prepare_to_share();
             let mut counted = Vec::new();
             for (place, counts) in other.counts_in(column).filter(|&(place, _)| keep(&other.sums[place])) {
-                let own_place = *own_places[place].get_or_insert_with(|| self.find_or_add(other.sums[place]));
+                let own_place =
+                    *own_places[place].get_or_insert_with(|| self.index.place_of(&mut self.sums, other.sums[place]));
                 counted.push((own_place, counts));
             }
-            self.push_column(&counted);
+            self.push_column(counted.into_iter());
         }
     }
 
     pub(super) fn shrink(&mut self) {
-        self.index = FxHashMap::default();
+        self.index = Index::default();
     }
 
     pub(super) fn check(&self, columns: usize) -> Result<(), Invalid> {
@@ -136,23 +141,16 @@ impl<T: Row> Skeleton<T> {
             *lone = Column::pack(T::COUNTS, self.sums.iter().map(Row::counts).enumerate());
         }
         if self.index.is_empty() {
-            self.index.extend(self.sums.iter().enumerate().map(|(at, row)| (row.place(), at)));
+            self.index = Index::of(&self.sums);
         }
     }
 
-    fn find_or_add(&mut self, row: T) -> usize {
-        *self.index.entry(row.place()).or_insert_with(|| {
-            self.sums.push(row.place());
-            self.sums.len() - 1
-        })
-    }
-
-    fn push_column(&mut self, counted: &[(usize, [u64; 2])]) {
-        for &(place, counts) in counted {
+    fn push_column(&mut self, counted: impl Iterator<Item = (usize, [u64; 2])>) {
+        let add = |&(place, counts): &(usize, [u64; 2])| {
             let sum = &mut self.sums[place];
             *sum = sum.with_counts(added(sum.counts(), counts));
-        }
-        self.columns.push(Column::pack(T::COUNTS, counted.iter().copied()));
+        };
+        self.columns.push(Column::pack(T::COUNTS, counted.inspect(add)));
     }
 }
 

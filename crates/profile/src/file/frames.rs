@@ -8,11 +8,11 @@ const MAX_EXPANSION: u64 = 64;
 const ALWAYS_ALLOWED_BYTES: u64 = 4 << 20;
 const ZSTD_LEVEL: i32 = 1;
 
-/// One zstd frame, with a checksum, for each body.
-pub(super) fn compress<'a>(bodies: impl Iterator<Item = &'a [u8]>) -> io::Result<Vec<Vec<u8>>> {
+/// One zstd frame, with a checksum.
+pub(super) fn compress(body: &[u8]) -> io::Result<Vec<u8>> {
     let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
     compressor.include_checksum(true)?;
-    bodies.map(|body| compressor.compress(body)).collect()
+    compressor.compress(body)
 }
 
 /// The size below which a file could not be decompressed to this many bytes.

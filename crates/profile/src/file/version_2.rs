@@ -4,6 +4,7 @@ use super::frames::{self, Allowance};
 use super::{FormatError, MAGIC};
 use crate::parts::{Part, decode, parts};
 use crate::{Note, Profile, Thinning};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::io;
@@ -28,7 +29,7 @@ pub(super) struct Contents {
 pub(super) fn write(profile: &Profile, most_bytes: u64) -> io::Result<Vec<u8>> {
     let mut profile = Cow::Borrowed(profile);
     loop {
-        let bodies = parts().map(|part| part.encode(&profile).map(|body| (part, body)));
+        let bodies = Vec::from_iter(parts()).into_par_iter().map(|part| part.encode(&profile).map(|body| (part, body)));
         let bodies: Vec<_> = bodies.collect::<Result<_, _>>().map_err(io::Error::other)?;
         let size: u64 = bodies.iter().map(|(_, body)| body.len() as u64).sum();
         if size <= most_bytes {
@@ -61,7 +62,7 @@ fn make_room(profile: &mut Profile, part: &dyn Part) -> bool {
 }
 
 fn assemble(bodies: &[(&dyn Part, Vec<u8>)], size: u64) -> io::Result<Vec<u8>> {
-    let compressed = frames::compress(bodies.iter().map(|(_, body)| body.as_slice()))?;
+    let compressed: Vec<_> = bodies.par_iter().map(|(_, body)| frames::compress(body)).collect::<io::Result<_>>()?;
     let sizes = compressed.iter().map(|frame| frame.len() as u64);
     // Many equal runs can compress better than a reader accepts.
     let padding = frames::least_file_size(size).saturating_sub(sizes.clone().sum());

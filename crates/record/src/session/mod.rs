@@ -203,6 +203,7 @@ impl<'a> Session<'a> {
         }
         if last {
             self.observer.finishing();
+            self.checkpoints.iter().for_each(Checkpoints::give_way);
         }
         let samples = if last {
             self.sampling.take().map(Sampling::finish)

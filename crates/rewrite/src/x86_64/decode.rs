@@ -1,10 +1,10 @@
 //! Decodes a unit, and notices what would make moving it unsafe.
 
+use super::common;
 use crate::body::Body;
 use crate::instruction::{ALL_FLAGS, Flow, Instruction, Reference, ReferenceKind, Unit};
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
 use std::ops::Range;
-use std::sync::LazyLock;
 use tallyprof_binary::CodeFacts;
 
 const UNDECODABLE: &str = "it has bytes that are not instructions";
@@ -32,8 +32,12 @@ impl<'a> Source<'a> {
         Decoder::with_ip(64, self.bytes(range), range.start, DecoderOptions::NONE)
     }
 
+    pub fn decoder_at(&self, address: u64) -> Decoder<'a> {
+        Decoder::with_ip(64, self.bytes_from(address), address, DecoderOptions::NONE)
+    }
+
     pub fn decode_at(&self, address: u64) -> iced_x86::Instruction {
-        Decoder::with_ip(64, self.bytes_from(address), address, DecoderOptions::NONE).decode()
+        self.decoder_at(address).decode()
     }
 
     pub fn in_text(&self, address: u64) -> bool {
@@ -52,7 +56,7 @@ impl<'a> Source<'a> {
 
     /// The slot through which the stub at `address` jumps.
     pub fn slot_of_stub(&self, address: u64) -> Option<u64> {
-        let mut decoder = Decoder::with_ip(64, self.bytes_from(address), address, DecoderOptions::NONE);
+        let mut decoder = self.decoder_at(address);
         let jump = decoder.iter().take(4).find(|instruction| instruction.flow_control() != FlowControl::Next)?;
         (jump.code() == Code::Jmp_rm64 && jump.is_ip_rel_memory_operand()).then(|| jump.ip_rel_memory_address())
     }
@@ -112,10 +116,16 @@ impl<'a> Source<'a> {
         let mut decoded = iced_x86::Instruction::default();
         for range in &unit.ranges {
             let first = body.instructions.len();
-            let mut decoder = self.decoder(range);
-            while decoder.can_decode() {
-                decoder.decode_out(&mut decoded);
-                let instruction = self.describe(&decoder, &decoded, &mut body);
+            let (mut decoder, mut address, mut rest) = (self.decoder(range), range.start, self.bytes(range));
+            while !rest.is_empty() {
+                let common = rest.first_chunk().and_then(|it| common::describe(it, address, self.facts.fixed_address));
+                let instruction = common.unwrap_or_else(|| {
+                    decoder.set_position((address - range.start) as usize).expect("a place among its bytes");
+                    decoder.set_ip(address);
+                    decoder.decode_out(&mut decoded);
+                    self.describe(&decoder, &decoded, &mut body)
+                });
+                (address, rest) = (instruction.end(), &rest[instruction.length.into()..]);
                 body.instructions.push(instruction);
             }
             if body.instructions.len() == first {
@@ -128,7 +138,6 @@ impl<'a> Source<'a> {
         body
     }
 
-    #[inline]
     fn describe(&self, decoder: &Decoder, decoded: &iced_x86::Instruction, body: &mut Body) -> Instruction {
         let mut instruction = Instruction {
             address: decoded.ip(),
@@ -139,15 +148,6 @@ impl<'a> Source<'a> {
             reads: decoded.rflags_read() as u8 & ALL_FLAGS,
             overwrites: decoded.rflags_modified() as u8 & ALL_FLAGS,
         };
-        // Most instructions need no closer look.
-        let is_local = match decoded.memory_base() {
-            Register::None => decoded.memory_displacement64() == 0,
-            Register::RSP => decoded.memory_displacement64() as i64 >= 0,
-            base => !matches!(base, Register::RIP | Register::EIP),
-        };
-        if is_local && IS_PLAIN[decoded.code() as usize] && !decoded.has_segment_prefix() {
-            return instruction;
-        }
         let mnemonic = decoded.mnemonic();
         if mnemonic == Mnemonic::Nop {
             instruction.flow = Flow::Filler;
@@ -270,7 +270,7 @@ impl<'a> Source<'a> {
     /// Only hand-written code takes flags from its caller.
     pub fn starts_by_reading_flags(&self, entry: u64) -> bool {
         let mut incoming = ALL_FLAGS;
-        for decoded in Decoder::with_ip(64, self.bytes_from(entry), entry, DecoderOptions::NONE) {
+        for decoded in self.decoder_at(entry) {
             if decoded.rflags_read() as u8 & incoming != 0 {
                 return true;
             }
@@ -291,17 +291,6 @@ impl<'a> Source<'a> {
     }
 }
 
-/// For each code: it passes control on, and at most its memory operand can matter.
-static IS_PLAIN: LazyLock<Vec<bool>> = LazyLock::new(|| {
-    use Mnemonic::{Add, And, Cmp, Lea, Mov, Movsxd, Movzx, Or, Pop, Push, Sub, Test, Xor};
-    let is_plain = |code: Code| {
-        matches!(code.mnemonic(), Add | And | Cmp | Lea | Mov | Movsxd | Movzx | Or | Pop | Push | Sub | Test | Xor)
-            && !code.is_privileged()
-            && !matches!(code, Code::Add_rm8_r8 | Code::Mov_r32_imm32 | Code::Mov_rm64_imm32 | Code::Mov_r64_imm64)
-    };
-    Code::values().map(is_plain).collect()
-});
-
 const RT_SIGRETURN: u64 = 15;
 
 /// With a count of zero, these leave the flags as they were.
@@ -311,5 +300,33 @@ fn may_keep_flags(decoded: &iced_x86::Instruction) -> bool {
         Rcl | Rcr | Rol | Ror | Sal | Sar | Shl | Shr => decoded.op1_kind() == OpKind::Register,
         Shld | Shrd => decoded.op2_kind() == OpKind::Register,
         _ => decoded.is_string_instruction(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_table_of_common_instructions_agrees_with_the_decoder() {
+        let facts = CodeFacts { fixed_address: true, extent: 0..u64::MAX, ..CodeFacts::default() };
+        let (source, mut described) = (Source { file: &[], facts: &facts }, 0);
+        let starts =
+            [&[][..], &[0x40], &[0x41], &[0x46], &[0x48], &[0x4f]].map(|rex| [rex.to_vec(), [rex, &[0x0f]].concat()]);
+        for (start, pair) in starts.as_flattened().iter().flat_map(|start| (0..=u16::MAX).map(move |it| (start, it))) {
+            for (scaled, filler) in [(0x24, 0xf0), (0x24, 0x01), (0x25, 0x10), (0x00, 0x00)] {
+                let mut bytes = [filler; 16];
+                bytes[..start.len()].copy_from_slice(start);
+                bytes[start.len()..][..3].copy_from_slice(&[(pair >> 8) as u8, pair as u8, scaled]);
+                let Some(common) = common::describe(&bytes, 0x1000, true) else { continue };
+                let (mut decoder, mut body) = (Decoder::with_ip(64, &bytes, 0x1000, 0), Body::default());
+                let decoded = decoder.decode();
+                assert_eq!(common, source.describe(&decoder, &decoded, &mut body), "{bytes:x?}");
+                let is_notable = body.hazard.is_some() || body.may_use_red_zone || body.uses_thread_base;
+                assert!(!is_notable && body.references.is_empty(), "{bytes:x?}");
+                described += 1;
+            }
+        }
+        assert!(described > 500_000, "{described}");
     }
 }

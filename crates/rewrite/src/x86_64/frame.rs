@@ -26,6 +26,7 @@ pub fn heights(source: Source, body: &Body) -> Option<Vec<Option<u32>>> {
     let mut states: Vec<Option<State>> = vec![None; body.instructions.len()];
     let mut pending = vec![(0, State { height: 0, frame_pointer: FramePointer::Inherited })];
     let mut factory = InstructionInfoFactory::new();
+    let mut decoder = source.decoder_at(body.instructions.first()?.address);
     while let Some((index, mut state)) = pending.pop() {
         if let Some(known) = states[index] {
             let own = |state: State| matches!(state.frame_pointer, FramePointer::Own(_));
@@ -37,7 +38,10 @@ pub fn heights(source: Source, body: &Body) -> Option<Vec<Option<u32>>> {
         states[index] = Some(state);
         let instruction = &body.instructions[index];
         if instruction.flow == Flow::Next {
-            state = step(&source.decode_at(instruction.address), state, &mut factory)?;
+            if decoder.ip() != instruction.address {
+                decoder = source.decoder_at(instruction.address);
+            }
+            state = step(&decoder.decode(), state, &mut factory)?;
         }
         let mut leaves = instruction.flow == Flow::Return;
         if instruction.flow.is_direct_jump() {
@@ -90,10 +94,13 @@ fn step(instruction: &iced_x86::Instruction, state: State, factory: &mut Instruc
     }
 
     let mut next = state;
-    let info = factory.info(instruction);
     for operand in 0..instruction.op_count() {
-        let only_read = matches!(info.op_access(operand), OpAccess::Read | OpAccess::CondRead);
-        match (register(operand).map(Register::full_register), state.frame_pointer) {
+        let named = register(operand).map(Register::full_register);
+        if named != rsp && named != rbp {
+            continue;
+        }
+        let only_read = matches!(factory.info(instruction).op_access(operand), OpAccess::Read | OpAccess::CondRead);
+        match (named, state.frame_pointer) {
             // Taking the address of a local variable is fine; taking that of the frame's top is not.
             (Some(Register::RSP), _) if !only_read || state.height < 16 => return None,
             (Some(Register::RBP), FramePointer::Own(_)) => return None,

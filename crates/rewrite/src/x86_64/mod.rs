@@ -5,6 +5,7 @@ pub(crate) mod arrangement;
 mod asm;
 mod calls;
 mod checks;
+mod common;
 pub(crate) mod decode;
 mod dispatch;
 pub(crate) mod emit;

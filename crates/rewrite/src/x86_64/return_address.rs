@@ -4,7 +4,7 @@
 //! still gets to any instruction that it returns to, by a trap, but would read our bytes in place of its data.
 
 use super::decode::Source;
-use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 /// How far to look for a first use of the return address, and how far to follow it.
 const PROLOGUE: usize = 16;
@@ -22,7 +22,7 @@ pub enum Use {
 
 /// What the code that is called at this address does with its return address.
 pub fn use_at(source: Source, address: u64) -> Use {
-    let mut decoder = Decoder::with_ip(64, source.bytes_from(address), address, DecoderOptions::NONE);
+    let mut decoder = source.decoder_at(address);
     let mut state = State::default();
     for step in 0..FOLLOWED {
         if step >= PROLOGUE && !state.was_loaded {
@@ -32,9 +32,7 @@ pub fn use_at(source: Source, address: u64) -> Use {
         match state.step(&instruction) {
             Some(Step::AsData) => return Use::AsData,
             Some(Step::Next) => {}
-            Some(Step::To(target)) => {
-                decoder = Decoder::with_ip(64, source.bytes_from(target), target, DecoderOptions::NONE);
-            }
+            Some(Step::To(target)) => decoder = source.decoder_at(target),
             None => break,
         }
     }

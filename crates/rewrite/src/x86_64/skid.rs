@@ -9,14 +9,19 @@ pub(crate) fn after_probes(code: &Assembled, marks: &[Mark], is_call_at_home: im
         |offset: u64| marks[..marks.partition_point(|mark| u64::from(mark.at) <= offset)].last().map(|it| it.kind);
     let (mut offsets, mut is_target) = (Vec::new(), vec![false; code.bytes.len() + 1]);
     let instructions = &code.bytes[..code.bytes.len() - code.data_size as usize];
+    let (mut marks_ahead, mut kind) = (marks.iter().peekable(), None);
     for instruction in Decoder::new(64, instructions, DecoderOptions::NONE) {
-        let (kind, next, target) = (kind_at(instruction.ip()), instruction.next_ip(), instruction.near_branch_target());
-        let leads_home = code.home_uses.binary_search(&(next as u32).wrapping_sub(4)).is_ok();
+        while let Some(mark) = marks_ahead.next_if(|mark| u64::from(mark.at) <= instruction.ip()) {
+            kind = Some(mark.kind);
+        }
+        let (next, target) = (instruction.next_ip(), instruction.near_branch_target());
+        let leads_home = target != 0 && code.home_uses.binary_search(&(next as u32).wrapping_sub(4)).is_ok();
         if let Some(is_target) = is_target.get_mut(target as usize).filter(|_| !leads_home && target != 0) {
-            match (kind, kind_at(target)) {
-                // Until it is linked, a jump to another function seems to lead to the next instruction.
-                (Some(MarkKind::Inside), Some(MarkKind::Inside)) if target != next => offsets.push(target as u32),
-                _ => *is_target = true,
+            // Until it is linked, a jump to another function seems to lead to the next instruction.
+            if kind == Some(MarkKind::Inside) && kind_at(target) == kind && target != next {
+                offsets.push(target as u32);
+            } else {
+                *is_target = true;
             }
         }
         let runs_on = matches!(instruction.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch);

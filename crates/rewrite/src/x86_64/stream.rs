@@ -66,6 +66,12 @@ impl Stream {
         op!(asm, And_rm32_imm32, cursor.full_register32(), self.capacity() - 1);
     }
 
+    /// Starts a record whose first words are in these registers.
+    pub fn begin_with(self, asm: &mut Asm, cursor: Register, words: &[Register]) {
+        self.begin(asm, cursor);
+        (0..).zip(words).for_each(|(word, &register)| op!(asm, Mov_rm64_r64, self.field(cursor, 8 * word), register));
+    }
+
     /// The place `offset` bytes into the record that was begun.
     pub fn field(self, cursor: Register, offset: u32) -> MemoryOperand {
         slab_slot(cursor, self.byte_at(0) + offset)

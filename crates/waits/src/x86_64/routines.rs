@@ -113,10 +113,7 @@ fn begin(layout: WalkLayout, asm: &mut Asm) {
     op!(asm, Shr_rm64_imm8, RDX, WALK_TICKS_SHIFT);
     op!(asm, Shl_rm64_imm8, RDX, 32);
     op!(asm, Or_r64_rm64, R11, RDX);
-    stream.begin(asm, RCX);
-    for (word, register) in (0..).zip([R11, RDI, RSI, RAX]) {
-        op!(asm, Mov_rm64_r64, stream.field(RCX, 8 * word), register);
-    }
+    stream.begin_with(asm, RCX, &[R11, RDI, RSI, RAX]);
     stream.commit_in_routine(asm, RCX, 4);
     op!(asm, Retnq);
 }

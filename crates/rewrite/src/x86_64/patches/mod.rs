@@ -13,6 +13,7 @@ use crate::survey::{CallSite, Survey};
 use rayon::prelude::*;
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 pub const LONG_JUMP: u64 = 5;
 pub const SHORT_JUMP: u64 = 2;
@@ -104,6 +105,8 @@ pub struct Region {
     pub dead: Vec<Range<u64>>,
     /// Short jumps that stay at home, in order; see [`Decision::kept_jumps`](crate::module::Decision::kept_jumps).
     pub kept_jumps: Vec<u64>,
+    /// Found when it is first written, and the same for every process.
+    destinations: OnceLock<write::Destinations>,
 }
 
 impl Region {

@@ -1,14 +1,15 @@
 //! Writes the doors and calls at home, and the ramps, for one place in one process.
 
 use super::{CallForm, Door, HomeCall, LONG_JUMP, LONG_OPCODE, Region, SHORT_JUMP, SHORT_OPCODE};
-use crate::batch::Batch;
 use crate::instruction::Flow;
 use crate::link::{OutOfReach, distance};
 use crate::moved::Copies;
 use crate::outline::{UnitId, within};
+use crate::x86_64::Target;
 use crate::x86_64::traps::{FILLER, is_trap};
 use crate::{LEAST_PARALLEL, Mapped, Shadow};
 use rayon::prelude::*;
+use std::num::NonZeroU32;
 use std::ops::Range;
 
 /// Where a door's long jump leads.
@@ -16,6 +17,12 @@ enum Route {
     Straight(i32),
     /// The displacement of the ramp, then that of the ramp's own jump.
     ByRamp(i32, i32),
+}
+
+/// Where each door and each call of a region leads in the shadow, if it does.
+pub(super) struct Destinations {
+    doors: Vec<Option<NonZeroU32>>,
+    calls: Vec<Option<NonZeroU32>>,
 }
 
 /// What one batch changes in the module's own code, by addresses in the process.
@@ -106,8 +113,8 @@ impl Mapped {
         }
         let least = if copies.number == 0 { 1 } else { LEAST_PARALLEL };
         pieces.into_par_iter().with_min_len(least).try_for_each(|(region, piece)| {
-            for door in region.doors.iter().filter(|door| door.is_open()) {
-                if let Some(Route::ByRamp(_, onwards)) = self.route(copies, door)? {
+            for (door, arrival) in self.leading_doors(copies, region) {
+                if let Route::ByRamp(_, onwards) = self.route(door, arrival)? {
                     let at = (door.long_jump - region.span().start) as usize;
                     piece[at..][..LONG_JUMP as usize].copy_from_slice(&long_jump(onwards));
                 }
@@ -116,17 +123,38 @@ impl Mapped {
         })
     }
 
-    /// `None` where no code follows the door, as after a call that never returns.
-    fn route(&self, copies: &Copies, door: &Door) -> Result<Option<Route>, OutOfReach> {
-        let Some(arrival) = self.arrival(copies, door.unit as usize, door.address) else { return Ok(None) };
+    fn destinations<'a>(&self, copies: &Copies, region: &'a Region) -> &'a Destinations {
+        let in_shadow = |address: u64| NonZeroU32::new((address - self.base) as u32);
+        let of_door =
+            |door: &Door| in_shadow(door.is_open().then(|| self.arrival(copies, door.unit as usize, door.address))??);
+        let of_call = |call: &HomeCall| {
+            let is_direct = call.form == CallForm::Home && call.site.flow == Flow::Call;
+            match is_direct.then(|| copies.batch.way_to(call.site.target, Some(call.unit as usize)))? {
+                Target::Home(_) => None,
+                copy => in_shadow(self.address_of(copy).expect("a batch knows only of units that have moved")),
+            }
+        };
+        region.destinations.get_or_init(|| Destinations {
+            doors: region.doors.iter().map(of_door).collect(),
+            calls: region.calls.iter().map(of_call).collect(),
+        })
+    }
+
+    /// The open doors with where they lead. No code follows one after a call that never returns.
+    fn leading_doors<'a>(&self, copies: &Copies, region: &'a Region) -> impl Iterator<Item = (&'a Door, u64)> {
+        let doors = region.doors.iter().zip(&self.destinations(copies, region).doors);
+        doors.filter_map(|(door, &offset)| Some((door, self.base + u64::from(offset?.get()))))
+    }
+
+    fn route(&self, door: &Door, arrival: u64) -> Result<Route, OutOfReach> {
         let after = self.linked(door.long_jump + LONG_JUMP);
         let straight = distance(after, arrival)?;
         if door.traps_with(straight) {
-            return Ok(Some(Route::Straight(straight)));
+            return Ok(Route::Straight(straight));
         }
         let ramp = self.base + self.shadow.arrangement.ramp_of(door.long_jump);
         let to_ramp = distance(after, ramp).ok().filter(|&displacement| door.traps_with(displacement));
-        Ok(Some(Route::ByRamp(to_ramp.ok_or(OutOfReach)?, distance(ramp + LONG_JUMP, arrival)?)))
+        Ok(Route::ByRamp(to_ramp.ok_or(OutOfReach)?, distance(ramp + LONG_JUMP, arrival)?))
     }
 
     /// Each run of dead bytes, with its address in the process.
@@ -139,22 +167,24 @@ impl Mapped {
         let offset = |address: u64| (address - span.start) as usize;
         region.dead.iter().for_each(|run| bytes[offset(run.start)..offset(run.end)].fill(FILLER));
         let mut put = |address: u64, new: &[u8]| bytes[offset(address)..][..new.len()].copy_from_slice(new);
-        for door in region.doors.iter().filter(|door| door.is_open()) {
-            match self.route(copies, door)? {
-                Some(Route::Straight(displacement) | Route::ByRamp(displacement, _)) => {
-                    put(door.long_jump, &long_jump(displacement));
-                    door.write_short_jumps(&mut put);
-                }
-                None => {}
-            }
+        for (door, arrival) in self.leading_doors(copies, region) {
+            let (Route::Straight(displacement) | Route::ByRamp(displacement, _)) = self.route(door, arrival)?;
+            put(door.long_jump, &long_jump(displacement));
+            door.write_short_jumps(&mut put);
         }
         region.kept_jumps.iter().for_each(|&kept| put(kept, source.bytes(&(kept..kept + SHORT_JUMP))));
-        region.calls.iter().try_for_each(|call| self.write_call(&copies.batch, call, &mut put))?;
+        let mut calls = region.calls.iter().zip(&self.destinations(copies, region).calls);
+        calls.try_for_each(|(call, &copy)| self.write_call(call, copy, &mut put))?;
         let cut = |run: &Range<u64>| (self.linked(run.start), bytes[offset(run.start)..offset(run.end)].to_vec());
         Ok(region.dead.iter().map(cut).collect())
     }
 
-    fn write_call(&self, batch: &Batch, call: &HomeCall, mut put: impl FnMut(u64, &[u8])) -> Result<(), OutOfReach> {
+    fn write_call(
+        &self,
+        call: &HomeCall,
+        copy: Option<NonZeroU32>,
+        mut put: impl FnMut(u64, &[u8]),
+    ) -> Result<(), OutOfReach> {
         const CALL: u8 = 0xe8;
         const CALL_RAX: [u8; 2] = [0xff, 0xd0];
         let place = call.bytes();
@@ -162,7 +192,7 @@ impl Mapped {
             CallForm::InCopy | CallForm::Emulated => {}
             CallForm::Short => put(place.start, &CALL_RAX),
             CallForm::Home if call.site.flow == Flow::Call => {
-                let callee = self.address_of(batch.way_to(call.site.target, Some(call.unit as usize)))?;
+                let callee = copy.map_or(self.linked(call.site.target), |offset| self.base + u64::from(offset.get()));
                 let [a, b, c, d] = distance(self.linked(place.end), callee)?.to_le_bytes();
                 put(place.start, &[CALL, a, b, c, d]);
             }

@@ -67,11 +67,11 @@ impl Module<'_> {
             };
             if is_root || !matches!(step.before[..], [earlier] if earlier + 1 == index && follows(&steps[earlier])) {
                 let count = step.before.len() as u64 + u64::from(is_root);
-                blocks.push(BlockRun { address: step.address, lengths: Vec::new(), count });
+                blocks.push(BlockRun { address: step.address, count, ..BlockRun::default() });
                 joins.extend(step.before.iter().map(|&earlier| (earlier, index)));
             }
             block_of[index] = blocks.len() as u32 - 1;
-            blocks[block_of[index] as usize].lengths.push(self.length_at(step.address));
+            blocks[block_of[index] as usize].add_instruction(self.length_at(step.address));
         }
         let edge = |(from, to): (usize, usize)| EdgeRun { from: block_of[from], to: block_of[to], count: 1 };
         let edges = joins.into_iter().map(edge).collect();
