@@ -1,5 +1,6 @@
 //! The parts of a profile: the tables that ids index, and the sections. Each is checked, saved and lost by itself.
 
+use crate::file::Frames;
 use crate::validate::{is_weight, require};
 use crate::*;
 use serde::Serialize;
@@ -11,7 +12,7 @@ const DANGLING: &str = "a row refers to one that does not exist";
 /// A part of a profile, whatever its type.
 pub(crate) trait Part: Sync {
     fn name(&self) -> &'static str;
-    fn encode(&self, profile: &Profile) -> Result<Vec<u8>, rmp_serde::encode::Error>;
+    fn encode(&self, profile: &Profile, out: &mut Frames) -> Result<(), rmp_serde::encode::Error>;
     /// The parts before it have been read.
     fn decode(&self, profile: &mut Profile, bytes: &[u8]) -> Result<(), String>;
     /// The parts before it are valid.
@@ -82,8 +83,8 @@ impl<S: Section> Part for Field<S> {
         S::NAME
     }
 
-    fn encode(&self, profile: &Profile) -> Result<Vec<u8>, rmp_serde::encode::Error> {
-        rmp_serde::to_vec((self.get)(profile))
+    fn encode(&self, profile: &Profile, out: &mut Frames) -> Result<(), rmp_serde::encode::Error> {
+        rmp_serde::encode::write(out, (self.get)(profile))
     }
 
     fn decode(&self, profile: &mut Profile, bytes: &[u8]) -> Result<(), String> {
@@ -180,8 +181,8 @@ impl<T: TableRow> Part for Table<T> {
         self.name
     }
 
-    fn encode(&self, profile: &Profile) -> Result<Vec<u8>, rmp_serde::encode::Error> {
-        rmp_serde::to_vec((self.field.get)(profile))
+    fn encode(&self, profile: &Profile, out: &mut Frames) -> Result<(), rmp_serde::encode::Error> {
+        rmp_serde::encode::write(out, (self.field.get)(profile))
     }
 
     fn decode(&self, profile: &mut Profile, bytes: &[u8]) -> Result<(), String> {
@@ -214,10 +215,13 @@ impl Part for Embedded {
         "embedded"
     }
 
-    fn encode(&self, profile: &Profile) -> Result<Vec<u8>, rmp_serde::encode::Error> {
+    fn encode(&self, profile: &Profile, out: &mut Frames) -> Result<(), rmp_serde::encode::Error> {
         let texts = profile.files.iter().enumerate().filter_map(|(index, file)| Some((index, file.text.as_ref()?)));
         let code = profile.functions.iter().map(|function| &function.code).enumerate();
-        rmp_serde::to_vec(&(Vec::from_iter(texts), Vec::from_iter(code.filter(|(_, code)| !code.is_empty()))))
+        rmp_serde::encode::write(
+            out,
+            &(Vec::from_iter(texts), Vec::from_iter(code.filter(|(_, code)| !code.is_empty()))),
+        )
     }
 
     fn decode(&self, profile: &mut Profile, bytes: &[u8]) -> Result<(), String> {

@@ -1,8 +1,7 @@
 //! The signals that the recorder itself receives. They are all blocked, and taken when the tracer has time.
 
 use libc::c_int;
-use std::cell::Cell;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 pub const SNAPSHOT: c_int = libc::SIGUSR1;
 pub const RESET: c_int = libc::SIGUSR2;
@@ -33,16 +32,9 @@ fn set_of(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
     }
 }
 
-/// Whether a signal that should end the program waits to be taken. It may be asked as often as need be.
+/// Whether a signal that should end the program waits to be taken.
 pub fn is_interrupted() -> bool {
-    thread_local!(static QUIET_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) });
-    let now = Instant::now();
-    if QUIET_UNTIL.get().is_some_and(|until| now < until) {
-        return false;
-    }
-    let has_come = ENDING.into_iter().any(is_pending);
-    QUIET_UNTIL.set((!has_come).then(|| now + Duration::from_millis(1)));
-    has_come
+    ENDING.into_iter().any(is_pending)
 }
 
 pub fn is_pending(signal: c_int) -> bool {

@@ -17,6 +17,7 @@ mod log;
 pub mod memory;
 mod options;
 mod packed;
+mod patience;
 mod placement;
 mod process;
 mod results;

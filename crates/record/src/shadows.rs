@@ -1,8 +1,8 @@
 //! Chooses which modules are rewritten, and rewrites each only once however many processes load it.
 
 use crate::extension::Extension;
-use crate::inbox;
 use crate::options::Options;
+use crate::patience::Patience;
 use crate::space::DEBUGGER_HOOK;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -35,6 +35,7 @@ pub struct Shadows {
     pub choices: Vec<Choice>,
     instrument_matched: BTreeSet<usize>,
     skip_matched: BTreeSet<usize>,
+    patience: Patience,
 }
 
 impl Shadows {
@@ -107,8 +108,7 @@ impl Shadows {
             Counting::Calls => Detail::Calls,
             Counting::Lines => Detail::Blocks,
         };
-        let (is_for_running, interruption) = (options.is_attached(), Some(inbox::is_interrupted as _));
-        let mut plan = Plan { detail, is_for_running, interruption, ..Plan::default() };
+        let mut plan = Plan { detail, is_for_running: options.is_attached(), ..Plan::default() };
         for extension in extensions {
             plan.probes.extend(extension.probes(binary, selected)?);
         }
@@ -120,7 +120,7 @@ impl Shadows {
             self.skip_matched.insert(pattern);
             plan.leave.push((entry, SKIPPED));
         }
-        match Shadow::build(binary.clone(), plan) {
+        match self.patience.build(binary, plan) {
             Ok(shadow) => choice.shadow = Some(Arc::new(shadow)),
             Err(cause) => (choice.obstacle, choice.uses_gs) = (Some(cause.reason().into()), cause == Unmovable::UsesGs),
         }

@@ -63,6 +63,9 @@ impl Frontier {
         seeds.extend(strays.iter().flat_map(|stray| entangled_with(&shadow.outline, stray)));
         loop {
             let (ids, mut surveys) = gather(shadow, &seeds);
+            if shadow.plan.is_abandoned() {
+                return Err(Conflict::Other("was being prepared when the recording was interrupted"));
+            }
             let surroundings = self.surroundings(shadow, &surveys)?;
             let batch = Batch::decide(shadow, ids, &mut surveys, strays, surroundings, &mut self.used_gaps);
             // A door may find room in a neighbour's bytes.

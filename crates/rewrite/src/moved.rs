@@ -45,7 +45,7 @@ impl Copies {
     pub fn write(shadow: &Shadow, batch: Batch, surveys: Vec<Survey>, before: Option<&Self>) -> Self {
         let (source, plan) = (shadow.source(), &shadow.plan);
         let copy = |asm: &mut Asm, (unit, survey): (usize, Survey)| match survey.body {
-            Some(body) if batch.is_moved(unit) && !(before.is_none() && plan.is_interrupted()) => {
+            Some(body) if batch.is_moved(unit) && !plan.is_abandoned() => {
                 let graph = counted_graph(source, &batch, plan, unit, body.unpack(batch.unit(unit)));
                 emit(asm, source, &batch, plan, &graph, unit)
             }

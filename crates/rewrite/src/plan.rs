@@ -4,6 +4,7 @@ use crate::loops::Loops;
 use crate::x86_64::{Asm, Scratch};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Detail {
@@ -23,13 +24,13 @@ pub struct Plan {
     /// Threads may be anywhere in the module when it is patched. So no unit waits to be reached, every call is made at
     /// home and returns by a door, and a function counts its entries itself.
     pub is_for_running: bool,
-    /// Says whether the user wants the recording to end, so that a long rewrite gives up. Any thread may ask.
-    pub interruption: Option<fn() -> bool>,
+    /// Set once nobody waits for the shadow, so that a long rewrite gives up.
+    pub abandoned: Arc<AtomicBool>,
 }
 
 impl Plan {
-    pub(crate) fn is_interrupted(&self) -> bool {
-        self.interruption.is_some_and(|has_come| has_come())
+    pub(crate) fn is_abandoned(&self) -> bool {
+        self.abandoned.load(Ordering::Relaxed)
     }
 }
 

@@ -88,12 +88,8 @@ pub struct Shadow {
 
 impl Shadow {
     pub fn build(binary: Arc<Binary>, plan: Plan) -> Result<Self, Unmovable> {
-        let mut shadow = Self::empty(binary, plan)?;
-        heed_interruption(&shadow.binary, &shadow.plan)?;
-        // Work that is soon done is better finished, in case the program goes on.
-        if shadow.may_wait() || shadow.code_size() < LARGE_LIBRARY {
-            shadow.plan.interruption = None;
-        }
+        let shadow = Self::empty(binary, plan)?;
+        heed(&shadow.plan)?;
         if shadow.may_wait() { shadow.begin() } else { shadow.complete() }
     }
 
@@ -105,9 +101,9 @@ impl Shadow {
     }
 
     fn empty(binary: Arc<Binary>, plan: Plan) -> Result<Self, Unmovable> {
-        heed_interruption(&binary, &plan)?;
+        heed(&plan)?;
         let facts = checked_facts(&binary, &plan)?;
-        heed_interruption(&binary, &plan)?;
+        heed(&plan)?;
         let outline = Arc::new(Outline::of(Source { file: binary.data(), facts: &facts }));
         let mut asm = Asm::new(false);
         runtime::routines(&mut asm);
@@ -150,9 +146,7 @@ impl Shadow {
         let ids: Vec<UnitId> = (0..self.outline.units.len() as u32).collect();
         let mut surveys = concerned::surveys(self).unwrap_or_else(|| Survey::of_all(self, &ids));
         let strays = Survey::of_strays(self);
-        if self.plan.is_interrupted() {
-            return Err(Unmovable::Interrupted);
-        }
+        heed(&self.plan)?;
         let batch = Batch::decide(self, ids, &mut surveys, &strays, Surroundings::default(), &mut BTreeSet::new());
         if batch.uses_thread_base { Err(Unmovable::UsesGs) } else { Ok((batch, surveys)) }
     }
@@ -205,11 +199,8 @@ impl Shadow {
     fn write(&self, batch: Batch, surveys: Vec<Survey>) -> Result<Copies, Unmovable> {
         let before = self.index().batches.last().cloned();
         let copies = Copies::write(self, batch, surveys, before.as_deref());
-        match copies.emitted.iter().any(|copy| copy.code.failed) {
-            true => Err(Unmovable::BadProbe),
-            false if before.is_none() && self.plan.is_interrupted() => Err(Unmovable::Interrupted),
-            false => Ok(copies),
-        }
+        heed(&self.plan)?;
+        if copies.emitted.iter().any(|copy| copy.code.failed) { Err(Unmovable::BadProbe) } else { Ok(copies) }
     }
 
     fn add(&self, copies: Copies) {
@@ -366,10 +357,8 @@ impl Shadow {
     }
 }
 
-/// Even the outline of a huge module takes longer than someone waits who has pressed Ctrl-C.
-fn heed_interruption(binary: &Binary, plan: &Plan) -> Result<(), Unmovable> {
-    let is_huge = binary.code_ranges().iter().any(|code| code.end.saturating_sub(code.start) >= LARGE_EXECUTABLE);
-    if is_huge && plan.is_interrupted() { Err(Unmovable::Interrupted) } else { Ok(()) }
+fn heed(plan: &Plan) -> Result<(), Unmovable> {
+    if plan.is_abandoned() { Err(Unmovable::Interrupted) } else { Ok(()) }
 }
 
 fn checked_facts(binary: &Binary, plan: &Plan) -> Result<CodeFacts, Unmovable> {

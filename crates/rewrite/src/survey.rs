@@ -99,10 +99,10 @@ fn retpoline_at(source: Source, address: u64) -> Option<Register> {
 }
 
 impl Survey {
-    /// Those of a whole module are empty once it has been interrupted.
+    /// They are empty once the plan is abandoned.
     pub fn of_all(shadow: &Shadow, ids: &[UnitId]) -> Vec<Self> {
-        let (outline, is_whole) = (&*shadow.outline, ids.len() == shadow.outline.units.len());
-        let survey = |&id: &UnitId| match is_whole && shadow.plan.is_interrupted() {
+        let outline = &*shadow.outline;
+        let survey = |&id: &UnitId| match shadow.plan.is_abandoned() {
             true => Self::default(),
             false => Self::of(shadow.source(), outline.unit(id), outline),
         };

@@ -1,18 +1,61 @@
 //! Compression, and the limits that keep a small file from asking for much memory.
 
 use super::{FormatError, MAX_BYTES};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
+use zstd::zstd_safe::{find_frame_compressed_size, get_frame_content_size};
 
 /// Past [`ALWAYS_ALLOWED_BYTES`], a file may grow this many times when it is decompressed.
 const MAX_EXPANSION: u64 = 64;
 const ALWAYS_ALLOWED_BYTES: u64 = 4 << 20;
 const ZSTD_LEVEL: i32 = 1;
+/// A frame ends once it holds this much, so that no part is ever in memory uncompressed.
+const FRAME_BYTES: usize = 1 << 20;
 
-/// One zstd frame, with a checksum.
-pub(super) fn compress(body: &[u8]) -> io::Result<Vec<u8>> {
-    let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
-    compressor.include_checksum(true)?;
-    compressor.compress(body)
+/// Turns what is written into zstd frames, each with its size and a checksum.
+pub(crate) struct Frames {
+    compressor: zstd::bulk::Compressor<'static>,
+    open: Vec<u8>,
+    pub(super) compressed: Vec<Vec<u8>>,
+    /// Before compression.
+    pub(super) size: u64,
+}
+
+impl Frames {
+    pub(super) fn new() -> io::Result<Self> {
+        let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
+        compressor.include_checksum(true)?;
+        Ok(Self { compressor, open: Vec::new(), compressed: Vec::new(), size: 0 })
+    }
+}
+
+impl Write for Frames {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.open.extend_from_slice(bytes);
+        if self.open.len() < FRAME_BYTES { Ok(()) } else { self.flush() }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let mut frame = self.compressor.compress(&self.open)?;
+        frame.shrink_to_fit();
+        self.compressed.push(frame);
+        self.size += self.open.len() as u64;
+        self.open.clear();
+        Ok(())
+    }
+}
+
+/// What the frames say that they hold.
+fn stated_size(mut frames: &[u8]) -> u64 {
+    let sizes = std::iter::from_fn(|| {
+        let frame = frames.split_off(..find_frame_compressed_size(frames).ok()?)?;
+        get_frame_content_size(frame).ok()?
+    });
+    sizes.fold(0, u64::saturating_add)
 }
 
 /// The size below which a file could not be decompressed to this many bytes.
@@ -32,11 +75,10 @@ impl Allowance {
         Self { whole, left: whole }
     }
 
-    pub fn decompress(&mut self, frame: &[u8]) -> Result<Vec<u8>, FormatError> {
+    pub fn decompress(&mut self, frames: &[u8]) -> Result<Vec<u8>, FormatError> {
         let mut body = Vec::new();
-        let stated = zstd::zstd_safe::get_frame_content_size(frame).ok().flatten().unwrap_or(0);
-        body.reserve_exact(stated.min(self.left) as usize);
-        let read = zstd::Decoder::with_buffer(frame).and_then(|it| it.take(self.left + 1).read_to_end(&mut body));
+        body.reserve_exact(stated_size(frames).min(self.left) as usize);
+        let read = zstd::Decoder::with_buffer(frames).and_then(|it| it.take(self.left + 1).read_to_end(&mut body));
         self.left = self.left.checked_sub(body.len() as u64).ok_or(FormatError::TooLarge(self.whole))?;
         match read {
             Ok(0) => Err(FormatError::CutShort),

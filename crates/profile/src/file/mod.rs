@@ -7,6 +7,7 @@ mod version_2;
 use crate::atomic::temporary_beside;
 use crate::{MergeError, Merger, Profile, write_atomically};
 use frames::Allowance;
+pub(crate) use frames::Frames;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;

@@ -1,19 +1,19 @@
-//! Version 2 of the file: a directory, then each part of the profile as a zstd frame of its own.
+//! Version 2 of the file: a directory, then each part of the profile in zstd frames of its own.
 
-use super::frames::{self, Allowance};
+use super::frames::{self, Allowance, Frames};
 use super::{FormatError, MAGIC};
 use crate::parts::{Part, decode, parts};
 use crate::{Note, Profile, Thinning};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
-use std::io;
+use std::io::{self, Write};
 
 const VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 struct Directory {
-    /// The name of each frame, and its size.
+    /// The name of each part, and the size of its frames.
     frames: Vec<(String, u64)>,
     /// Bytes after the last frame, which make the file large enough for what it decompresses to.
     padding: u64,
@@ -29,13 +29,17 @@ pub(super) struct Contents {
 pub(super) fn write(profile: &Profile, most_bytes: u64) -> io::Result<Vec<u8>> {
     let mut profile = Cow::Borrowed(profile);
     loop {
-        let bodies = Vec::from_iter(parts()).into_par_iter().map(|part| part.encode(&profile).map(|body| (part, body)));
-        let bodies: Vec<_> = bodies.collect::<Result<_, _>>().map_err(io::Error::other)?;
-        let size: u64 = bodies.iter().map(|(_, body)| body.len() as u64).sum();
+        let encode = |part: &'static dyn Part| {
+            let mut body = Frames::new()?;
+            part.encode(&profile, &mut body).map_err(io::Error::other)?;
+            body.flush().map(|()| (part, body))
+        };
+        let bodies: Vec<_> = Vec::from_iter(parts()).into_par_iter().map(encode).collect::<io::Result<_>>()?;
+        let size: u64 = bodies.iter().map(|(_, body)| body.size).sum();
         if size <= most_bytes {
             return assemble(&bodies, size);
         }
-        let largest = bodies.into_iter().max_by_key(|(_, body)| body.len()).map(|(part, _)| part);
+        let largest = bodies.into_iter().max_by_key(|(_, body)| body.size).map(|(part, _)| part);
         if !largest.is_some_and(|part| make_room(profile.to_mut(), part)) {
             return Err(io::Error::other(format!("its names alone are past the limit of {} MiB", most_bytes >> 20)));
         }
@@ -61,9 +65,8 @@ fn make_room(profile: &mut Profile, part: &dyn Part) -> bool {
     true
 }
 
-fn assemble(bodies: &[(&dyn Part, Vec<u8>)], size: u64) -> io::Result<Vec<u8>> {
-    let compressed: Vec<_> = bodies.par_iter().map(|(_, body)| frames::compress(body)).collect::<io::Result<_>>()?;
-    let sizes = compressed.iter().map(|frame| frame.len() as u64);
+fn assemble(bodies: &[(&dyn Part, Frames)], size: u64) -> io::Result<Vec<u8>> {
+    let sizes = bodies.iter().map(|(_, body)| body.compressed.iter().map(|frame| frame.len() as u64).sum());
     // Many equal runs can compress better than a reader accepts.
     let padding = frames::least_file_size(size).saturating_sub(sizes.clone().sum());
     let names = bodies.iter().map(|(part, _)| part.name().into());
@@ -75,7 +78,7 @@ fn assemble(bodies: &[(&dyn Part, Vec<u8>)], size: u64) -> io::Result<Vec<u8>> {
         bytes.extend(number.to_le_bytes());
     }
     bytes.extend(directory);
-    compressed.into_iter().for_each(|frame| bytes.extend(frame));
+    bodies.iter().flat_map(|(_, body)| &body.compressed).for_each(|frame| bytes.extend(frame));
     bytes.resize(bytes.len() + padding as usize, 0);
     Ok(bytes)
 }
