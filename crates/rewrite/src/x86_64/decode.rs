@@ -64,21 +64,16 @@ impl<'a> Source<'a> {
     /// Whether these bytes between functions are nothing but padding.
     pub fn is_padding(&self, gap: &Range<u64>) -> bool {
         let is_all = |filler: u8| self.bytes(gap).iter().all(|&byte| byte == filler);
-        is_all(0)
-            || is_all(0xcc)
-            || self
-                .decoder(gap)
-                .iter()
-                .all(|instruction| matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3))
+        is_all(0) || is_all(0xcc) || self.decoder(gap).iter().all(|it| is_filler(&it))
     }
 
     /// Where the alignment padding at the start of these bytes ends.
     pub fn padding_end(&self, gap: &Range<u64>) -> u64 {
         let aligned = gap.start.next_multiple_of(16).min(gap.end);
-        let is_nops = || self.decoder(&(gap.start..aligned)).iter().all(|it| it.mnemonic() == Mnemonic::Nop);
+        let is_filled = || self.decoder(&(gap.start..aligned)).iter().all(|it| is_filler(&it));
         if self.is_padding(gap) {
             gap.end
-        } else if is_nops() {
+        } else if is_filled() {
             aligned
         } else {
             gap.start
@@ -292,6 +287,11 @@ impl<'a> Source<'a> {
 }
 
 const RT_SIGRETURN: u64 = 15;
+
+/// Assemblers and GNU's linker pad with the first, and lld with the second.
+fn is_filler(decoded: &iced_x86::Instruction) -> bool {
+    matches!(decoded.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
+}
 
 /// With a count of zero, these leave the flags as they were.
 fn may_keep_flags(decoded: &iced_x86::Instruction) -> bool {

@@ -43,3 +43,14 @@ fn musl_with_no_padding_after_its_hook() {
         assert_eq!((calls(&profile, "linked"), calls(&profile, "loaded")), (2, 1), "{options:?}");
     }
 }
+
+#[test]
+fn the_start_of_a_program_is_counted_whichever_linker_padded_it() {
+    let folder = Scratch::new();
+    for linker in ["-fuse-ld=bfd", "-fuse-ld=lld"] {
+        let program = folder.compile_text("gcc", "empty.c", "int main(void) {}", &["-O2", "-g", linker]);
+        folder.record(&["-q"], &program, &[]).success();
+        let report = folder.tallyprof(&["report", "--json"]).json();
+        assert_eq!(tallyprof_testkit::named(&report["functions"], "_start")["calls"], 1, "{linker}");
+    }
+}

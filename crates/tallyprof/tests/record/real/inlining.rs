@@ -17,11 +17,13 @@ pub fn compare(name: &str, args: &[&str]) {
     let optimised = workloads().join(if name == "lua" { "repeatable" } else { "" }).join(name);
     let [optimised, plain] = [optimised, workloads().join("unoptimised").join(name)].map(|program| {
         let folder = folder_with_inputs();
-        run_long(&mut folder.record_command(&["-q", "-F0"], program, args)).success();
+        // The length of its own name decides when Lua collects garbage.
+        std::fs::copy(program, folder.join("program")).unwrap();
+        run_long(&mut folder.record_command(&["-q", "-F0"], "./program", args)).success();
         folder.tallyprof(&["report", "--json"]).json()
     });
     let mut compared = inlined_calls::compare(&optimised, &plain);
-    compared.retain(|it| !is_standard_source(it.function.0.as_ref()));
+    compared.retain(|it| it.function.0.contains("/nlohmann/") || !is_standard_source(it.function.0.as_ref()));
     for (which, least) in [("inlined functions", 0.0), ("that hold time", BUSY)] {
         let functions: Vec<&Compared> = compared.iter().filter(|it| it.share >= least).collect();
         let exact = functions.iter().filter(|it| it.is_exact).count();
