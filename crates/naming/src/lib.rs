@@ -24,7 +24,7 @@ pub use stacks::Spot;
 pub use visits::Visit;
 
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 use tallyprof_binary::{Binary, DebugInfo, DeclarationId, FileAddress, SourceFileId, SourcePosition, unnamed};
 use tallyprof_profile::{
@@ -43,12 +43,14 @@ pub struct Options {
 
 /// Reads what naming will need for the counts of the function at `entry`.
 pub fn prefetch(binary: &Binary, entry: FileAddress) {
-    if let Some(info) = binary.debug_info() {
-        info.position_at(entry);
-        if let Some(scopes) = info.scopes_at(entry) {
-            info.read_ahead(scopes.function);
-            scopes.calls.iter().for_each(|call| info.read_ahead(call.function));
-        }
+    let Some(info) = binary.debug_info() else { return };
+    info.position_at(entry);
+    let Some(scopes) = info.scopes_at(entry) else { return };
+    let functions = scopes.calls.iter().map(|call| call.function).chain([scopes.function]);
+    let files: FxHashSet<SourceFileId> = functions.filter_map(|id| Some(info.definition_of(id)?.file)).collect();
+    // Only inlined functions are looked for in the source.
+    for file in files.into_iter().filter(|_| !scopes.calls.is_empty()) {
+        removed::outline_of(binary.root().map(|root| &**root), &info.path(file));
     }
 }
 

@@ -119,7 +119,7 @@ struct Closures<'a> {
 impl Closures<'_> {
     fn is_defined_at(&mut self, scope: Scope, line: SourcePosition) -> bool {
         let (info, Some(function)) = (self.code.info, function_of(self.code, scope)) else { return false };
-        let place = || info.is_closure(function).then(|| info.declaration(function).position).flatten();
+        let place = || info.is_closure(function).then(|| info.definition_of(function)).flatten();
         *self.known.entry(function).or_insert_with(place) == Some(line)
     }
 }

@@ -23,15 +23,15 @@ pub fn code_at(
 }
 
 impl Namer {
-    pub(crate) fn read_source(&self, path: &Path) -> Option<Vec<u8>> {
-        let root = self.binaries.iter().find_map(|named| named.binary.root());
-        read_source(&Root::way_to(root.map(|root| &**root), path))
+    /// That of the container which the program is in.
+    pub(crate) fn root(&self) -> Option<&Root> {
+        self.binaries.iter().find_map(|named| named.binary.root()).map(|root| &**root)
     }
 
     pub(crate) fn read_sources(&mut self) {
         let embed = self.options.embed_sources;
         let contents = map_in_parallel(&self.profile.files, |file| {
-            let bytes = self.read_source(file.path.as_path())?;
+            let bytes = read_source(&Root::way_to(self.root(), file.path.as_path()))?;
             Some((tallyprof_profile::checksum(&bytes), embed.then(|| decode_text(&bytes).into_owned())))
         });
         for (file, contents) in self.profile.files.iter_mut().zip(contents) {

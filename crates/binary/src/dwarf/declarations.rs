@@ -132,9 +132,9 @@ impl DebugInfo {
         self.with_names(function, |names| names.bare.clone())
     }
 
-    /// Reads what [`Self::declaration`] and its like will need.
-    pub fn read_ahead(&self, function: DeclarationId) {
-        self.with_names(function, |_| {});
+    /// The position of [`Self::declaration`], all of which is read and kept.
+    pub fn definition_of(&self, function: DeclarationId) -> Option<SourcePosition> {
+        self.with_names(function, |names| names.declaration.position)
     }
 
     fn read_bare_name(&self, function: DeclarationId) -> Option<Box<str>> {

@@ -4,15 +4,19 @@
 //! that was reached, and has neither a copy of it there nor a call.
 
 mod outline;
+mod shelf;
 mod tokens;
+
+pub(crate) use shelf::outline_of;
 
 use crate::optimised::Weight;
 use crate::{Namer, map_in_parallel};
 use outline::{Body, Outline, WrittenCall};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use tallyprof_binary::DeclarationId;
-use tallyprof_profile::{CopyId, Counts, Doubt, FileId, FunctionId, SourceLine, is_standard_source};
+use tallyprof_profile::{CopyId, Counts, Doubt, FileId, FunctionId, SourceLine};
 
 /// A function with more statements than this does not vanish whole.
 const SHORT_BODY: usize = 3;
@@ -28,7 +32,7 @@ pub(crate) struct Traces {
     pub marked: FxHashSet<FunctionId>,
     /// The inlined calls that did not run, by their holder: the line, the index of the binary and the callee.
     pub idle: FxHashMap<FunctionId, Vec<(u32, usize, DeclarationId)>>,
-    outlines: FxHashMap<FileId, Option<Outline>>,
+    outlines: FxHashMap<FileId, Option<Arc<Outline>>>,
 }
 
 impl Namer {
@@ -47,10 +51,7 @@ impl Namer {
     fn read_outlines(&mut self) {
         let files: FxHashSet<FileId> = self.traces.definitions.values().filter_map(|it| Some(it.1?.file)).collect();
         let unread = Vec::from_iter(files.into_iter().filter(|file| !self.traces.outlines.contains_key(file)));
-        let outlines = map_in_parallel(&unread, |&file| {
-            let path = Some(self.profile[file].path.as_path()).filter(|path| !is_standard_source(path))?;
-            Some(Outline::new(&self.read_source(path)?, path.extension().is_some_and(|it| it == "rs")))
-        });
+        let outlines = map_in_parallel(&unread, |&file| outline_of(self.root(), self.profile[file].path.as_path()));
         self.traces.outlines.extend(unread.into_iter().zip(outlines));
     }
 }

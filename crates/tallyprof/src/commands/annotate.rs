@@ -161,7 +161,10 @@ fn show_source(mut profile: Profile, mut focus: Focus, sources: &Sources, args: 
         source::keep_counts_of(&mut profile, &focus.functions);
     }
     let annotation = Annotation::new(&profile, &flat, &focus, sources);
-    ensure!(!annotation.is_empty(), NO_LINES);
+    if annotation.is_empty() {
+        let is_narrowed = args.view.selection.narrows() && !profile.files.is_empty();
+        bail!(if is_narrowed { "no source line has time or counts in this selection; widen it" } else { NO_LINES });
+    }
     if args.json {
         return output::print_json(&annotation.json());
     }

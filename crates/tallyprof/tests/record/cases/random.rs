@@ -54,8 +54,8 @@ pub fn program(seed: u64) -> String {
     let mut writer =
         Writer { rng, text: format!("#define FUNCTIONS {functions}\n{PRELUDE}"), functions, current: 0, labels: 0 };
     if seed.is_multiple_of(8) {
-        // The valgrind of Debian 12 cannot read clang's DWARF 5.
-        writer.line("//@ flags -gdwarf-4 //@[!static] callgrind");
+        // The valgrind of Debian 12 cannot read clang's DWARF 5, and sees no call where a `ret` leads to a function.
+        writer.line("//@ flags -gdwarf-4 //@[!static !mretpoline !mfunction-return=thunk !fsplit-stack] callgrind");
     }
     let names: Vec<String> = (0..functions).map(|id| format!("f{id}")).collect();
     names.iter().for_each(|name| writer.line(&format!("KEEP word {name}(word x);")));
