@@ -17,9 +17,7 @@ pub fn compare(name: &str, args: &[&str]) {
     let optimised = workloads().join(if name == "lua" { "repeatable" } else { "" }).join(name);
     let [optimised, plain] = [optimised, workloads().join("unoptimised").join(name)].map(|program| {
         let folder = folder_with_inputs();
-        // The length of its own name decides when Lua collects garbage.
-        std::fs::copy(program, folder.join("program")).unwrap();
-        run_long(&mut folder.record_command(&["-q", "-F0"], "./program", args)).success();
+        run_long(&mut folder.record_command(&["-q", "-F0"], program, args)).success();
         folder.tallyprof(&["report", "--json"]).json()
     });
     let mut compared = inlined_calls::compare(&optimised, &plain);
