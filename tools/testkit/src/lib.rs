@@ -15,7 +15,7 @@ mod scratch;
 
 pub use fuzz::{fuzz, fuzz_bytes, mutate};
 pub use llvm_cov::{assert_coverage_equals_llvm, lcov_lines};
-pub use process::{Outcome, Running, TIME_LIMIT, eventually, run, run_with_input};
+pub use process::{Outcome, Running, TIME_LIMIT, eventually, run, run_with_input, unstalled};
 pub use rand::{Rng, SeedableRng, rngs::SmallRng};
 pub use scratch::Scratch;
 pub use serde_json::Value;

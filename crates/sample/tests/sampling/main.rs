@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tallyprof_binary::Catalog;
 use tallyprof_profile::{Clock, Note, TimeDoubt};
 use tallyprof_sample::{AddressSpace, Place, RegisterSet, Samples, Stack, StackCopy, Unwinder};
-use tallyprof_testkit::{Rng, Scratch, fuzz};
+use tallyprof_testkit::{Rng, Scratch, fuzz, unstalled};
 use tracer::Way;
 
 const TRACED: [Way; 3] = [Way::Perf, Way::PerfAsUser, Way::Ptrace];
@@ -28,9 +28,12 @@ impl Scenes {
     }
 
     fn sample(&self, way: Way, clock: Clock, args: &[&str]) -> Folded {
-        let mut command = self.0.command(self.0.join("scenes"));
-        command.args(args);
-        Folded::new(way, tracer::sample(way, clock, command))
+        let sample = || {
+            let mut command = self.0.command(self.0.join("scenes"));
+            command.args(args);
+            Folded::new(way, tracer::sample(way, clock, command))
+        };
+        unstalled(sample, |folded| folded.stacks.get(";unknown;").map_or(0.0, |seconds| seconds / folded.seconds(&[])))
     }
 }
 

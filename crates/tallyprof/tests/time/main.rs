@@ -38,10 +38,18 @@ impl Program {
     }
 
     fn report_of(&self, rights: Rights, launcher: &[&str], options: &[&str], program: &[&str]) -> Report {
-        self.record(rights, launcher, options, program);
-        let json = self.0.tallyprof(&["report", "--json"]).json();
-        std::fs::remove_file(self.0.join("tally.prof")).unwrap();
-        Report { rights, json }
+        let sample = || {
+            self.record(rights, launcher, options, program);
+            let json = self.0.tallyprof(&["report", "--json"]).json();
+            std::fs::remove_file(self.0.join("tally.prof")).unwrap();
+            Report { rights, json }
+        };
+        tallyprof_testkit::unstalled(sample, |report| {
+            let unsampled = report.functions().iter().find(|row| row["name"] == "[unsampled]");
+            unsampled
+                .and_then(|row| Some(row["self_seconds"].as_f64()? / report.json["seconds"].as_f64()?))
+                .unwrap_or(0.0)
+        })
     }
 
     /// `launcher` is the start of a command line, which ends by running `record`.
