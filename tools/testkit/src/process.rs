@@ -268,6 +268,13 @@ fn contents(file: &File) -> Vec<u8> {
     bytes
 }
 
+/// Samples again, twice at most, while over a twentieth of the time has no place. The host of a virtual machine can hold
+/// a processor for much of a short run, which counts as CPU time and has no samples. A fault shows in every run.
+pub fn unstalled<T>(mut sample: impl FnMut() -> T, unlocated_share: impl Fn(&T) -> f64) -> T {
+    let steady = std::iter::repeat_with(&mut sample).take(2).find(|run| unlocated_share(run) <= 0.05);
+    steady.unwrap_or_else(sample)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -291,11 +298,4 @@ mod tests {
         running.wait_for_stdout("ready");
         assert_eq!(running.wait_at_most(Duration::from_millis(20)).unwrap_err().status, 128 + libc::SIGKILL);
     }
-}
-
-/// Samples again, twice at most, while over a twentieth of the time has no place. The host of a virtual machine can hold
-/// a processor for much of a short run, which counts as CPU time and has no samples. A fault shows in every run.
-pub fn unstalled<T>(mut sample: impl FnMut() -> T, unlocated_share: impl Fn(&T) -> f64) -> T {
-    let steady = std::iter::repeat_with(&mut sample).take(2).find(|run| unlocated_share(run) <= 0.05);
-    steady.unwrap_or_else(sample)
 }
