@@ -107,7 +107,9 @@ impl Tally {
         self.binaries = space.modules.iter().map(|module| module.binary.clone()).collect();
         self.lost_arcs = self.lost_arcs.max(reading.lost_arcs);
         for mapped in distinct(space) {
-            let sums = reading.counters.remove(&mapped.counters_offset).unwrap_or_default();
+            // A module with only probes has no counters, and so the same offset as the next.
+            let own = (!mapped.counters().is_empty()).then(|| reading.counters.remove(&mapped.counters_offset));
+            let sums = own.flatten().unwrap_or_default();
             self.module(&mapped.shadow).counters = (0..).zip(sums).filter(|&(_, sum)| sum != 0).collect();
         }
     }

@@ -54,3 +54,18 @@ fn the_start_of_a_program_is_counted_whichever_linker_padded_it() {
         assert_eq!(tallyprof_testkit::named(&report["functions"], "_start")["calls"], 1, "{linker}");
     }
 }
+
+#[test]
+fn a_library_keeps_its_counts_after_one_that_has_only_probes() {
+    const LOADER: &str = r#"#include <dlfcn.h>
+        int main(void) { int (*loaded)(void) = dlsym(dlopen("./libloaded.so", RTLD_NOW), "loaded"); return loaded() + loaded(); }"#;
+    let folder = Scratch::new();
+    let library = folder.write("loaded.c", "int loaded(void) { return 0; }");
+    folder.compile_to("gcc", library, &["-shared", "-fPIC"], "libloaded.so");
+    let program = folder.compile_text("gcc", "loader.c", LOADER, &[]);
+    for feature in ["--heap", "--waits"] {
+        folder.record(&["-q", feature], &program, &[]).success();
+        let report = folder.tallyprof(&["report", "--json"]).json();
+        assert_eq!(tallyprof_testkit::named(&report["functions"], "loaded")["calls"], 2, "{feature}");
+    }
+}
