@@ -48,13 +48,17 @@ impl Tracer<'_, '_> {
                     let end = first.saturating_add(second).saturating_add(PAGE - 1);
                     self.forget_modules(tracee, |module| first <= module.extent.start && module.extent.end <= end)?;
                 }
+                let has_address_limit = space.borrow().has_address_limit && space.borrow().is_counting();
+                let growth = has_address_limit.then(|| self.growth(tracee, call)).transpose()?;
                 let space = space.borrow();
                 let mut occasions = Vec::new();
                 for (range, change) in changes(&space.memory, call) {
                     space.mend_stale_patches(&range);
                     occasions.extend(hurt_by(&space, &range, change));
                 }
-                if space.has_address_limit && needs_our_space(tracee, &space, growth(tracee, call))? {
+                if let Some(growth) = growth
+                    && needs_our_space(tracee, &space, growth)?
+                {
                     occasions.push(Occasion::NearsAddressLimit);
                 }
                 occasions.into_iter().for_each(|occasion| self.step_back(tracee, occasion));
@@ -98,6 +102,18 @@ impl Tracer<'_, '_> {
             _ => {}
         }
         Ok(())
+    }
+
+    /// The address space that the call asks for.
+    fn growth(&mut self, tracee: Tracee, call: SystemCall) -> io::Result<u64> {
+        let [first, second, third, ..] = call.arguments;
+        Ok(match call.number {
+            libc::SYS_mmap => second,
+            libc::SYS_mremap => third.saturating_sub(second),
+            // No mapping shows where an empty heap starts.
+            libc::SYS_brk if first != 0 => first.saturating_sub(self.inject(tracee, |it| it.call(call.number, &[0]))?),
+            _ => 0,
+        })
     }
 
     fn before_prctl(&mut self, tracee: Tracee, call: SystemCall) -> io::Result<()> {
@@ -251,26 +267,9 @@ fn hurt_by(space: &Space, range: &Range<u64>, change: Change) -> Vec<Occasion> {
     occasions
 }
 
-/// The address space that the call asks for.
-fn growth(tracee: Tracee, call: SystemCall) -> u64 {
-    let [first, second, third, ..] = call.arguments;
-    match call.number {
-        libc::SYS_mmap => second,
-        libc::SYS_mremap => third.saturating_sub(second),
-        libc::SYS_brk => {
-            let maps = crate::memory::mappings(tracee.0).unwrap_or_default();
-            let heap_end = maps.iter().map(|mapping| mapping.range.end).filter(|&end| end <= first).max();
-            heap_end.map_or(0, |end| first - end)
-        }
-        _ => 0,
-    }
-}
-
 /// Whether `growth` would fit under the process's limit without our mappings, and might not with them.
 fn needs_our_space(tracee: Tracee, space: &Space, growth: u64) -> io::Result<bool> {
-    let Some(limit) = process::limit(tracee.0, process::Resource::AddressSpace)?.filter(|_| space.is_counting()) else {
-        return Ok(false);
-    };
+    let Some(limit) = process::limit(tracee.0, process::Resource::AddressSpace)? else { return Ok(false) };
     let wanted = mapped_size(tracee.0)?.saturating_add(growth);
     Ok(wanted.saturating_add(SPARE_ADDRESS_SPACE) > limit && wanted.saturating_sub(space.our_size()) <= limit)
 }

@@ -61,7 +61,7 @@ fn calls_that_counting_cannot_live_beside_end_it_in_time() {
 
 #[test]
 fn ordinary_uses_of_those_calls_cost_no_count() {
-    let jobs = [("harmless", Exact(150), ""), ("threads", Exact(150), "")];
+    let jobs = [("harmless", Exact(150), ""), ("heap", Exact(150), ""), ("threads", Exact(150), "")];
     assert_jobs(&ways_with("guarded_calls.c", &[]), "./guarded_calls", &jobs);
 }
 

@@ -2,6 +2,7 @@
 #include "case.h"
 #include <asm/prctl.h>
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
@@ -114,6 +115,16 @@ static void use_up_address_space(void) {
     CHECK(mmap(NULL, LIMIT - OWN - (1 << 20), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
 }
 
+// The heap starts some way after the program's data. The limit has room for that distance, and the heap needs none of it.
+static void start_heap(void) {
+    extern char end;
+    char sizes[99] = "";
+    CHECK(read(open("/proc/self/statm", O_RDONLY), sizes, sizeof sizes - 1) > 0);
+    long distance = (char *)sbrk(0) - &end, least = 32 << 20;
+    long limit = atol(sizes) * 4096 + (distance > least ? distance : least) + (4 << 20);
+    CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){limit, limit}) == 0 && sbrk(4096) != (void *)-1);
+}
+
 static pthread_barrier_t all;
 KEEP void *meet(void *unused) {
     pthread_barrier_wait(&all);
@@ -155,6 +166,7 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "closed")) fork_closed();
     if (!strcmp(argv[1], "lock")) lock_memory();
     if (!strcmp(argv[1], "limit")) use_up_address_space();
+    if (!strcmp(argv[1], "heap")) start_heap();
     if (!strcmp(argv[1], "threads")) many_threads();
     if (!strcmp(argv[1], "harmless")) harmless();
 #ifdef LOOKS_FOR_DEBUGGER
