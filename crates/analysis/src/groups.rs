@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::hash::Hash;
 use tallyprof_profile::{
     Completeness, Count, Doubt, FileId, FunctionId, LineCount, ModuleId, ProcessId, Profile, SourceLine, ThreadId,
-    is_standard_source,
+    is_system_source,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -91,7 +91,7 @@ pub fn by_line(profile: &Profile, flat: &Flat) -> Vec<LineRow> {
 
 /// Hiding a function hides its own lines, but not those of the user's that were inlined into it.
 fn shown_lines(profile: &Profile) -> impl Iterator<Item = &LineCount> {
-    let is_users = |line: &LineCount| !is_standard_source(profile[line.source.file].path.as_path());
+    let is_users = |line: &LineCount| !is_system_source(profile[line.source.file].path.as_path());
     let is_systems = |line: &LineCount| profile[line.function].module.is_some_and(|module| profile[module].system);
     let lines = || profile.all_rows(|counts| &counts.lines);
     let shown = lines().filter(|line| profile.counts.shows(*line) || (is_users(line) && !is_systems(line)));

@@ -1,7 +1,7 @@
 //! Finds the function of the user's that a system call was made for.
 
 use crate::walk;
-use tallyprof_profile::{Function, Profile, Sample, StackId, is_standard_source};
+use tallyprof_profile::{Function, Profile, Sample, StackId, is_system_source};
 
 /// What a statically linked C library calls the way to the kernel, where the name has no leading underscores.
 const LIBC_NAMES: &str = "accept accept4 access brk calloc clock_gettime clock_nanosleep clone clone3 close closedir \
@@ -20,7 +20,7 @@ pub fn system_functions(profile: &Profile) -> Vec<bool> {
     let is_libc = |name: &str| ["libc.", "libc-", "ld-musl"].iter().any(|start| name.starts_with(start));
     let is_static = !profile.modules.iter().any(|module| is_libc(&module.path.base_name()));
     let libc_names: rustc_hash::FxHashSet<&str> = LIBC_NAMES.split(' ').collect();
-    let standard_files: Vec<bool> = profile.files.iter().map(|file| is_standard_source(file.path.as_path())).collect();
+    let standard_files: Vec<bool> = profile.files.iter().map(|file| is_system_source(file.path.as_path())).collect();
     let is_system = |function: &Function| {
         if let Some(source) = function.source.filter(|_| function.inlined && !is_static) {
             return standard_files[source.file.index()] || function.module.is_some_and(|module| profile[module].system);

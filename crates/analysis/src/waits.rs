@@ -4,7 +4,7 @@ use crate::standard_library::standard_functions;
 use crate::walk::{self, frame_of};
 use std::collections::BTreeMap;
 use tallyprof_profile::{
-    Awaited, Function, FunctionId, LockVariable, Profile, SourceLine, StackId, WaitKind, is_standard_source,
+    Awaited, Function, FunctionId, LockVariable, Profile, SourceLine, StackId, WaitKind, is_system_source,
 };
 
 /// The functions of these are a lock's own, though they are linked into the program.
@@ -140,7 +140,7 @@ impl<'a> Owners<'a> {
         let frame = frame_of(self.profile, self.own_stack(stack));
         let function = &self.profile[frame.function];
         // A frame that a tail call took is put back with the line of its jump, which may be that of an inlined header.
-        let is_own = |source: &SourceLine| !is_standard_source(self.profile[source.file].path.as_path());
+        let is_own = |source: &SourceLine| !is_system_source(self.profile[source.file].path.as_path());
         Place { function: frame.function, source: frame.source.filter(is_own).or(function.source) }
     }
 

@@ -3,7 +3,7 @@
 use crate::{Named, Namer, map_in_parallel};
 use std::path::Path;
 use tallyprof_binary::{Binary, DebugInfo, FileAddress, Root, SourcePosition};
-use tallyprof_profile::{CodeBytes, Lack, Note, SourceLine, decode_text, is_standard_source, read_source};
+use tallyprof_profile::{CodeBytes, Lack, Note, SourceLine, decode_text, is_system_source, read_source};
 
 /// The machine code of the function at `entry`, then that of its cold parts. `line` names a position in `info`.
 pub fn code_at(
@@ -84,5 +84,5 @@ fn only_rusts_library_has_lines(named: &Named) -> bool {
     let is_rust = |path: &Path| path.extension().is_some_and(|extension| extension == "rs");
     let Some(info) = named.binary.debug_info().filter(|_| counted) else { return false };
     let paths = || named.files.keys().map(|&file| info.path(file));
-    paths().all(|path| is_standard_source(&path)) && paths().any(|path| is_rust(&path))
+    paths().all(|path| is_system_source(&path)) && paths().any(|path| is_rust(&path))
 }

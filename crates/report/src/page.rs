@@ -8,7 +8,7 @@ use anstyle::Style;
 use tallyprof_analysis::measure::{Amount, FEW_SAMPLES, Measure};
 use tallyprof_analysis::{metrics, times};
 use tallyprof_profile::{
-    Clock, Count, Function, Profile, Sampler, SourceLine, Topic, Unit, WeightBasis, crate_of, is_standard_source,
+    Clock, Count, Function, Profile, Sampler, SourceLine, Topic, Unit, WeightBasis, crate_of, is_system_source,
 };
 
 /// From this width on, large counts are shown to the last digit.
@@ -251,7 +251,7 @@ pub fn line_label(profile: &Profile, source: SourceLine) -> String {
 /// `file.c:12`, with the crate of a Rust file whose name many crates use, or of the standard library.
 pub fn line_cell(profile: &Profile, source: SourceLine, style: Style) -> Cell {
     let path = profile[source.file].path.as_path();
-    let is_unclear = path.ends_with("mod.rs") || path.ends_with("lib.rs") || is_standard_source(path);
+    let is_unclear = path.ends_with("mod.rs") || path.ends_with("lib.rs") || is_system_source(path);
     let owner = crate_of(path).filter(|_| is_unclear).map(|name| format!(" ({name})"));
     Cell::new(line_label(profile, source), style).after(owner.unwrap_or_default())
 }

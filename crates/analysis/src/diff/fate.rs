@@ -4,7 +4,7 @@ use super::Side;
 use super::pairing::{Pair, source_name};
 use crate::walk::{self, frame_of, stack_ids};
 use rustc_hash::{FxHashMap, FxHashSet};
-use tallyprof_profile::{ArcCount, FileId, FunctionId, Profile, SourceLine, is_standard_source};
+use tallyprof_profile::{ArcCount, FileId, FunctionId, Profile, SourceLine, is_system_source};
 
 /// How far up a chain of vanished callers the optimiser's work is followed.
 const MAX_CHAIN: usize = 8;
@@ -199,7 +199,7 @@ impl<'a> Judge<'a> {
 /// An edit anywhere can stop a function from being called, so every file that ran without it must be unchanged.
 fn is_same_program(present: &Profile, absent: &Profile) -> bool {
     let known: FxHashSet<u64> = present.files.iter().filter_map(|file| file.checksum).collect();
-    let mut own_files = absent.files.iter().filter(|file| !is_standard_source(file.path.as_path()));
+    let mut own_files = absent.files.iter().filter(|file| !is_system_source(file.path.as_path()));
     let [old, new] = [present, absent].map(|profile| profile.runs.first().and_then(|run| run.command.get(1..)));
     old == new && own_files.all(|file| file.checksum.is_none_or(|sum| known.contains(&sum)))
 }

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tallyprof_analysis::flat::Flat;
 use tallyprof_analysis::measure::Amount;
 use tallyprof_analysis::walk::{self, Inclusive, frame_of};
-use tallyprof_profile::{CodeBytes, Completeness, Count, FunctionId, Profile, SourceLine, StackId, is_standard_source};
+use tallyprof_profile::{CodeBytes, Completeness, Count, FunctionId, Profile, SourceLine, StackId, is_system_source};
 
 /// An indirect call can reach hundreds of functions.
 const TARGETS_SHOWN: usize = 4;
@@ -95,7 +95,7 @@ impl<'a> Disassembly<'a> {
             for instruction in instructions {
                 if let Some(line) = instruction.source.filter(|&line| last_line.replace(line) != Some(line)) {
                     let source = sources.read(profile, &profile[line.file].path);
-                    let is_own = !is_standard_source(&source.path);
+                    let is_own = !is_system_source(&source.path);
                     notes.extend(source.warning().filter(|_| is_own));
                     let text = source.line(line.line).unwrap_or_default();
                     let label = format!("{}{}", line_label(profile, line), if text.is_empty() { "" } else { "  " });

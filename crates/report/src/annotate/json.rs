@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use std::borrow::Cow;
 use tallyprof_analysis::coverage::Fraction;
 use tallyprof_analysis::source::LineFacts;
-use tallyprof_profile::{Count, is_standard_source};
+use tallyprof_profile::{Count, is_system_source};
 
 #[derive(Serialize)]
 struct Document<'a> {
@@ -74,7 +74,7 @@ impl Annotation<'_> {
         };
         for (path, facts) in &self.files {
             let source = self.sources.read(self.profile, path);
-            document.warnings.extend(source.warning().filter(|_| !is_standard_source(path.as_path())));
+            document.warnings.extend(source.warning().filter(|_| !is_system_source(path.as_path())));
             let fraction = |fraction| {
                 self.known_fraction(path, fraction)
                     .map(|Fraction { covered, total }| json!({"covered": covered, "total": total}))

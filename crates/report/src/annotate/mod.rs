@@ -16,7 +16,7 @@ use tallyprof_analysis::flat::Flat;
 use tallyprof_analysis::locality::Summary as Locality;
 use tallyprof_analysis::measure::{Amount, Measure};
 use tallyprof_analysis::source::{Files, LineFacts, add_misses, line_facts, lines_of};
-use tallyprof_profile::{Count, FunctionId, Profile, RawPath, is_standard_source};
+use tallyprof_profile::{Count, FunctionId, Profile, RawPath, is_system_source};
 
 /// Lines around each of the top ones.
 const CONTEXT: u32 = 3;
@@ -116,7 +116,7 @@ impl<'a> Annotation<'a> {
             ((facts.instructions, facts.misses.map(|misses| misses as u64)), facts.count_or_calls())
         };
         let ran = |&(path, _, facts): &TopLine| {
-            (counts(facts).1.seen() > 0 || facts.misses > Some(0.0)) && !is_standard_source(path.as_path())
+            (counts(facts).1.seen() > 0 || facts.misses > Some(0.0)) && !is_system_source(path.as_path())
         };
         let mut lines: Vec<TopLine> = all.filter(|line| line.2.own_time.weight > 0.0 || ran(line)).collect();
         lines.sort_by(|a, b| b.2.own_time.weight.total_cmp(&a.2.own_time.weight).then(counts(b.2).cmp(&counts(a.2))));
@@ -125,13 +125,13 @@ impl<'a> Annotation<'a> {
     }
 
     fn is_small(&self) -> bool {
-        let own = self.files.iter().filter(|(path, _)| !is_standard_source(path.as_path()));
+        let own = self.files.iter().filter(|(path, _)| !is_system_source(path.as_path()));
         let lines: usize = own.filter_map(|(_, file)| file.lines.keys().last()).map(|&last| last as usize).sum();
         (1..=SMALL_PROGRAM).contains(&lines)
     }
 
     fn whole_files(&self) -> Excerpts<'_> {
-        let wanted = |path: &&&RawPath| !self.focus.files.is_empty() || !is_standard_source(path.as_path());
+        let wanted = |path: &&&RawPath| !self.focus.files.is_empty() || !is_system_source(path.as_path());
         self.files.keys().filter(wanted).map(|&path| (path, vec![WHOLE])).collect()
     }
 
@@ -146,7 +146,7 @@ impl<'a> Annotation<'a> {
         let time: f64 =
             self.files.values().flat_map(|file| file.lines.values()).map(|line| line.self_time.weight).sum();
         for (&path, file) in &self.files {
-            let is_own = !is_standard_source(path.as_path());
+            let is_own = !is_system_source(path.as_path());
             for (&line, facts) in &file.lines {
                 let notable = facts.self_time.weight > time * NOTABLE_SHARE
                     || facts.instructions.seen() as f64 > instructions * NOTABLE_SHARE;
@@ -215,7 +215,7 @@ impl<'a> Annotation<'a> {
 
     fn known_fraction(&self, path: &RawPath, fraction: Fraction) -> Option<Fraction> {
         Some(fraction)
-            .filter(|fraction| self.focus.knows_unreached && fraction.total > 0 && !is_standard_source(path.as_path()))
+            .filter(|fraction| self.focus.knows_unreached && fraction.total > 0 && !is_system_source(path.as_path()))
     }
 }
 

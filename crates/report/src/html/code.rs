@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tallyprof_analysis::flat::Flat;
 use tallyprof_analysis::select;
 use tallyprof_analysis::source::{FileFacts, line_facts};
-use tallyprof_profile::{Count, FunctionId, Profile, is_standard_source};
+use tallyprof_profile::{Count, FunctionId, Profile, is_system_source};
 
 const CHANGED: &str = "changed";
 const UNVERIFIED: &str = "unverified";
@@ -75,7 +75,7 @@ pub fn add_sources(html: &mut Html, sources: &Sources) -> usize {
     }
     let mut files = Vec::from_iter(facts);
     files.sort_by(|(a_path, a), (b_path, b)| {
-        (is_standard_source(a_path.as_path()).cmp(&is_standard_source(b_path.as_path())))
+        (is_system_source(a_path.as_path()).cmp(&is_system_source(b_path.as_path())))
             .then(b.own_time.weight.total_cmp(&a.own_time.weight))
             .then(b.instructions.cmp(&a.instructions))
     });
@@ -94,7 +94,7 @@ pub fn add_sources(html: &mut Html, sources: &Sources) -> usize {
             continue;
         }
         // Nobody reads a library's header for its own sake.
-        let is_library = is_standard_source(path.as_path()) && html.limits.source_bytes < usize::MAX;
+        let is_library = is_system_source(path.as_path()) && html.limits.source_bytes < usize::MAX;
         let is_whole = !is_library && take(&mut source_bytes, source.text.len());
         let mut fitting = |with_unreached| {
             let lines = excerpts(&source, &facts, with_unreached);
@@ -138,7 +138,7 @@ pub fn withheld_sources(html: &Html) -> Vec<String> {
     for (state, reason, way_out) in reasons {
         let files =
             html.source_states.iter().filter(|(_, own)| **own == state).map(|(&at, _)| &html.profile.files[at].path);
-        let paths: Vec<_> = files.filter(|path| !is_standard_source(path.as_path())).map(|path| path.text()).collect();
+        let paths: Vec<_> = files.filter(|path| !is_system_source(path.as_path())).map(|path| path.text()).collect();
         if !paths.is_empty() {
             let more = if paths.len() > NAMED { format!(" and {} more", paths.len() - NAMED) } else { String::new() };
             let named = paths[..paths.len().min(NAMED)].join(", ");

@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use patterns::Patterns;
 use std::path::{Path, PathBuf};
 use tallyprof_analysis::coverage::{Basis, Summary};
-use tallyprof_profile::{Note, Profile, is_standard_source};
+use tallyprof_profile::{Note, Profile, is_system_source};
 
 /// Which source files count.
 #[derive(clap::Args, Clone, Debug, Default, PartialEq)]
@@ -47,7 +47,7 @@ impl FileArgs {
             add_unreached_code(profile, executables)?;
         }
         let keep = |path: &Path| {
-            !(is_recording && is_standard_source(path))
+            !(is_recording && is_system_source(path))
                 && (self.include.is_empty() || include.matches(path))
                 && !exclude.matches(path)
         };

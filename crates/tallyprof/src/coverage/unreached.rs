@@ -112,7 +112,7 @@ fn conditional_jumps(binary: &Binary, function: &FunctionSymbol) -> impl Iterato
 fn own_lines_in<'a>(profile: &'a mut Profile, info: &'a DebugInfo) -> impl FnMut(SourcePosition) -> Option<SourceLine> {
     let (mut files, mut known) = (FileIds::new(profile), FxHashMap::default());
     move |position| {
-        let is_own = || !is_standard_source(&info.path(position.file));
+        let is_own = || !is_system_source(&info.path(position.file));
         let file =
             *known.entry(position.file).or_insert_with(|| is_own().then(|| files.line(profile, info, position).file));
         Some(SourceLine { file: file?, line: position.line })

@@ -21,7 +21,7 @@ pub fn compare(name: &str, args: &[&str]) {
         folder.tallyprof(&["report", "--json"]).json()
     });
     let mut compared = inlined_calls::compare(&optimised, &plain);
-    compared.retain(|it| it.function.0.contains("/nlohmann/") || !is_standard_source(it.function.0.as_ref()));
+    compared.retain(|it| !is_standard_source(it.function.0.as_ref()));
     for (which, least) in [("inlined functions", 0.0), ("that hold time", BUSY)] {
         let functions: Vec<&Compared> = compared.iter().filter(|it| it.share >= least).collect();
         let exact = functions.iter().filter(|it| it.is_exact).count();

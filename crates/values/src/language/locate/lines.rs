@@ -10,11 +10,11 @@ use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 use tallyprof_binary::variables::{FunctionScopes, LineRow, ScopeKind, Variables, View};
 use tallyprof_binary::{FileAddress, SourceFileId, SourcePosition};
-use tallyprof_profile::is_standard_source;
+use tallyprof_profile::is_system_source;
 
 /// The standard library and the crates that Cargo fetches, whose `lib.rs` or `mod.rs` is rarely the one meant.
 fn is_foreign(path: &Path) -> bool {
-    is_standard_source(path) || path.iter().any(|folder| folder == ".cargo")
+    is_system_source(path) || path.iter().any(|folder| folder == ".cargo")
 }
 
 fn files_named(variables: &Variables, name: &str) -> Vec<SourceFileId> {
