@@ -128,12 +128,15 @@ impl<'a> Search<'a> {
         let holders = self.counts.functions.iter().map(|row| (row.function, row.function));
         let copies = self.counts.copies.iter().map(|row| self.namer.profile[row.copy]);
         let inlined: FxHashSet<&str> = self.namer.traces.weights.keys().map(|&it| self.name(it)).collect();
+        let called: FxHashSet<&str> = self.counts.functions.iter().map(|row| self.name(row.function)).collect();
+        // A function that is called everywhere else is not inlined here.
+        let may_vanish =
+            |name: &str| inlined.contains(name) || (self.bodies.contains_key(name) && !called.contains(name));
         let mut lost = FxHashSet::default();
         for (holder, function) in FxHashSet::from_iter(holders.chain(copies.map(|it| (it.holder, it.function)))) {
             let Some((file, body)) = self.body_of(function).filter(|_| !self.is_closure(function)) else { continue };
             for call in &body.calls {
-                let is_new = (inlined.contains(&*call.name) || self.bodies.contains_key(&*call.name))
-                    && !lost.contains(&*call.name);
+                let is_new = may_vanish(&call.name) && !lost.contains(&*call.name);
                 if is_new && !self.has_trace(holder, file, call) && self.is_reached(holder, file, body, call) {
                     lost.insert(&*call.name);
                 }

@@ -123,7 +123,7 @@ impl Reader<'_> {
             let Token::Word(name) = token(at)? else { return None };
             let is_sign = |offset: usize, sign: u8| token(at + offset) == Some(Token::Sign(sign));
             let has_types = if self.is_rust { is_sign(1, b':') && is_sign(3, b'<') } else { is_sign(1, b'<') };
-            (is_sign(1, b'(') || has_types).then_some(name)
+            ((is_sign(1, b'(') || has_types) && !is_keyword(name)).then_some(name)
         })
     }
 
@@ -136,7 +136,9 @@ impl Reader<'_> {
         self.statement.windows(2).find_map(|pair| match (pair[0].1, pair[1].1) {
             (Token::Word(b"fn"), Token::Word(name)) if self.is_rust => Some(name),
             (Token::Word(name @ b"operator"), _) if !self.is_rust => Some(name),
-            (Token::Word(name), Token::Sign(b'(')) if !self.is_rust && !is_attribute(name) => Some(name),
+            (Token::Word(name), Token::Sign(b'(')) if !self.is_rust && !is_attribute(name) => {
+                Some(name).filter(|name| !is_keyword(name))
+            }
             _ => None,
         })
     }
@@ -145,6 +147,11 @@ impl Reader<'_> {
         let count = |sign| self.statement.iter().filter(|&&(_, token)| token == Token::Sign(sign)).count();
         count(b'[') > count(b']')
     }
+}
+
+/// Those that a bracket may follow.
+fn is_keyword(word: &[u8]) -> bool {
+    matches!(word, b"if" | b"while" | b"for" | b"switch" | b"catch" | b"return" | b"sizeof")
 }
 
 fn text_of(name: &[u8]) -> Box<str> {
@@ -178,6 +185,12 @@ mod tests {
                     two::<u8>(r#\"a(\"}\"#, '{');\nx.map(|y| { three(y) });\n}\n}";
         let written = vec![("two".into(), 3..=3), ("map".into(), 4..=4), ("three".into(), 4..=4)];
         assert_eq!(calls(text, true), [("one".into(), 2..=5, written)]);
+    }
+
+    #[test]
+    fn a_statement_is_neither_a_function_nor_a_call() {
+        let text = "TEST(one) { two(); if (a) { three(); } }\nint four() { while (a) return (five()); }";
+        assert_eq!(calls(text, false), [("four".into(), 2..=2, vec![("five".into(), 2..=2)])]);
     }
 
     #[test]
