@@ -67,6 +67,9 @@ pub fn read(text: &str, source: Source) -> Result<Profile, Error> {
     let command = stated("cmdline").map(|line| line.split_once(" -- ").map_or(line, |(_, command)| command).into());
     let run = Run { host: stated("hostname").map(Into::into), command: Vec::from_iter(command), ..Run::default() };
     tally.finish(&mut profile, run, &events, StackId);
+    // The text has no order of events, and it is chance which of them is sampled first.
+    profile.metrics.sort_by_key(|metric| clock_of(&metric.name).is_none() && !metric.name.contains("cycles"));
+    profile.runs[0].clock = profile.metric().and_then(|metric| clock_of(&metric.name));
     profile.notes.extend(is_cut.then(|| Note::InputCutShort { path: source.name() }));
     profile.notes.extend((!has_callers).then_some(Note::WithoutStacks));
     profile.notes.push(Note::OnlySamples);

@@ -33,7 +33,8 @@ int main(void) {
 #ifdef SHIFTS
     for (int left = n; left > 0; left--) { sum += queue[0]; memmove(queue, queue + 1, (left - 1) * sizeof *queue); }
 #else
-    for (volatile int head = 0; head < n; head++) { sum += queue[head]; queue[head] = 0; }
+    // Long enough to be sampled, so that its thread is known.
+    for (volatile int head = 0; head < 100 * n; head++) sum += queue[head % n];
 #endif
     return sum;
 }";

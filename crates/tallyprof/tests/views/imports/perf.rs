@@ -59,6 +59,8 @@ fn copies_of_stacks_are_unwound_and_each_event_is_a_metric() {
         assert!((0.0..=4.0 * 1e9 / 4000.0).contains(&missed), "{caller}: {totals:?} {perfs_totals:?}");
     }
     assert_eq!(named(&ours["functions"], "spin")["line"], 9);
+    dir.write("script.txt", "work 7 1.5: 9 page-faults: 10 a (work)\nwork 7 1.6: 2000000 cpu-clock: 20 b (work)\n");
+    assert_eq!(report(&dir, &["script.txt"])["total"], 0.002, "time is shown, whatever is sampled first");
 
     dir.tallyprof(&["merge", "-o", "tally.prof", "perf.data"]).success();
     let saved = Profile::load(&dir.join("tally.prof")).unwrap();
