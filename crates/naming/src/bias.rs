@@ -4,6 +4,7 @@
 //! they as slow as its own, their share of its instructions would be their share of its time. And a timer interrupts
 //! the instruction after the one that was slow, so some samples point at ours. Each overstates it where the processor
 //! overlaps our work with the program's. So the lesser is taken out, and the greater is the doubt.
+//! An interrupt that falls due at a call comes in the callee, whose first instruction is thus in doubt too.
 
 use crate::{Namer, entry_of};
 use rustc_hash::FxHashMap;
@@ -18,6 +19,7 @@ const DOUBT_WORTH_A_NOTE: f64 = 0.5;
 pub(crate) struct Instructions {
     pub own: f64,
     pub added: f64,
+    pub calls: f64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -37,14 +39,14 @@ pub(crate) struct Correction {
 impl Correction {
     pub const NONE: Self = Self { factor: 1.0, doubt: 0.0 };
 
-    fn of(seconds: Seconds, Instructions { own, added }: Instructions) -> Self {
+    fn of(seconds: Seconds, Instructions { own, added, calls }: Instructions) -> Self {
         if seconds.all <= 0.0 {
             return Self::NONE;
         }
-        let by_counts = if own > 0.0 { added / (own + added) } else { 0.0 };
+        let (by_counts, at_entry) = if own > 0.0 { (added / (own + added), calls / own) } else { (0.0, 0.0) };
         let by_samples = seconds.after_probes / seconds.all;
         let factor = 1.0 - by_counts.min(by_samples);
-        Self { factor, doubt: (by_counts.max(by_samples) / factor) as f32 }
+        Self { factor, doubt: (by_counts.max(by_samples) / factor + at_entry) as f32 }
     }
 }
 
@@ -93,7 +95,7 @@ mod tests {
 
     fn of(after_probes: f64, own: f64, added: f64) -> (f64, f32) {
         let Correction { factor, doubt } =
-            Correction::of(Seconds { all: 8.0, after_probes }, Instructions { own, added });
+            Correction::of(Seconds { all: 8.0, after_probes }, Instructions { own, added, calls: 0.0 });
         (factor, doubt)
     }
 
@@ -102,6 +104,13 @@ mod tests {
         assert_eq!(of(6.0, 1.0, 1.0), (0.5, 1.5));
         assert_eq!(of(4.0, 1.0, 3.0), (0.5, 1.5));
         assert_eq!(of(0.0, 3.0, 1.0), (1.0, 0.25));
+    }
+
+    #[test]
+    fn the_first_instruction_of_each_call_is_in_doubt() {
+        let instructions = Instructions { own: 40.0, added: 0.0, calls: 10.0 };
+        let correction = Correction::of(Seconds { all: 8.0, after_probes: 0.0 }, instructions);
+        assert_eq!(correction, Correction { factor: 1.0, doubt: 0.25 });
     }
 
     #[test]

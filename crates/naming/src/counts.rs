@@ -4,7 +4,7 @@ use crate::copies;
 use crate::jumps::{PlacedJump, place_jumps};
 use crate::lines::{LineRun, count_lines};
 use crate::optimised::{Code, CopyRun, Loops, count_copies};
-use crate::{Namer, describe, entry_of, map_in_parallel};
+use crate::{Named, Namer, describe, entry_of, map_in_parallel};
 use std::sync::Arc;
 use tallyprof_binary::{Binary, DebugInfo, FileAddress, Scopes, SourcePosition};
 use tallyprof_profile::{
@@ -24,7 +24,11 @@ pub struct ArcRun {
 
 /// What can be worked out for one function without the profile, and so on any thread.
 struct Prepared<'a> {
-    function: Function,
+    /// That of its symbol.
+    entry: u64,
+    calls: u64,
+    /// `None` where an earlier process has named it.
+    function: Option<Function>,
     /// Its bare name, and where it is defined.
     definition: Option<(Box<str>, Option<SourcePosition>)>,
     lines: Vec<LineRun>,
@@ -33,7 +37,7 @@ struct Prepared<'a> {
     jumps: Vec<PlacedJump>,
 }
 
-fn prepare<'a>(binary: &'a Binary, info: Option<&'a DebugInfo>, run: &'a FunctionRun) -> Prepared<'a> {
+fn prepare<'a>(named: &Named, binary: &'a Binary, info: Option<&'a DebugInfo>, run: &'a FunctionRun) -> Prepared<'a> {
     let (mut lines, mut copies) = (Vec::new(), None);
     if let Some(code) = info.and_then(|info| Code::new(binary, info, run)) {
         let loops = Loops::new(&code);
@@ -41,8 +45,11 @@ fn prepare<'a>(binary: &'a Binary, info: Option<&'a DebugInfo>, run: &'a Functio
         lines = count_lines(&code, &loops, &runs);
         copies = code.scopes.map(|scopes| (scopes, runs));
     }
+    let entry = entry_of(binary, FileAddress(run.entry));
     Prepared {
-        function: describe(binary, FileAddress(run.entry)),
+        entry,
+        calls: if is_cold(binary, FileAddress(run.entry)) { 0 } else { run.calls },
+        function: (!named.functions.contains_key(&entry)).then(|| describe(binary, FileAddress(run.entry))),
         definition: info.zip(copies.as_ref()).and_then(|(info, (scopes, _))| {
             Some((info.bare_name(scopes.function)?, info.declared_at(scopes.function)))
         }),
@@ -60,7 +67,7 @@ impl Namer {
         let index = self.index_of(binary);
         self.binaries[index].wants_lines = true;
         let info = runs.first().and_then(|_| binary.debug_info());
-        let prepared = map_in_parallel(runs, |run| prepare(binary, info, run));
+        let prepared = map_in_parallel(runs, |run| prepare(&self.binaries[index], binary, info, run));
         let inlined =
             prepared.iter().flat_map(|it| &it.copies).flat_map(|(scopes, runs)| copies::functions_of(scopes, runs));
         self.name_inlined(inlined.filter_map(|id| Some((index, id, info?))));
@@ -68,15 +75,16 @@ impl Namer {
         rows.blocks.reserve(runs.iter().map(|run| run.blocks.len()).sum());
         rows.branches.reserve(runs.iter().map(|run| run.branches.len()).sum());
         rows.lines.reserve(prepared.iter().map(|prepared| prepared.lines.len()).sum());
-        for (run, Prepared { function, definition, lines, copies, branch_positions, jumps }) in
+        for (run, Prepared { entry, calls, function, definition, lines, copies, branch_positions, jumps }) in
             runs.iter().zip(prepared)
         {
-            let function = self.function_in(index, entry_of(binary, FileAddress(run.entry)), || function);
+            let function = self.function_in(index, entry, || function.unwrap_or_default());
             let instructions = self.add_blocks(&mut rows, binary, function, run);
             self.binaries[index].weight.0 += instructions.unwrap_or(0);
-            let ran = self.binaries[index].instructions.entry(entry_of(binary, FileAddress(run.entry))).or_default();
-            (ran.own, ran.added) = (ran.own + instructions.unwrap_or(0) as f64, ran.added + run.added_steps as f64);
-            let calls = if is_cold(binary, FileAddress(run.entry)) { 0 } else { run.calls };
+            let ran = self.binaries[index].instructions.entry(entry).or_default();
+            ran.own += instructions.unwrap_or(0) as f64;
+            ran.added += run.added_steps as f64;
+            ran.calls += calls as f64;
             rows.functions.push(FunctionCount { function, calls, instructions });
             for (branch, position) in run.branches.iter().zip(branch_positions) {
                 let (address, taken, not_taken) = (branch.address, branch.taken, branch.not_taken);

@@ -24,6 +24,7 @@ mod results;
 mod seccomp;
 mod session;
 mod shadows;
+mod solved;
 pub mod space;
 mod start;
 mod start_at;

@@ -3,13 +3,14 @@
 use crate::extension::Extension;
 use crate::packed::PackedTally;
 use crate::shadows::Shadows;
-use crate::tally::{Code, ModuleTally, Tally};
+use crate::solved::Solved;
+use crate::tally::ModuleTally;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, FileAddress};
 use tallyprof_naming::{self as naming, Namer};
 use tallyprof_profile::{Counting, Gap, ModuleId, Note, Process, ProcessId, Profile, Run, RunId, Sampler};
-use tallyprof_rewrite::{Callee, Coverage, JumpRun, Shadow, Solution};
+use tallyprof_rewrite::{Coverage, Shadow};
 use tallyprof_sample::{FileArguments, ImageId, Samples};
 
 /// One program in one process, as it ended or as it stands.
@@ -88,19 +89,11 @@ impl Findings {
         self.processes.sort_by_key(|process| process.image);
         let mut ids = FxHashMap::default();
         let mut release = None;
-        let (processes, mut first_alike) = (std::mem::take(&mut self.processes), FxHashMap::default());
-        for measured in &processes {
-            let Measured { image, pid, name, files, tally, gaps, released_for, unseen_libraries } = &**measured;
+        let processes = std::mem::take(&mut self.processes);
+        let mut add = |measured: &Measured| {
+            let Measured { image, pid, name, files, tally, gaps, released_for, unseen_libraries } = measured;
             let process = add_process(&mut namer, *pid, name, files);
             ids.insert(*image, process);
-            // The forks of a script or a server often do just the same.
-            match *first_alike.entry(tally.likeness()).or_insert(process) {
-                first if first != process => namer.repeat_counts(process, first),
-                _ => {
-                    let tally = tally.unpack();
-                    tally.modules.iter().for_each(|module| self.add_counts(&mut namer, process, &tally, module));
-                }
-            }
             gaps.iter().for_each(|(binary, cause)| self.add_gap(&mut namer, process, binary, cause));
             if let Some(cause) = unseen_libraries {
                 self.notes.push(cause.clone());
@@ -116,7 +109,10 @@ impl Findings {
             if tally.lost_arcs > 0 {
                 self.notes.push(Note::LostArcs { calls: tally.lost_arcs });
             }
-        }
+            process
+        };
+        let tallies = Vec::from_iter(processes.iter().map(|measured| (add(measured), &measured.tally)));
+        self.add_tallies(&mut namer, &tallies);
         // Only perf events tell of the processes that a released one started.
         for image in self.samples.iter().flat_map(|samples| &samples.images).filter(|it| !ids.contains_key(&it.id)) {
             if let Some((process, cause)) = &release {
@@ -188,37 +184,38 @@ impl Findings {
         }
     }
 
-    fn add_counts(&mut self, namer: &mut Namer, process: ProcessId, tally: &Tally, module: &ModuleTally) {
-        let (shadow, binary) = (&module.shadow, module.shadow.binary());
-        if self.shadows.find(binary).is_none_or(|choice| choice.counting == Counting::None) {
-            return;
+    /// Each is solved while the one before it is named.
+    fn add_tallies(&mut self, namer: &mut Namer, tallies: &[(ProcessId, &PackedTally)]) {
+        let (mut first_alike, shadows) = (FxHashMap::default(), self.shadows.clone());
+        let solve = |packed: &PackedTally| {
+            let tally = packed.unpack();
+            let is_counted =
+                |it: &&ModuleTally| shadows.find(it.shadow.binary()).is_some_and(|it| it.counting > Counting::None);
+            Vec::from_iter(tally.modules.iter().filter(is_counted).map(|module| Solved::of(&tally, module)))
+        };
+        let mut name = |waiting: Option<(ProcessId, ProcessId, Vec<Solved>)>| match waiting {
+            Some((process, first, _)) if first != process => namer.repeat_counts(process, first),
+            Some((process, _, modules)) => modules.into_iter().for_each(|it| self.add_counts(namer, process, it)),
+            None => {}
+        };
+        let mut waiting = None;
+        for &(process, tally) in tallies {
+            // The forks of a script or a server often do just the same.
+            let first = *first_alike.entry(tally.likeness()).or_insert(process);
+            let modules = if first == process {
+                rayon::join(|| name(waiting), || solve(tally)).1
+            } else {
+                name(waiting);
+                Vec::new()
+            };
+            waiting = Some((process, first, modules));
         }
-        let mut solution = shadow.solve(&module.counters, &module.departures);
-        add_jumps_counted_as_arcs(module, &mut solution);
-        namer.counts(process, binary, &solution.functions);
+        name(waiting);
+    }
 
-        let is_dynamic_linker = binary.export("_rtld_global").is_some();
-        let mut arcs = Vec::with_capacity(solution.arcs.len());
-        for arc in solution.arcs {
-            let callees = match arc.callee {
-                Callee::Direct(address) => vec![(Some((binary.clone(), FileAddress(address))), arc.calls)],
-                // It binds its own slots twice, so where its earlier calls went is not known.
-                Callee::Slot(_) if is_dynamic_linker => continue,
-                Callee::Slot(slot) => vec![(through_slot(tally, module, slot), arc.calls)],
-                Callee::Indirect { .. } if is_dynamic_linker && arc.tail && ends_lazy_binding(binary, arc.site) => {
-                    continue;
-                }
-                Callee::Indirect { counter } => {
-                    distinct_callees(tally, module.indirect.get(&counter).map_or(&[], Vec::as_slice))
-                }
-            };
-            // A jump to the middle of a function, as `longjmp` and the unwinder make, is no call. Nor is `__morestack`'s.
-            let is_call = |(callee, _): &(Option<Code>, u64)| {
-                callee.as_ref().is_none_or(|code| if arc.tail { is_entry(code) } else { !is_past_entry(tally, code) })
-            };
-            let run = |(callee, calls)| naming::ArcRun { site: FileAddress(arc.site), callee, calls, tail: arc.tail };
-            arcs.extend(callees.into_iter().filter(is_call).map(run));
-        }
+    fn add_counts(&mut self, namer: &mut Namer, process: ProcessId, Solved { binary, solution, arcs }: Solved) {
+        let binary = &binary;
+        namer.counts(process, binary, &solution.functions);
         namer.arcs(process, binary, &arcs);
         for (entry, reason) in solution.unknown {
             let id = namer.function(binary, FileAddress(entry));
@@ -259,87 +256,4 @@ fn add_process(namer: &mut Namer, pid: i32, name: &str, files: &FileArguments) -
     let processes = &mut namer.profile_mut().processes;
     processes.push(Process { run: RunId(0), pid: Some(pid.cast_unsigned()), name: name.into(), files: files.wait() });
     ProcessId::from_index(processes.len() - 1)
-}
-
-/// A jump within a function is counted as a tail call is, where it has no counter for that target.
-fn add_jumps_counted_as_arcs(module: &ModuleTally, solution: &mut Solution) {
-    let shadow = &module.shadow;
-    let runs: FxHashMap<u64, usize> = solution.functions.iter().map(|run| run.entry).zip(0..).collect();
-    for arc in solution.arcs.iter().filter(|arc| arc.tail) {
-        let Callee::Indirect { counter } = arc.callee else { continue };
-        let Some(targets) = module.indirect.get(&counter) else { continue };
-        let Some(&run) = shadow.function_at(arc.site).and_then(|entry| runs.get(&entry)) else { continue };
-        let run = &mut solution.functions[run];
-        for (code, count) in targets {
-            if let Some((binary, target)) = code
-                && Arc::ptr_eq(binary, shadow.binary())
-                && target.0 != run.entry
-            {
-                run.add_jump(JumpRun { address: arc.site, target: target.0, count: *count });
-            }
-        }
-    }
-}
-
-/// glibc's dynamic linker finishes the first call through a stub by this jump. The caller has that arc already.
-fn ends_lazy_binding(binary: &Binary, site: u64) -> bool {
-    const JUMP_THROUGH_R11: &[u8] = &[0x41, 0xff, 0xe3];
-    let is_jump = |site| binary.bytes_at(FileAddress(site), 3) == Some(JUMP_THROUGH_R11);
-    // Older versions put a `bnd` prefix before it.
-    is_jump(site) || is_jump(site + 1)
-}
-
-fn is_entry((binary, address): &Code) -> bool {
-    binary.symbols().at(*address).is_none_or(|function| function.address == address.0)
-}
-
-/// Whether it lies in the middle of a counted function.
-fn is_past_entry(tally: &Tally, (binary, address): &Code) -> bool {
-    let module = tally.modules.iter().find(|module| Arc::ptr_eq(module.shadow.binary(), binary));
-    module.and_then(|module| module.shadow.function_at(address.0)).is_some_and(|entry| entry != address.0)
-}
-
-fn distinct_callees(tally: &Tally, targets: &[(Option<Code>, u64)]) -> Vec<(Option<Code>, u64)> {
-    let key =
-        |(callee, _): &(Option<Code>, u64)| callee.as_ref().map(|(binary, address)| (*address, Arc::as_ptr(binary)));
-    let named =
-        |(callee, calls): &(Option<Code>, u64)| (callee.clone().and_then(|callee| past_stub(tally, callee)), *calls);
-    let mut callees: Vec<_> = targets.iter().map(named).collect();
-    callees.sort_by_key(key);
-    callees.dedup_by(|next, kept| {
-        let same = key(next) == key(kept);
-        kept.1 = kept.1.saturating_add(if same { next.1 } else { 0 });
-        same
-    });
-    callees
-}
-
-/// In a program at a fixed address, a pointer to a library's function is the address of a stub.
-fn past_stub(tally: &Tally, code: Code) -> Option<Code> {
-    let module = tally.modules.iter().find(|module| Arc::ptr_eq(module.shadow.binary(), &code.0));
-    match module.and_then(|module| Some((module, module.shadow.slot_of_stub(code.1.0)?))) {
-        Some((module, slot)) => bound(module, slot).or_else(|| by_name(tally, module, slot)),
-        None => Some(code),
-    }
-}
-
-fn through_slot(tally: &Tally, module: &ModuleTally, slot: u64) -> Option<Code> {
-    bound(module, slot).and_then(|code| past_stub(tally, code)).or_else(|| by_name(tally, module, slot))
-}
-
-/// A slot that is not bound yet leads back to the module's own stubs.
-fn bound(module: &ModuleTally, slot: u64) -> Option<Code> {
-    let shadow = &module.shadow;
-    let is_lazy = |(binary, address): &&Code| {
-        Arc::ptr_eq(binary, shadow.binary()) && shadow.facts().stubs.iter().any(|stubs| stubs.contains(&address.0))
-    };
-    module.bindings.get(&slot).filter(|code| !is_lazy(code)).cloned()
-}
-
-/// For a process whose memory was gone before its slots could be read.
-fn by_name(tally: &Tally, module: &ModuleTally, slot: u64) -> Option<Code> {
-    let name = module.shadow.import_at(slot)?;
-    let exported = |binary: &Arc<Binary>| Some((binary.clone(), FileAddress(binary.export(name)?)));
-    // The vdso offers names that the C library has too.
-    tally.binaries.iter().filter(|binary| binary.path().is_absolute()).find_map(exported)
 }

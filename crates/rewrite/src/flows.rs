@@ -32,13 +32,14 @@ pub struct Flows<'a> {
 
 impl<'a> Flows<'a> {
     pub fn read(graph: &'a Graph, counters: &[u64], departures: Vec<(FlowPoint, i64)>) -> Self {
-        let sum = |first: u32, count: u32, step: usize| {
-            let counters = counters[first as usize..].iter().step_by(step).take(count as usize);
-            counters.fold(0i64, |sum, &counter| sum.wrapping_add(counter as i64))
+        let sum = |first: u32, count: u32, step: u32| {
+            (0..count).fold(0i64, |sum, nth| sum.wrapping_add(counters[(first + nth * step) as usize] as i64))
         };
         let read = |block: &Block| {
-            let mut flows =
-                EDGES.map(|edge| block.counter(edge).map_or(0, |first| sum(first, block.counters_on(edge), 1)));
+            let mut flows = [0; 4];
+            for edge in EDGES {
+                flows[edge as usize] = block.counter(edge).map_or(0, |first| sum(first, block.counters_on(edge), 1));
+            }
             if let Some(site) = block.site_counter().filter(|_| graph.counts_exit_by_target(block)) {
                 let by_arms = block.arm_counters().map_or(0, |arms| sum(arms.start, block.arms.into(), 1));
                 let by_target = sum(site + 1, SITE_WAYS, 2).wrapping_add(by_arms);
@@ -139,7 +140,7 @@ impl<'a> Flows<'a> {
             let is_counted = |&edge: &Edge| block.counter(edge).is_some() && (index, edge) != (0, Edge::Arrival);
             let increments: u64 = EDGES.into_iter().filter(is_counted).map(|edge| self.on(index, edge)).sum();
             // A call that is made from the original code takes a jump there, and another back.
-            let calls_at_home = graph.last(block).flow.is_call() && block.taken == Way::Away;
+            let calls_at_home = block.taken == Way::Away && graph.last(block).flow.is_call();
             let on_leaving = 2 * u64::from(calls_at_home) + u64::from(block.has_site);
             steps = steps.saturating_add(increments + on_leaving * self.on(index, Edge::Taken));
         }

@@ -81,6 +81,11 @@ impl Block {
         Some(self.returns_to).filter(|&block| block != NONE)
     }
 
+    /// Whether it ends in a call, or has another way out of its unit.
+    pub fn may_leave(&self) -> bool {
+        self.taken == Way::Away || self.next == Way::Away || self.returns_to != NONE || self.has_site
+    }
+
     /// The first of [`Block::counters_on`].
     pub fn counter(&self, edge: Edge) -> Option<u32> {
         Some(self.counters[edge as usize]).filter(|&counter| counter != NONE)

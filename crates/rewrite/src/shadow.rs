@@ -262,7 +262,8 @@ impl Shadow {
 
     /// The entry of the counted function that holds this address. One that still waits has not run.
     pub fn function_at(&self, address: u64) -> Option<u64> {
-        let id = self.outline.unit_at(address).filter(|&id| self.waits(id) || self.moved(id).is_some())?;
+        let id = self.outline.entries.get(&address).copied().or_else(|| self.outline.unit_at(address));
+        let id = id.filter(|&id| self.waits(id) || self.moved(id).is_some())?;
         Some(self.outline.unit(id).entry())
     }
 

@@ -179,7 +179,7 @@ impl<'a> Solver<'a> {
             let (count, per_entry) = parts_of(both);
             transfers.push(Transfer { inflow, count, per_entry });
         };
-        for (index, block) in flows.graph.blocks.iter().enumerate() {
+        for (index, block) in flows.graph.blocks.iter().enumerate().filter(|(_, block)| block.may_leave()) {
             let last = flows.graph.last(block);
             match (last.flow, block.taken) {
                 (Flow::Call, _) | (Flow::Jump, Way::Away) => {
@@ -227,7 +227,7 @@ impl Moved<'_> {
 
     fn arcs(self, flows: &mut Flows) -> Vec<ArcRun> {
         let (graph, mut arcs) = (flows.graph, Vec::new());
-        for (index, block) in graph.blocks.iter().enumerate() {
+        for (index, block) in graph.blocks.iter().enumerate().filter(|(_, block)| block.may_leave()) {
             let last = graph.last(block);
             let mut add = |calls, callee: &dyn Fn() -> Option<Callee>| {
                 let arc = |callee| ArcRun { site: last.address, callee, calls, tail: !last.flow.is_call() };
