@@ -62,8 +62,10 @@ fn time_is_kept_after_an_exec_that_drops_perf_events() {
     // The memory of a program that may not be read is closed even to its tracer.
     set_mode(0o111);
     program.report_of(Rights::OrdinaryUser, &[], &[], &shell).assert_all_in(&["[unsampled]"]);
+    // Without a tracer, its time is known only up to the recorder's last look, which a busy machine can delay.
     let untraced =
-        program.report_of(Rights::OrdinaryUser, &[], &["--no-ptrace"], &["sh", "-c", "sleep .1; ./program x"]);
+        || program.report_of(Rights::OrdinaryUser, &[], &["--no-ptrace"], &["sh", "-c", "sleep .1; ./program x"]);
+    let untraced = tallyprof_testkit::unstalled(untraced, |report| 1.0 - report.seconds("[unsampled]") / SECONDS);
     untraced.assert_all_in(&["[unsampled]"]);
 }
 
