@@ -8,6 +8,7 @@ const DISTINCTIVE: usize = 3;
 
 /// What the instructions without a line do, by block and scope. LLVM drops the line of those that it merges, and gives
 /// them to the scope around both.
+#[derive(Default)]
 pub struct Unplaced(Vec<(Scope, Vec<u32>)>);
 
 impl Unplaced {

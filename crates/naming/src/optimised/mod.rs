@@ -6,6 +6,7 @@ mod loops;
 mod merges;
 mod moves;
 mod passes;
+mod remnants;
 mod x86_64;
 
 pub(crate) use code::{Code, Scope};
@@ -44,7 +45,9 @@ pub(crate) fn count_copies(code: &Code, loops: &Loops) -> Vec<CopyRun> {
         doubt: entries.doubt,
         weight: entries.weight,
     });
-    runs.collect()
+    let mut runs: Vec<CopyRun> = runs.collect();
+    remnants::discount(code, loops, &mut runs);
+    runs
 }
 
 /// Of the `wanted` calls that have instructions or marks in the blocks that ran.

@@ -199,3 +199,19 @@ fn a_call_that_left_no_code_makes_the_others_an_estimate() {
     assert_eq!(found, [true, false, false].map(|is_exact| (Some(500), Some(is_exact))));
     assert!(text(&dir, &["graph", "-f", "lost"]).contains("removed"));
 }
+
+#[test]
+fn a_call_that_passes_through_two_joined_copies_counts_once() {
+    let (c, rust) = (include_str!("programs/joined.c"), include_str!("programs/joined.rs"));
+    let builds = [
+        ("gcc", "joined.c", c, "-O2", "work"),
+        ("gcc", "joined.c", c, "-Os", "work"),
+        ("rustc", "joined.rs", rust, "-O", "joined::scan"),
+    ];
+    for (compiler, file, source, level, function) in builds {
+        let dir = Scratch::new();
+        dir.record(&["-q", "-F0"], dir.compile_text(compiler, file, source, &["-g", level]), &[]).success();
+        let report = dir.tallyprof(&["report", "--json"]).json();
+        assert_eq!(inlined(&report, function)["entries"], 900, "{compiler} {level}");
+    }
+}

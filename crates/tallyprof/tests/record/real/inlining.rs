@@ -35,3 +35,19 @@ pub fn compare(name: &str, args: &[&str]) {
         assert!(exact > 0 && (least > 0.0 || 10 * wrong.len() <= exact), "over a tenth differ: {wrong:#?}");
     }
 }
+
+/// On ripgrep, where nearly every row is of an inlined function.
+pub fn default_report_has_counts() {
+    let (folder, (name, args)) = (folder_with_inputs(), PROGRAMS[2]);
+    run_long(&mut folder.record_command(&["-q", "-F20000"], workloads().join(name), args)).success();
+    let table = folder.tallyprof(&["report", "-n", "30"]).success().stdout;
+    let rows = table.lines().skip_while(|line| !line.contains("per call")).skip(1).take(30);
+    let counted = Vec::from_iter(rows.filter(|row| row.contains(".rs:")));
+    assert!(counted.len() >= 20, "{table}");
+    for row in counted {
+        // The share, then two times with their units.
+        let calls = row.split_whitespace().nth(5).expect("a column of calls").trim_start_matches(['~', '≥']);
+        assert!(calls.replace(',', "").parse::<u64>().is_ok_and(|calls| calls > 0), "{row}");
+        assert!(!row.contains("core_arch") && !row.contains("_mm"), "{row}");
+    }
+}

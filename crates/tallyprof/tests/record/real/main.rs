@@ -114,6 +114,7 @@ fn main() {
     for (name, args) in inlining::PROGRAMS {
         add(format!("inlining/{name}"), Box::new(move || inlining::compare(name, args)));
     }
+    add("inlining/report".into(), Box::new(inlining::default_report_has_counts));
     add("feedback/lua".into(), Box::new(feedback_on_lua));
     for (name, options, script) in JOBS {
         add(format!("job/{name}"), Box::new(move || job(options, script)));
