@@ -1,5 +1,6 @@
 //! The live blocks of one address space, and the sums for each call stack.
 
+use crate::by_address::ByAddress;
 use crate::pools::Pools;
 use crate::regions::Regions;
 use crate::timeline::Timeline;
@@ -167,7 +168,7 @@ struct Thread {
 #[derive(Clone)]
 pub struct Ledger {
     pub sums: Sums,
-    pub blocks: FxHashMap<u64, Block>,
+    pub blocks: ByAddress<Block>,
     /// What an allocator took for itself.
     inner_blocks: FxHashSet<u64>,
     /// For each 64 KiB that ever held a small block, the address of one.

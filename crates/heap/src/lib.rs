@@ -4,6 +4,7 @@
 
 mod allocators;
 mod books;
+mod by_address;
 mod entries;
 mod fill;
 mod inlining;
