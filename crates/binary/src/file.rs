@@ -123,6 +123,11 @@ impl Binary {
         self.latest().renewed.get_or_init(|| Box::new(fresh));
     }
 
+    /// Whether it has got debug info from a server, so that what was read before is out of date.
+    pub fn has_looked_again(&self) -> bool {
+        self.renewed.get().is_some()
+    }
+
     fn latest(&self) -> &Self {
         self.renewed.get().map_or(self, |renewed| renewed.latest())
     }

@@ -165,7 +165,8 @@ impl Namer {
         &mut self.open_counts.get_or_insert_with(|| (process, Counts::default())).1
     }
 
-    pub(crate) fn close_counts(&mut self) {
+    /// Says that the process which was counted last has all its counts.
+    pub fn close_counts(&mut self) {
         if let Some((process, mut counts)) = self.open_counts.take() {
             self.doubt_removed_calls(&mut counts);
             self.profile.counts.add(process, counts);

@@ -55,6 +55,7 @@ pub fn prefetch(binary: &Binary, entry: FileAddress) {
 }
 
 /// What has been named in one binary.
+#[derive(Clone)]
 struct Named {
     binary: Arc<Binary>,
     id: ModuleId,
@@ -74,7 +75,7 @@ struct Named {
 
 /// Fills a [`Profile`], adding each thing only once. Give it counts before samples: they tell which system libraries
 /// need lines, and which cold parts of a stripped binary belong to which function.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Namer {
     options: Options,
     profile: Profile,

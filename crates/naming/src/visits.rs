@@ -36,7 +36,8 @@ impl Namer {
     /// Gives a profile with only its tables of code, and the frames of each visit, outermost first. A PLT stub has none.
     pub fn name_visits(visits: &[Visit], samples: u64) -> (Profile, Vec<Vec<FrameId>>) {
         let mut namer = Self::default();
-        namer.fetch_debug_info(visits.iter().filter_map(Visit::binary));
+        let fetched = tallyprof_binary::fetch_debug_info(visits.iter().filter_map(|visit| Some(&**visit.binary()?)));
+        namer.profile.notes.extend(fetched.err().map(|cause| Note::DebugInfoNotFetched { cause: cause.to_string() }));
         let mut generated: FxHashMap<ImageId, Vec<u64>> = FxHashMap::default();
         for visit in visits {
             if let Place::Anonymous { image, address } = visit.place {
@@ -65,12 +66,5 @@ impl Namer {
         }
         let frames = namer.frames(&spots);
         (namer.finish(), frames)
-    }
-
-    /// Call it before anything is named, and never while the program runs.
-    pub fn fetch_debug_info<'a>(&mut self, binaries: impl IntoIterator<Item = &'a Arc<Binary>>) {
-        if let Err(cause) = tallyprof_binary::fetch_debug_info(binaries.into_iter().map(|binary| &**binary)) {
-            self.profile.notes.push(Note::DebugInfoNotFetched { cause: cause.to_string() });
-        }
     }
 }

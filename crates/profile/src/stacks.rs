@@ -125,7 +125,7 @@ impl Profile {
 }
 
 /// Adds frames and stacks to one profile, each only once.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct StackInterner {
     frames: FxHashMap<Frame, FrameId>,
     stacks: FxHashMap<Stack, StackId>,

@@ -2,6 +2,7 @@
 
 use crate::extension::Extension;
 use crate::log::log;
+use crate::named_counts::HeadStart;
 use crate::results::{Findings, Named};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
@@ -22,7 +23,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 enum Stage {
     Idle,
-    Naming(JoinHandle<Named>),
+    Naming(JoinHandle<Option<Named>>),
     Saving(JoinHandle<Result<(), String>>),
 }
 
@@ -62,13 +63,15 @@ impl Checkpoints {
         true
     }
 
-    pub fn begin(&mut self, findings: Findings) -> Result<(), String> {
+    pub fn begin(&mut self, findings: Findings, head_start: Arc<HeadStart>) -> Result<(), String> {
         let namer = self.namer.clone();
         let name = move || {
+            // The last profile waits for this part, so it keeps its priority.
+            let counts = head_start.extend(&findings)?;
             namer.store(nix::unistd::gettid().as_raw(), Ordering::Relaxed);
-            let named = findings.name();
+            let named = findings.name(counts);
             namer.store(0, Ordering::Relaxed);
-            named
+            Some(named)
         };
         self.stage = Stage::Naming(spawn(move || on_one_thread(name))?);
         Ok(())
@@ -88,7 +91,8 @@ impl Checkpoints {
         const PANICKED: &str = "its thread panicked";
         match std::mem::replace(&mut self.stage, Stage::Idle) {
             Stage::Naming(naming) if naming.is_finished() => {
-                let (mut named, save) = (naming.join().map_err(|_| PANICKED)?, self.save.clone());
+                let Some(mut named) = naming.join().map_err(|_| PANICKED)? else { return Ok(()) };
+                let save = self.save.clone();
                 named.add_extensions(extensions);
                 self.stage = Stage::Saving(spawn(move || on_one_thread(|| save(&named.finish())))?);
             }

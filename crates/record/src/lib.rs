@@ -15,6 +15,7 @@ mod launch;
 mod link;
 mod log;
 pub mod memory;
+mod named_counts;
 mod options;
 mod packed;
 mod patience;

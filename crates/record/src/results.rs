@@ -1,14 +1,13 @@
 //! Turns what was measured into a profile.
 
 use crate::extension::Extension;
+use crate::named_counts::NamedCounts;
 use crate::packed::PackedTally;
 use crate::shadows::Shadows;
-use crate::solved::Solved;
-use crate::tally::ModuleTally;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, FileAddress};
-use tallyprof_naming::{self as naming, Namer};
+use tallyprof_naming::Namer;
 use tallyprof_profile::{Counting, Gap, ModuleId, Note, Process, ProcessId, Profile, Run, RunId, Sampler};
 use tallyprof_rewrite::{Coverage, Shadow};
 use tallyprof_sample::{FileArguments, ImageId, Samples};
@@ -17,6 +16,7 @@ use tallyprof_sample::{FileArguments, ImageId, Samples};
 pub struct Measured {
     pub image: ImageId,
     pub pid: i32,
+    pub has_ended: bool,
     pub name: String,
     pub files: FileArguments,
     pub tally: PackedTally,
@@ -45,13 +45,12 @@ impl Measured {
 
 pub struct Findings {
     pub run: Run,
+    /// In the order of their images, which is that of the profile's processes.
     pub processes: Vec<Arc<Measured>>,
     pub samples: Option<Samples>,
     pub shadows: Shadows,
     pub notes: Vec<Note>,
     pub embed_sources: bool,
-    /// The recording is over, so no program waits for the recorder.
-    pub has_ended: bool,
 }
 
 /// Findings whose counts and samples have their names.
@@ -78,20 +77,18 @@ impl Named {
 }
 
 impl Findings {
-    pub fn name(mut self) -> Named {
-        let mut namer = Namer::new(naming::Options { embed_sources: self.embed_sources });
-        if self.has_ended {
-            namer.fetch_debug_info(self.binaries());
-        }
+    /// `counts` are of any of its processes.
+    pub fn name(mut self, mut counts: NamedCounts) -> Named {
+        self.notes.extend(self.describe_modules(&mut counts.namer));
+        counts.add(&self, |_| true);
+        let NamedCounts { mut namer, notes, .. } = counts;
+        self.notes.extend(notes);
         self.run.sampler = self.samples.as_ref().map(|samples| samples.sampler);
         namer.profile_mut().runs.push(std::mem::take(&mut self.run));
-        self.describe_modules(&mut namer);
-        self.processes.sort_by_key(|process| process.image);
         let mut ids = FxHashMap::default();
         let mut release = None;
-        let processes = std::mem::take(&mut self.processes);
-        let mut add = |measured: &Measured| {
-            let Measured { image, pid, name, files, tally, gaps, released_for, unseen_libraries } = measured;
+        for measured in std::mem::take(&mut self.processes) {
+            let Measured { image, pid, name, files, tally, gaps, released_for, unseen_libraries, .. } = &*measured;
             let process = add_process(&mut namer, *pid, name, files);
             ids.insert(*image, process);
             gaps.iter().for_each(|(binary, cause)| self.add_gap(&mut namer, process, binary, cause));
@@ -109,10 +106,7 @@ impl Findings {
             if tally.lost_arcs > 0 {
                 self.notes.push(Note::LostArcs { calls: tally.lost_arcs });
             }
-            process
-        };
-        let tallies = Vec::from_iter(processes.iter().map(|measured| (add(measured), &measured.tally)));
-        self.add_tallies(&mut namer, &tallies);
+        }
         // Only perf events tell of the processes that a released one started.
         for image in self.samples.iter().flat_map(|samples| &samples.images).filter(|it| !ids.contains_key(&it.id)) {
             if let Some((process, cause)) = &release {
@@ -132,7 +126,7 @@ impl Findings {
     }
 
     /// Those that were counted or sampled.
-    fn binaries(&self) -> impl Iterator<Item = &Arc<Binary>> {
+    pub fn binaries(&self) -> impl Iterator<Item = &Arc<Binary>> {
         let counted = self.shadows.choices.iter().filter(|choice| choice.used && choice.counting > Counting::None);
         let sampled = self.samples.iter().flat_map(|samples| &samples.places).filter_map(|place| match place {
             tallyprof_sample::Place::File { binary, .. } => Some(binary),
@@ -158,75 +152,30 @@ impl Findings {
         }
     }
 
-    fn describe_modules(&mut self, namer: &mut Namer) {
+    /// Gives the notes on them. It may be repeated as more become known.
+    pub fn describe_modules(&self, namer: &mut Namer) -> Vec<Note> {
         // A sum with a run that counted a skipped module must know that it ran here too, whether or not it was sampled.
-        if namer.profile_mut().runs[0].counting > Counting::None {
+        if self.run.counting > Counting::None {
             let skipped = self.shadows.choices.iter().filter(|choice| choice.counting == Counting::None);
             for choice in skipped.filter(|choice| !choice.binary.is_system()) {
                 namer.module(&choice.binary);
             }
         }
+        let mut notes = Vec::new();
         for choice in self.shadows.choices.iter().filter(|choice| choice.counting > Counting::None) {
             let id = namer.module(&choice.binary);
             let module = &mut namer.profile_mut()[id];
-            if choice.used {
-                module.counting = choice.counting;
-            } else {
-                module.uncounted.clone_from(&choice.obstacle);
-            }
+            (module.counting, module.uncounted) =
+                if choice.used { (choice.counting, None) } else { (Counting::None, choice.obstacle.clone()) };
             if let Some(reason) = choice.obstacle.clone() {
                 let module = module.path.base_name().into();
-                self.notes.push(match choice.used {
+                notes.push(match choice.used {
                     true => Note::ModulePartlyCounted { module, reason },
                     false => Note::ModuleUncounted { module, reason },
                 });
             }
         }
-    }
-
-    /// Each is solved while the one before it is named.
-    fn add_tallies(&mut self, namer: &mut Namer, tallies: &[(ProcessId, &PackedTally)]) {
-        let (mut first_alike, shadows) = (FxHashMap::default(), self.shadows.clone());
-        let solve = |packed: &PackedTally| {
-            let tally = packed.unpack();
-            let is_counted =
-                |it: &&ModuleTally| shadows.find(it.shadow.binary()).is_some_and(|it| it.counting > Counting::None);
-            Vec::from_iter(tally.modules.iter().filter(is_counted).map(|module| Solved::of(&tally, module)))
-        };
-        let mut name = |waiting: Option<(ProcessId, ProcessId, Vec<Solved>)>| match waiting {
-            Some((process, first, _)) if first != process => namer.repeat_counts(process, first),
-            Some((process, _, modules)) => modules.into_iter().for_each(|it| self.add_counts(namer, process, it)),
-            None => {}
-        };
-        let mut waiting = None;
-        for &(process, tally) in tallies {
-            // The forks of a script or a server often do just the same.
-            let first = *first_alike.entry(tally.likeness()).or_insert(process);
-            let modules = if first == process {
-                rayon::join(|| name(waiting), || solve(tally)).1
-            } else {
-                name(waiting);
-                Vec::new()
-            };
-            waiting = Some((process, first, modules));
-        }
-        name(waiting);
-    }
-
-    fn add_counts(&mut self, namer: &mut Namer, process: ProcessId, Solved { binary, solution, arcs }: Solved) {
-        let binary = &binary;
-        namer.counts(process, binary, &solution.functions);
-        namer.arcs(process, binary, &arcs);
-        for (entry, reason) in solution.unknown {
-            let id = namer.function(binary, FileAddress(entry));
-            namer.profile_mut()[id].uncounted = Some(reason.into());
-        }
-        for entry in solution.inconsistent {
-            let id = namer.function(binary, FileAddress(entry));
-            let function = &mut namer.profile_mut()[id];
-            function.uncounted = Some("its counters contradict each other".into());
-            self.notes.push(Note::CountersContradict { function: function.name.clone() });
-        }
+        notes
     }
 
     /// A function that ran untouched has unknown counts, not zero ones.

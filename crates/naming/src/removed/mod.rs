@@ -22,7 +22,7 @@ use tallyprof_profile::{CopyId, Counts, Doubt, FileId, FunctionId, SourceLine};
 const SHORT_BODY: usize = 3;
 
 /// What is kept for the search while a process is named.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Traces {
     /// The bare name of each function with debug info, and where it is defined.
     pub definitions: FxHashMap<FunctionId, (Box<str>, Option<SourceLine>)>,

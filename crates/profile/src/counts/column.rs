@@ -1,5 +1,6 @@
 //! One process's counts of one kind, packed: they take a few bytes for each stretch of places with equal counts.
 
+use crate::Shared;
 use rmp::decode::read_int;
 use rmp::encode::{ByteBuf, write_sint, write_uint};
 use serde::{Deserialize, Serialize};
@@ -8,7 +9,7 @@ use std::ops::Range;
 /// MessagePack integers. For each stretch: its distance from the end of the one before, its length, and its counts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub(super) struct Column(#[serde(with = "serde_bytes")] Vec<u8>);
+pub(super) struct Column(Shared<serde_bytes::ByteBuf>);
 
 /// Consecutive places of a skeleton that have the same counts.
 pub(super) struct Stretch {
@@ -37,7 +38,7 @@ impl Column {
         }
         let mut bytes = bytes.into_vec();
         bytes.shrink_to_fit();
-        Self(bytes)
+        Self(serde_bytes::ByteBuf::from(bytes).into())
     }
 
     /// Each stretch in turn, or `None` for bytes that are no stretch.

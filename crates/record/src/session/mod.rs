@@ -10,6 +10,7 @@ use crate::checkpoint::{Checkpoints, SaveCheckpoint};
 use crate::extension::Extension;
 use crate::inbox::{Inbox, Received};
 use crate::log::log;
+use crate::named_counts::HeadStart;
 use crate::process::ProcStatus;
 use crate::results::{Findings, Measured};
 use crate::shadows::Shadows;
@@ -65,6 +66,7 @@ pub struct Session<'a> {
     pub unfinished: Unfinished,
     first_counter: Option<u32>,
     checkpoints: Option<Checkpoints>,
+    head_start: Arc<HeadStart>,
     pub run: Run,
     started: Instant,
     measuring_since: Instant,
@@ -109,6 +111,7 @@ impl<'a> Session<'a> {
             unfinished: Unfinished::default(),
             first_counter: None,
             checkpoints: None,
+            head_start: Arc::default(),
             run,
             started: Instant::now(),
             measuring_since: Instant::now(),
@@ -182,12 +185,17 @@ impl<'a> Session<'a> {
         let mut findings = self.findings(processes, false);
         findings.run.partial = true;
         if let Some(checkpoints) = &mut self.checkpoints {
-            checkpoints.begin(findings).unwrap_or_else(|cause| log!("cannot begin a checkpoint: {cause}"));
+            checkpoints
+                .begin(findings, self.head_start.clone())
+                .unwrap_or_else(|cause| log!("cannot begin a checkpoint: {cause}"));
         }
     }
 
     pub fn profile(&mut self, processes: Vec<Arc<Measured>>, last: bool) -> Profile {
-        let mut named = self.findings(processes, last).name();
+        let findings = self.findings(processes, last);
+        let so_far = (!last).then(|| self.head_start.extend(&findings)).flatten();
+        let counts = so_far.unwrap_or_else(|| self.head_start.finish(&findings));
+        let mut named = findings.name(counts);
         named.add_extensions(&mut self.extensions);
         named.finish()
     }
@@ -213,7 +221,8 @@ impl<'a> Session<'a> {
         let began_late = self.is_attached() || self.measuring_since > self.started;
         let run = Run { wall_seconds, began_late, exit_status: self.exit_status, ..self.run.clone() };
         let (shadows, embed_sources) = (self.shadows.clone(), self.options.embed_sources);
-        Findings { run, processes, samples, shadows, notes, embed_sources, has_ended: last }
+        processes.sort_by_key(|process| process.image);
+        Findings { run, processes, samples, shadows, notes, embed_sources }
     }
 }
 

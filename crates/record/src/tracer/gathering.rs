@@ -18,11 +18,13 @@ pub struct Gathering {
     /// Each image's tally as it was at the start, and the slabs copied since.
     images: FxHashMap<ImageId, (Tally, Vec<SlabCopy>)>,
     awaited: FxHashSet<Tracee>,
+    /// Later images are left to the next checkpoint, so that every process keeps its number from one to the next.
+    next_image: u32,
 }
 
 impl Tracer<'_, '_> {
     pub(super) fn begin_gathering(&mut self) -> io::Result<()> {
-        let mut gathering = Gathering::default();
+        let mut gathering = Gathering { next_image: self.next_image, ..Gathering::default() };
         for (&id, image) in &self.images {
             let (mut tally, space) = (image.tally.clone(), image.space.borrow());
             tally.read_bindings(&space);
@@ -74,7 +76,7 @@ impl Tracer<'_, '_> {
     pub(super) fn end_gathering(&mut self) {
         let is_whole = |it: &mut Gathering| !it.awaited.iter().any(|tracee| self.threads.contains_key(tracee));
         let Some(gathering) = self.gathering.take_if(is_whole) else { return };
-        let mut processes = self.ended.clone();
+        let mut processes = Vec::from_iter(self.ended.iter().filter(|it| it.image.0 < gathering.next_image).cloned());
         for (id, (tally, copies)) in gathering.images {
             self.let_extensions_read(id);
             let Some(image) = self.images.get(&id) else { continue };

@@ -3,6 +3,7 @@
 use super::{Image, TracedThread, Tracer};
 use crate::log::log;
 use crate::memory::mappings;
+use crate::results::Measured;
 use crate::space::{SharedSpace, Space};
 use crate::tracee::{Registers, Resume, Status, Tracee, next_instruction};
 use std::cell::RefCell;
@@ -263,7 +264,7 @@ impl Tracer<'_, '_> {
         }
         self.session.extensions.iter_mut().for_each(|extension| extension.image_ended(id));
         let tally = std::mem::take(&mut image.tally);
-        self.ended.push(Arc::new(image.measure(id, tally, reading)));
+        self.ended.push(Arc::new(Measured { has_ended: true, ..image.measure(id, tally, reading) }));
         let space = image.space.borrow();
         if let Some(link) = space.link.as_ref().filter(|_| !image.keeps_slabs && space.is_counting()) {
             let released = image.slabs.iter().try_for_each(|&slab| link.arena.borrow_mut().release_slab(slab));

@@ -380,6 +380,16 @@ impl Image {
         }
         let (tally, unseen_libraries) = (PackedTally::of(tally), self.unseen_libraries.clone());
         let (name, files) = (self.name.clone(), self.files.clone());
-        Measured { image: id, pid: self.pid, name, files, tally, gaps, released_for, unseen_libraries }
+        Measured {
+            image: id,
+            pid: self.pid,
+            has_ended: false,
+            name,
+            files,
+            tally,
+            gaps,
+            released_for,
+            unseen_libraries,
+        }
     }
 }

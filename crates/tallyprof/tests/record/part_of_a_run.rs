@@ -1,6 +1,7 @@
 //! `-p`, `-d`, `--delay`, `--start-at`, SIGUSR1 and SIGUSR2.
 
 use crate::{Fixture, Server, calls, samples_in, state_of};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 use tallyprof_profile::Profile;
 use tallyprof_testkit::{Running, eventually, tallyprof_path};
@@ -77,17 +78,19 @@ fn assert_only_the_end(profile: &Profile, calls_of_f: u64) {
     assert_eq!(blocks.find(|block| block.count > 1 << 40), None);
 }
 
+fn snapshot_of(fixture: &Fixture, server: &Server) -> Profile {
+    let path = fixture.folder.join("tally.prof");
+    let _ = std::fs::remove_file(&path);
+    server.command.signal(libc::SIGUSR1);
+    eventually("the snapshot is written", || path.exists());
+    fixture.profile("tally.prof")
+}
+
 #[test]
 fn sigusr1_writes_a_snapshot_and_sigusr2_starts_afresh() {
     let fixture = Fixture::new();
     let mut server = fixture.start(&[]);
-    let snapshot = |server: &Server| {
-        let path = fixture.folder.join("tally.prof");
-        let _ = std::fs::remove_file(&path);
-        server.command.signal(libc::SIGUSR1);
-        eventually("the snapshot is written", || path.exists());
-        fixture.calls("f")
-    };
+    let snapshot = |server: &Server| calls(&snapshot_of(&fixture, server), "f");
     server.ask("f=10");
     server.ask("early");
     assert_eq!(snapshot(&server), 10);
@@ -102,4 +105,32 @@ fn sigusr1_writes_a_snapshot_and_sigusr2_starts_afresh() {
     assert!(state_of(server.pid).is_some());
     server.finish().success();
     assert_only_the_end(&fixture.profile("tally.prof"), 5);
+}
+
+/// In the order in which the processes began.
+fn calls_of_f_by_process(profile: &Profile) -> Vec<u64> {
+    let rows = profile.rows_by_process(|counts| &counts.functions).flat_map(|(process, rows)| {
+        rows.filter(|row| profile[row.function].name == "f" && row.calls > 0).map(move |row| (process, row.calls))
+    });
+    BTreeMap::from_iter(rows).into_values().collect()
+}
+
+#[test]
+fn processes_that_end_before_and_after_a_snapshot_keep_their_own_counts() {
+    let fixture = Fixture::new();
+    let script = "./server f=1; ./server f=2; ./server f=1; ./server serve; ./server f=2; ./server f=8";
+    for (resets, expected) in [(false, vec![1, 2, 1, 15, 2, 8]), (true, vec![5, 2, 8])] {
+        let mut server = Server::start(&mut fixture.folder.record_command(&[], "sh", &["-c", script]));
+        server.ask("f=10");
+        assert_eq!(calls_of_f_by_process(&snapshot_of(&fixture, &server)), [1, 2, 1, 10]);
+        if resets {
+            server.command.signal(libc::SIGUSR2);
+            // Only the snapshot after this one is sure to follow the reset.
+            snapshot_of(&fixture, &server);
+            assert_eq!(calls_of_f_by_process(&snapshot_of(&fixture, &server)), [0; 0]);
+        }
+        server.ask("f=5");
+        server.finish().success();
+        assert_eq!(calls_of_f_by_process(&fixture.profile("tally.prof")), expected);
+    }
 }
