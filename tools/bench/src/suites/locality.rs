@@ -10,6 +10,8 @@ use tallyprof_testkit::{Scratch, Value};
 const ZSTD_BYTES: usize = 2 << 20;
 const KERNELS: [&str; 3] = ["columns", "transpose", "sweeps"];
 const KERNEL_SIZE: &str = "2048";
+/// The work of a product grows with the cube of its size.
+const PRODUCT_SIZE: &str = "288";
 const CACHEGRIND: [&str; 5] =
     ["valgrind", "-q", "--tool=cachegrind", "--cache-sim=yes", "--cachegrind-out-file=/dev/null"];
 /// Of cachegrind's time.
@@ -50,6 +52,7 @@ fn short_jobs(bench: &Bench, inputs: &Scratch) -> Vec<(&'static str, Vec<OsStrin
         ("lua, a graph", vec![bench.program("lua").into(), script.into()]),
         ("zstd, 2 MiB", vec![zstd[0].clone(), inputs.write("text", &text[..ZSTD_BYTES]).into()]),
         ("transpose", kernel(bench, "transpose")),
+        ("matrix product", vec![bench.program("locality").into(), "product".into(), PRODUCT_SIZE.into()]),
     ]
 }
 
