@@ -1,5 +1,6 @@
 //! Threads and processes as they start and end.
 
+use super::loading::CODE_SEGMENT_64;
 use super::{Image, TracedThread, Tracer};
 use crate::log::log;
 use crate::memory::mappings;
@@ -153,9 +154,8 @@ impl Tracer<'_, '_> {
         let space = self.space_of(tracee)?;
         Self::after_vfork(tracee, &space.borrow())?;
         if space.borrow().is_counting() {
-            let (slab, space) = (self.parts(tracee)?.0.slab, space.borrow());
-            let address = slab.and_then(|slab| space.link.as_ref()?.mapped_slab(slab));
-            return address.map_or(Ok(()), |address| tracee.set_gs_base(address));
+            let address = self.parts(tracee)?.0.slab.and_then(|slab| space.borrow().link.as_ref()?.mapped_slab(slab));
+            return address.map_or(Ok(()), |address| self.point_gs_at(tracee, address));
         }
         let has_our_gs = self.parts(tracee)?.0.slab.take().is_some();
         if has_our_gs && !space.borrow().may_hold_patches { tracee.set_gs_base(0) } else { Ok(()) }
@@ -170,7 +170,7 @@ impl Tracer<'_, '_> {
     }
 
     pub(super) fn on_exit(&mut self, tracee: Tracee) {
-        let registers = tracee.registers().ok();
+        let registers = tracee.registers().ok().filter(|registers| !are_of_new_program(registers));
         if let Some(registers) = &registers {
             let noticed = self.notice_foreign_gs(tracee, registers);
             self.check(tracee, "looking at GS", noticed);
@@ -272,6 +272,11 @@ impl Tracer<'_, '_> {
             released.unwrap_or_else(|error| log!("cannot free a slab: {error}"));
         }
     }
+}
+
+/// SIGKILL can take away the stop that reports an `exec`. The kernel gives that one number, however it was called.
+fn are_of_new_program(registers: &Registers) -> bool {
+    registers.cs != CODE_SEGMENT_64 || (registers.orig_rax as i64 == libc::SYS_execve && registers.rax == 0)
 }
 
 fn program_name(pid: i32) -> String {

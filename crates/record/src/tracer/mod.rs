@@ -83,6 +83,8 @@ struct Image {
 struct TracedThread {
     image: ImageId,
     slab: Option<Slab>,
+    /// The GS base that we last set. A thread can be killed before it has that of its slab.
+    given_gs: Option<u64>,
     /// The program has set its GS base unseen.
     has_own_gs: bool,
     exiting: bool,

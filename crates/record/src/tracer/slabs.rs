@@ -36,7 +36,7 @@ impl Tracer<'_, '_> {
         thread.slab = Some(slab);
         let address =
             self.inject(caller, |it| space.borrow_mut().link.as_mut().ok_or_else(gone)?.slab_address(it, slab))?;
-        tracee.set_gs_base(address)?;
+        self.point_gs_at(tracee, address)?;
         if has_extension_memory {
             let views = &mut self.parts(tracee)?.1.slab_views;
             let view = match views.get(&slab) {
@@ -49,13 +49,17 @@ impl Tracer<'_, '_> {
         Ok(())
     }
 
+    pub(super) fn point_gs_at(&mut self, tracee: Tracee, slab_address: u64) -> io::Result<()> {
+        tracee.set_gs_base(slab_address)?;
+        self.parts(tracee)?.0.given_gs = Some(slab_address);
+        Ok(())
+    }
+
     /// Generated code can set GS with no system call. The thread's counts since then are lost.
     pub(super) fn notice_foreign_gs(&mut self, tracee: Tracee, registers: &Registers) -> io::Result<()> {
         let (thread, image) = self.parts(tracee)?;
-        let space = image.space.borrow();
-        let ours = thread.slab.and_then(|slab| space.link.as_ref().filter(|_| space.is_counting())?.mapped_slab(slab));
-        drop(space);
-        if ours.is_some_and(|ours| ours != registers.gs_base) {
+        let is_counting = thread.slab.is_some() && image.space.borrow().is_counting();
+        if is_counting && thread.given_gs.is_some_and(|ours| ours != registers.gs_base) {
             // So that its GS is left alone.
             thread.has_own_gs = true;
             self.step_back(tracee, Occasion::SetsGs);
@@ -111,7 +115,8 @@ impl Tracer<'_, '_> {
             let address =
                 self.inject(asker, |it| space.borrow_mut().link.as_mut().ok_or_else(gone)?.slab_address(it, slab))?;
             if is_stopped {
-                self.check(tracee, "moving a thread's counters", tracee.set_gs_base(address));
+                let moved = self.point_gs_at(tracee, address);
+                self.check(tracee, "moving a thread's counters", moved);
             }
         }
         Ok(())

@@ -92,3 +92,11 @@ fn threads_that_end_with_their_process_leave_no_doubt() {
         assert_eq!(way.notes_with("thread") - way.notes_with("short threads"), 0, "{}", way.report()["warnings"]);
     }
 }
+
+#[test]
+fn children_that_are_killed_as_they_start_leave_no_doubt() {
+    for way in ways_with("early_kills.c", &[]) {
+        assert_eq!(way.record(&["./early_kills"]).success().stdout, "200\n");
+        assert_eq!(way.calls("reaped"), Exact(200), "{}", way.report()["warnings"]);
+    }
+}
