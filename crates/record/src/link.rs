@@ -75,8 +75,8 @@ impl Link {
         self.base + layout::CODE..self.base + layout::ANCHOR
     }
 
-    pub fn library_hook(&self) -> u64 {
-        self.base + RESIDENT.library_hook
+    pub fn library_hook(&self) -> Range<u64> {
+        self.base + RESIDENT.library_hook.start..self.base + RESIDENT.library_hook.end
     }
 
     /// Has the guard stop before every call of these numbers.

@@ -19,7 +19,7 @@ impl Space {
         let mut patches = Vec::new();
         for (place, replaced, opcode) in places(&loader, function) {
             let address = loader.bias.in_process(FileAddress(place)).0;
-            let distance = link.library_hook().wrapping_sub(address + size_of::<Patch>() as u64) as i64;
+            let distance = link.library_hook().start.wrapping_sub(address + size_of::<Patch>() as u64) as i64;
             let distance = i32::try_from(distance).ok().filter(|_| self.memory.holds(address, &replaced));
             let [a, b, c, d] = distance.ok_or_else(no_room)?.to_le_bytes();
             patches.push((address, replaced, [opcode, a, b, c, d]));

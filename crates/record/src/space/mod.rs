@@ -130,6 +130,7 @@ impl Space {
     pub(crate) fn in_stub(&self, address: ProcessAddress) -> bool {
         self.stubs.iter().any(|guarded| guarded.stubs.contains(&address.0))
             || self.growths.iter().any(|growth| growth.mapped.porch_range().contains(&address.0))
+            || self.link.as_ref().is_some_and(|link| link.library_hook().contains(&address.0))
     }
 
     pub fn code_at(&self, address: ProcessAddress) -> Option<(Arc<Binary>, FileAddress)> {

@@ -9,6 +9,7 @@ use crate::{instruction, op};
 use iced_x86::ConditionCode::{a, ae, e, ne};
 use iced_x86::MemoryOperand;
 use iced_x86::Register::{self, *};
+use std::ops::Range;
 use std::sync::LazyLock;
 
 const PAGE: u64 = 4096;
@@ -63,7 +64,7 @@ pub struct Resident {
     /// An instruction for the recorder's own system calls.
     pub system_call: u64,
     /// Stands in for the empty function that the dynamic linker calls for debuggers.
-    pub library_hook: u64,
+    pub library_hook: Range<u64>,
     /// The system call that lets a request's signal through where the thread has blocked it.
     pub unblocking_call: u64,
     pub(super) request: u64,
@@ -91,7 +92,7 @@ pub static RESIDENT: LazyLock<Resident> = LazyLock::new(|| {
     let address = |label| layout::CODE + u64::from(code.offset_of(label));
     Resident {
         system_call: address(system_call),
-        library_hook: address(library_hook),
+        library_hook: address(library_hook)..address(guard_entry),
         unblocking_call: address(unblocking_call),
         request: address(request_entry),
         guard: address(guard_entry),

@@ -100,3 +100,11 @@ fn children_that_are_killed_as_they_start_leave_no_doubt() {
         assert_eq!(way.calls("reaped"), Exact(200), "{}", way.report()["warnings"]);
     }
 }
+
+/// Many are killed while they tell the recorder of their libraries, with old addresses of the copy on their stacks.
+#[test]
+fn children_that_are_killed_in_a_counted_dynamic_linker_keep_its_counts() {
+    let way = &ways_with("early_kills.c", &[])[0];
+    way.folder.record(&["-q", "--instrument", "all"], "./early_kills", &["spawn"]).success();
+    assert_eq!((way.calls("reaped"), way.notes_with("contradict")), (Exact(200), 0), "{}", way.report()["warnings"]);
+}

@@ -1,7 +1,8 @@
-/* Kills its children while they start a program or a thread. */
+/* Kills its children while they start a program or a thread. With `spawn`, it first waits for their `exec`. */
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -14,11 +15,11 @@ static void start_threads(void) {
 }
 
 int main(int argc, char **argv) {
-    if (argc > 1) start_threads();
+    if (argc > 1 && !strcmp(argv[1], "child")) start_threads();
     int killed = 0;
     for (int round = 0; round < 200; round++) {
-        pid_t child = fork();
-        if (!child && round % 2) execl(argv[0], argv[0], "child", NULL);
+        pid_t child = argc > 1 ? vfork() : fork();
+        if (!child && (argc > 1 || round % 2)) execl(argv[0], argv[0], "child", NULL);
         if (!child) start_threads();
         usleep(round * 25);
         int status;
