@@ -170,7 +170,7 @@ impl Tracer<'_, '_> {
     }
 
     pub(super) fn on_exit(&mut self, tracee: Tracee) {
-        let registers = tracee.registers().ok().filter(|registers| !are_of_new_program(registers));
+        let registers = tracee.registers().ok().filter(|registers| !is_killed_in_exec(registers));
         if let Some(registers) = &registers {
             let noticed = self.notice_foreign_gs(tracee, registers);
             self.check(tracee, "looking at GS", noticed);
@@ -274,9 +274,10 @@ impl Tracer<'_, '_> {
     }
 }
 
-/// SIGKILL can take away the stop that reports an `exec`. The kernel gives that one number, however it was called.
-fn are_of_new_program(registers: &Registers) -> bool {
-    registers.cs != CODE_SEGMENT_64 || (registers.orig_rax as i64 == libc::SYS_execve && registers.rax == 0)
+/// No stop then tells whether its memory and registers are still those of the old program.
+fn is_killed_in_exec(registers: &Registers) -> bool {
+    let became_32_bit = registers.cs != CODE_SEGMENT_64;
+    became_32_bit || matches!(registers.orig_rax as i64, libc::SYS_execve | libc::SYS_execveat)
 }
 
 fn program_name(pid: i32) -> String {
