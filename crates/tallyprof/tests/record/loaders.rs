@@ -49,7 +49,8 @@ fn the_start_of_a_program_is_counted_whichever_linker_padded_it() {
     let folder = Scratch::new();
     for linker in ["-fuse-ld=bfd", "-fuse-ld=lld"] {
         let program = folder.compile_text("gcc", "empty.c", "int main(void) {}", &["-O2", "-g", linker]);
-        folder.record(&["-q"], &program, &[]).success();
+        // A sample could bring in the dynamic linker's function of the same name.
+        folder.record(&["-q", "-F", "0"], &program, &[]).success();
         let report = folder.tallyprof(&["report", "--json"]).json();
         assert_eq!(tallyprof_testkit::named(&report["functions"], "_start")["calls"], 1, "{linker}");
     }
