@@ -88,7 +88,7 @@ impl Tracer<'_, '_> {
         }
         let own_filters = self.session.seccomp_filters;
         let (thread, image) = self.parts(tracee)?;
-        if thread.calls.completing.is_some() || call.number < 0 {
+        if thread.calls.completing.is_some() || call.number < 0 || is_about_to_restart(registers) {
             return Ok(());
         }
         // A call made with `int 0x80` has other numbers and other registers.
@@ -228,6 +228,12 @@ impl Tracer<'_, '_> {
         });
         self.alarms.values().map(|alarm| alarm.rings).min()
     }
+}
+
+/// The kernel can stop a thread once more after it has put the call's number back in place of the result. It has then
+/// stepped back from the address that `syscall` left in rcx.
+fn is_about_to_restart(registers: &Registers) -> bool {
+    registers.rax == registers.orig_rax && registers.rip != registers.rcx
 }
 
 /// The signal that the rest of a write raised by failing, if the whole write would only have ended short.

@@ -80,7 +80,7 @@ fn flag(word: &str) -> &str {
 
 /// Whether the effect of an option shows only if the program's work was measured.
 fn needs_whole_run(words: &[&str]) -> bool {
-    const STARTS: [&str; 6] = ["--count=lines", "--trace", "--probe", "--heap", "--locality", "--start-at"];
+    const STARTS: [&str; 7] = ["--count=lines", "--trace", "--probe", "--heap", "--waits", "--locality", "--start-at"];
     words.iter().any(|word| STARTS.iter().any(|start| word.starts_with(start)))
 }
 

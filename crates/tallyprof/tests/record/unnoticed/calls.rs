@@ -25,6 +25,11 @@ fn no_transfer_is_cut_short() {
 }
 
 #[test]
+fn a_call_that_is_about_to_restart_is_not_taken_for_a_short_one() {
+    ways_with("restarts.c", &[])[0].assert_unnoticed(&["./restarts"]);
+}
+
+#[test]
 fn calls_with_the_numbers_of_32_bits_are_not_mistaken() {
     let source = std::fs::read_to_string(format!("{PROGRAMS}/getpid32.S")).unwrap();
     for way in ways() {
