@@ -157,8 +157,23 @@ export async function choose(menu, option) {
   await drawn(page);
 }
 
-/** @param {string} name */
-export const select = (name) => click(`#functions .name:text-is("${name}")`);
+/**
+ * Only the rows near those in sight exist, and chance samples decide how far down a function is.
+ * @param {string} name
+ */
+export async function select(name) {
+  const row = `#functions .name:text-is("${name}")`;
+  let hasScrolled = true;
+  while (hasScrolled && !(await page.locator(row).count())) {
+    hasScrolled = await page.locator("#functions").evaluate(async (list) => {
+      const before = list.scrollTop;
+      list.scrollTop += list.clientHeight;
+      await new Promise(requestAnimationFrame);
+      return list.scrollTop > before;
+    });
+  }
+  await click(row);
+}
 
 /** @param {string} selector */
 export const text = async (selector) => (await page.locator(selector).first().textContent()) ?? "";

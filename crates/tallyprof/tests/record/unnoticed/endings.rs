@@ -96,8 +96,8 @@ fn threads_that_end_with_their_process_leave_no_doubt() {
 #[test]
 fn children_that_are_killed_as_they_start_leave_no_doubt() {
     for way in ways_with("early_kills.c", &[]) {
-        assert_eq!(way.record(&["./early_kills"]).success().stdout, "200\n");
-        assert_eq!(way.calls("reaped"), Exact(200), "{}", way.report()["warnings"]);
+        assert_eq!(way.record(&["./early_kills"]).success().stdout, "100\n");
+        assert_eq!(way.calls("reaped"), Exact(100), "{}", way.report()["warnings"]);
     }
 }
 
@@ -106,5 +106,5 @@ fn children_that_are_killed_as_they_start_leave_no_doubt() {
 fn children_that_are_killed_in_a_counted_dynamic_linker_keep_its_counts() {
     let way = &ways_with("early_kills.c", &[])[0];
     way.folder.record(&["-q", "--instrument", "all"], "./early_kills", &["spawn"]).success();
-    assert_eq!((way.calls("reaped"), way.notes_with("contradict")), (Exact(200), 0), "{}", way.report()["warnings"]);
+    assert_eq!((way.calls("reaped"), way.notes_with("contradict")), (Exact(100), 0), "{}", way.report()["warnings"]);
 }

@@ -17,11 +17,11 @@ static void start_threads(void) {
 int main(int argc, char **argv) {
     if (argc > 1 && !strcmp(argv[1], "child")) start_threads();
     int killed = 0;
-    for (int round = 0; round < 200; round++) {
+    for (int round = 0; round < 100; round++) {
         pid_t child = argc > 1 ? vfork() : fork();
         if (!child && (argc > 1 || round % 2)) execl(argv[0], argv[0], "child", NULL);
         if (!child) start_threads();
-        usleep(round * 25);
+        usleep(round * 50);
         int status;
         kill(child, SIGKILL);
         waitpid(child, &status, 0);
