@@ -4,7 +4,7 @@
 //! they as slow as its own, their share of its instructions would be their share of its time. And a timer interrupts
 //! the instruction after the one that was slow, so some samples point at ours. Each overstates it where the processor
 //! overlaps our work with the program's. So the lesser is taken out, and the greater is the doubt.
-//! An interrupt that falls due at a call comes in the callee, whose first instruction is thus in doubt too.
+//! An interrupt that falls due at a call comes in the callee, so the time of its first instruction is in doubt for both.
 
 use crate::{Namer, entry_of};
 use rustc_hash::FxHashMap;
@@ -22,10 +22,19 @@ pub(crate) struct Instructions {
     pub calls: f64,
 }
 
+impl Instructions {
+    /// The share of them that were the first of a call.
+    fn at_entry(self) -> f64 {
+        if self.own > 0.0 { self.calls / self.own } else { 0.0 }
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 struct Seconds {
     all: f64,
     after_probes: f64,
+    /// Those of its callees that may be its own.
+    at_callees_entries: f64,
 }
 
 /// For the samples in one function's own code.
@@ -39,14 +48,16 @@ pub(crate) struct Correction {
 impl Correction {
     pub const NONE: Self = Self { factor: 1.0, doubt: 0.0 };
 
-    fn of(seconds: Seconds, Instructions { own, added, calls }: Instructions) -> Self {
+    fn of(seconds: Seconds, instructions: Instructions) -> Self {
         if seconds.all <= 0.0 {
             return Self::NONE;
         }
-        let (by_counts, at_entry) = if own > 0.0 { (added / (own + added), calls / own) } else { (0.0, 0.0) };
+        let Instructions { own, added, .. } = instructions;
+        let by_counts = if own > 0.0 { added / (own + added) } else { 0.0 };
         let by_samples = seconds.after_probes / seconds.all;
         let factor = 1.0 - by_counts.min(by_samples);
-        Self { factor, doubt: (by_counts.max(by_samples) / factor + at_entry) as f32 }
+        let doubted = by_counts.max(by_samples) + seconds.at_callees_entries / seconds.all;
+        Self { factor, doubt: (doubted / factor + instructions.at_entry()) as f32 }
     }
 }
 
@@ -58,11 +69,20 @@ impl Namer {
             Some((self.index_of(binary), entry_of(binary, *address)))
         };
         let functions: Vec<_> = samples.places.iter().map(&mut function_at).collect();
+        let instructions_of = |function: Option<(usize, u64)>| {
+            function
+                .and_then(|(index, entry)| self.binaries[index].instructions.get(&entry).copied())
+                .unwrap_or_default()
+        };
         let mut seconds: FxHashMap<_, Seconds> = FxHashMap::default();
         let mut total = 0.0;
         for sample in samples.threads.iter().flat_map(|thread| &thread.samples) {
-            let function = functions[samples.nodes[sample.node as usize].place as usize];
-            seconds.entry(function).or_default().all += if sample.in_kernel { 0.0 } else { sample.seconds };
+            let node = &samples.nodes[sample.node as usize];
+            let (function, own) = (functions[node.place as usize], if sample.in_kernel { 0.0 } else { sample.seconds });
+            seconds.entry(function).or_default().all += own;
+            if let Some(caller) = node.caller.map(|caller| functions[samples.nodes[caller as usize].place as usize]) {
+                seconds.entry(caller).or_default().at_callees_entries += own * instructions_of(function).at_entry();
+            }
             total += sample.seconds;
         }
         for (function, after_probes) in functions.iter().zip(&samples.seconds_after_probes) {
@@ -70,11 +90,7 @@ impl Namer {
         }
 
         let correction = |function: &Option<(usize, u64)>| {
-            let Some((index, entry)) = *function else { return Correction::NONE };
-            Correction::of(
-                seconds[function],
-                self.binaries[index].instructions.get(&entry).copied().unwrap_or_default(),
-            )
+            function.map_or(Correction::NONE, |_| Correction::of(seconds[function], instructions_of(*function)))
         };
         let corrections = functions.iter().map(correction).collect();
         let in_doubt = |(function, seconds): (_, &Seconds)| {
@@ -94,8 +110,10 @@ mod tests {
     use super::*;
 
     fn of(after_probes: f64, own: f64, added: f64) -> (f64, f32) {
-        let Correction { factor, doubt } =
-            Correction::of(Seconds { all: 8.0, after_probes }, Instructions { own, added, calls: 0.0 });
+        let Correction { factor, doubt } = Correction::of(
+            Seconds { all: 8.0, after_probes, ..Seconds::default() },
+            Instructions { own, added, calls: 0.0 },
+        );
         (factor, doubt)
     }
 
@@ -109,8 +127,10 @@ mod tests {
     #[test]
     fn the_first_instruction_of_each_call_is_in_doubt() {
         let instructions = Instructions { own: 40.0, added: 0.0, calls: 10.0 };
-        let correction = Correction::of(Seconds { all: 8.0, after_probes: 0.0 }, instructions);
-        assert_eq!(correction, Correction { factor: 1.0, doubt: 0.25 });
+        let of_callee = Correction::of(Seconds { all: 8.0, ..Seconds::default() }, instructions);
+        assert_eq!(of_callee, Correction { factor: 1.0, doubt: 0.25 });
+        let of_caller = Seconds { all: 1.0, at_callees_entries: 2.0, ..Seconds::default() };
+        assert_eq!(Correction::of(of_caller, Instructions::default()), Correction { factor: 1.0, doubt: 2.0 });
     }
 
     #[test]
