@@ -48,6 +48,8 @@ pub fn default_report_has_counts() {
         // The share, then two times with their units.
         let calls = row.split_whitespace().nth(5).expect("a column of calls").trim_start_matches(['~', '≥']);
         assert!(calls.replace(',', "").parse::<u64>().is_ok_and(|calls| calls > 0), "{row}");
-        assert!(!row.contains("core_arch") && !row.contains("_mm"), "{row}");
+        // A crate's own method may be of a vector type, so only the start of a name tells.
+        let name = row.split("  ").map(str::trim).find(|cell| cell.contains("::") || cell.starts_with('_'));
+        assert!(name.is_none_or(|name| !name.starts_with("core::core_arch") && !name.starts_with("_mm")), "{row}");
     }
 }
