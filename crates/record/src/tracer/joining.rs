@@ -278,6 +278,8 @@ impl Tracer<'_, '_> {
         if let Some(past) = past_call
             && let Some(call) = mapped.system_call_in_copy(ProcessAddress(rip.0.wrapping_sub(past)))
         {
+            // It joins at that instruction, where it may stand again when it leaves.
+            image.tally.depart(mapped, mapped.place_in_copy(call).and_then(|place| place.flow), -1);
             return tracee.jump(&registers, ProcessAddress(call.0 + past));
         }
         let Some(place) = mapped.copy_of(rip).filter(|_| mapped.is_patched(rip)) else { return Ok(()) };

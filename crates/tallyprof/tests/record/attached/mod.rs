@@ -100,7 +100,8 @@ fn a_busy_program_has_exact_counts_in_each_round_and_is_left_as_it_was() {
         assert_eq!(calls(&profile, "request"), round + 1);
         assert!(profile.gaps.is_empty(), "round {round}: {:?}", profile.notes);
         let contradicts = |reason: &String| reason.contains("contradict");
-        assert!(!profile.functions.iter().any(|it| it.uncounted.as_ref().is_some_and(contradicts)), "round {round}");
+        let spoilt = profile.functions.iter().find(|it| it.uncounted.as_ref().is_some_and(contradicts));
+        assert_eq!(spoilt.map(|function| &function.name), None, "round {round}");
         // Each thread may have been between the two calls at either end.
         for (outer, inner, threads) in [
             ("pair", "leaf", 1),
