@@ -20,10 +20,10 @@ pub fn system_functions(profile: &Profile) -> Vec<bool> {
     let is_libc = |name: &str| ["libc.", "libc-", "ld-musl"].iter().any(|start| name.starts_with(start));
     let is_static = !profile.modules.iter().any(|module| is_libc(&module.path.base_name()));
     let libc_names: rustc_hash::FxHashSet<&str> = LIBC_NAMES.split(' ').collect();
-    let standard_files: Vec<bool> = profile.files.iter().map(|file| is_system_source(file.path.as_path())).collect();
+    let system_files: Vec<bool> = profile.files.iter().map(|file| is_system_source(file.path.as_path())).collect();
     let is_system = |function: &Function| {
         if let Some(source) = function.source.filter(|_| function.inlined && !is_static) {
-            return standard_files[source.file.index()] || function.module.is_some_and(|module| profile[module].system);
+            return system_files[source.file.index()] || function.module.is_some_and(|module| profile[module].system);
         }
         let name = function.name.as_str();
 

@@ -28,8 +28,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 use tallyprof_binary::{Binary, DebugInfo, DeclarationId, FileAddress, SourceFileId, SourcePosition, unnamed};
 use tallyprof_profile::{
-    CopyId, Counting, Counts, FileId, Function, FunctionId, InlinedCopy, Module, ModuleId, ProcessId, Profile, RawPath,
-    SourceFile, SourceLine, StackInterner, Thread, ThreadId,
+    CopyId, Counting, Counts, FileId, Function, FunctionId, InlinedCopy, Module, ModuleId, Note, ProcessId, Profile,
+    RawPath, SourceFile, SourceLine, StackInterner, Thread, ThreadId,
 };
 
 /// Fewer items than this are not worth waking other threads for.
@@ -39,6 +39,12 @@ const LEAST_PARALLEL: usize = 32;
 pub struct Options {
     /// Keep the text of source files and the machine code of functions in the profile.
     pub embed_sources: bool,
+}
+
+/// Call it before anything is named, and never while the program runs. Gives a note if it fails.
+pub fn fetch_debug_info<'a>(binaries: impl Iterator<Item = &'a Arc<Binary>>) -> Option<Note> {
+    let cause = tallyprof_binary::fetch_debug_info(binaries.map(|binary| &**binary)).err()?;
+    Some(Note::DebugInfoNotFetched { cause: cause.to_string() })
 }
 
 /// Reads what naming will need for the counts of the function at `entry`.

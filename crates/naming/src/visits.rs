@@ -36,8 +36,7 @@ impl Namer {
     /// Gives a profile with only its tables of code, and the frames of each visit, outermost first. A PLT stub has none.
     pub fn name_visits(visits: &[Visit], samples: u64) -> (Profile, Vec<Vec<FrameId>>) {
         let mut namer = Self::default();
-        let fetched = tallyprof_binary::fetch_debug_info(visits.iter().filter_map(|visit| Some(&**visit.binary()?)));
-        namer.profile.notes.extend(fetched.err().map(|cause| Note::DebugInfoNotFetched { cause: cause.to_string() }));
+        namer.profile.notes.extend(crate::fetch_debug_info(visits.iter().filter_map(Visit::binary)));
         let mut generated: FxHashMap<ImageId, Vec<u64>> = FxHashMap::default();
         for visit in visits {
             if let Place::Anonymous { image, address } = visit.place {

@@ -116,10 +116,10 @@ impl HeadStart {
     pub fn finish(&self, findings: &Findings) -> NamedCounts {
         self.is_over.store(true, Ordering::Relaxed);
         let kept = self.counts.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let fetched = tallyprof_binary::fetch_debug_info(findings.binaries().map(|binary| &**binary));
+        let failure = naming::fetch_debug_info(findings.binaries());
         let kept = kept.filter(|it| it.are_among(findings) && !findings.binaries().any(|it| it.has_looked_again()));
         let mut counts = kept.unwrap_or_else(|| NamedCounts::new(findings));
-        counts.notes.extend(fetched.err().map(|cause| Note::DebugInfoNotFetched { cause: cause.to_string() }));
+        counts.notes.extend(failure);
         counts
     }
 }
