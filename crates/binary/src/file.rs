@@ -183,6 +183,7 @@ impl Binary {
             for range in self.code_ranges() {
                 checksum.update(self.bytes_at(FileAddress(range.start), range.end - range.start).unwrap_or_default());
             }
+            self.shed_pages();
             format!("{:08x}{:08x}", checksum.amount(), checksum.sum())
         })
     }

@@ -9,7 +9,8 @@ use nix::unistd::{Whence, lseek};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use tallyprof_rewrite::x86_64::Request;
 use tallyprof_rewrite::x86_64::resident::{RESIDENT, layout};
@@ -19,12 +20,14 @@ use tallyprof_rewrite::x86_64::resident::{RESIDENT, layout};
 pub struct Slab(pub u64);
 
 pub struct Arena {
-    file: File,
+    file: Arc<File>,
     length: u64,
     pub slab_size: u64,
     free_slabs: Vec<Slab>,
     anchor: MmapRaw,
     _life_sign: LifeSign,
+    /// Fields are dropped in order.
+    _last_holder: LastHolder,
 }
 
 impl Arena {
@@ -35,7 +38,9 @@ impl Arena {
         let life_sign =
             LifeSign::new(MmapOptions::new().offset(layout::RECORDER_STATE).len(PAGE as usize).map_raw(&file)?)?;
         let anchor = MmapOptions::new().offset(layout::ANCHOR).len(PAGE as usize).map_raw(&file)?;
-        Ok(Self { file, length, slab_size, free_slabs: Vec::new(), anchor, _life_sign: life_sign })
+        let file = Arc::new(file);
+        let _last_holder = LastHolder(Some(file.clone()));
+        Ok(Self { file, length, slab_size, free_slabs: Vec::new(), anchor, _life_sign: life_sign, _last_holder })
     }
 
     /// See [`layout::UNANSWERED`].
@@ -65,15 +70,17 @@ impl Arena {
     /// For filling a part that the program only reads.
     pub fn fresh_part(&self, offset: u64, size: u64) -> io::Result<MmapMut> {
         // SAFETY: every other mapping of this part is read-only, and only the recorder holds a descriptor to shorten the file.
-        unsafe { MmapOptions::new().offset(offset).len(size as usize).map_mut(&self.file) }
+        unsafe { MmapOptions::new().offset(offset).len(size as usize).map_mut(&*self.file) }
     }
 
     pub fn map_slab(&self, slab: Slab) -> io::Result<MmapRaw> {
-        MmapOptions::new().offset(slab.0).len(self.slab_size as usize).map_raw(&self.file)
+        MmapOptions::new().offset(slab.0).len(self.slab_size as usize).map_raw(&*self.file)
     }
 
-    /// The pages of `part` of a slab that were ever touched.
-    pub fn touched(&self, slab: Slab, part: Range<u32>) -> io::Result<Vec<Touched>> {
+    /// The words in `part` of a slab that are not zero, in order, each with its offset.
+    pub fn used(&self, slab: Slab, part: Range<u32>) -> io::Result<Vec<(u32, u64)>> {
+        /// Small enough to stay in the cache.
+        const PIECE: u64 = 64 << 10;
         let seek = |from: u64, whence| match lseek(&self.file, from as i64, whence) {
             Ok(found) => Ok(found as u64),
             // There are only holes from there on.
@@ -81,25 +88,37 @@ impl Arena {
             Err(error) => Err(error),
         };
         let (mut at, end) = (slab.0 + u64::from(part.start), slab.0 + u64::from(part.end));
-        let mut runs = Vec::new();
+        let (mut used, mut words) = (Vec::new(), Vec::new());
         while at < end {
             let start = seek(at, Whence::SeekData)?;
             if start >= end {
                 break;
             }
             at = seek(start, Whence::SeekHole)?.min(end);
-            let mut words = vec![[0; 8]; (at - start) as usize / 8];
-            self.file.read_exact_at(words.as_flattened_mut(), start)?;
-            runs.push(Touched { offset: (start - slab.0) as u32, words });
+            for piece in (start..at).step_by(PIECE as usize) {
+                words.resize(PIECE.min(at - piece) as usize / 8, [0; 8]);
+                self.file.read_exact_at(words.as_flattened_mut(), piece)?;
+                let all = ((piece - slab.0) as u32..).step_by(8).zip(words.iter().copied().map(u64::from_le_bytes));
+                used.extend(all.filter(|&(_, word)| word != 0));
+            }
         }
-        Ok(runs)
+        Ok(used)
     }
 }
 
-/// Words in a row of a slab.
-pub struct Touched {
-    pub offset: u32,
-    pub words: Vec<[u8; 8]>,
+/// Holds a file open, to close it on another thread if it is large. The kernel takes long to free it, and the tracer has
+/// other processes to see to.
+struct LastHolder(Option<Arc<File>>);
+
+impl Drop for LastHolder {
+    fn drop(&mut self) {
+        const LARGE: u64 = 4 << 20;
+        const BLOCK: u64 = 512;
+        if let Some(file) = self.0.take_if(|file| file.metadata().is_ok_and(|it| it.blocks() * BLOCK >= LARGE)) {
+            // Without the thread, it is closed here.
+            _ = std::thread::Builder::new().name("free an arena".into()).spawn(move || drop(file));
+        }
+    }
 }
 
 /// A robust mutex that the tracer's thread holds. The kernel marks it when that thread dies, however it dies.

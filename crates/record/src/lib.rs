@@ -21,6 +21,7 @@ mod packed;
 mod patience;
 mod placement;
 mod process;
+mod reading;
 mod results;
 mod seccomp;
 mod session;

@@ -165,13 +165,11 @@ pub fn guards_for(binary: &Binary, shadow: Option<&Shadow>, options: &Options) -
 /// Leads the sampler from a shadow back to its module.
 pub struct SamplerView {
     mapped: tallyprof_rewrite::Mapped,
-    /// By the start of each function's copy that has been sampled.
-    after_probes: std::sync::Mutex<rustc_hash::FxHashMap<tallyprof_rewrite::CopyAddress, Vec<u32>>>,
 }
 
 impl SamplerView {
     pub fn new(mapped: tallyprof_rewrite::Mapped) -> Self {
-        Self { mapped, after_probes: Default::default() }
+        Self { mapped }
     }
 
     fn original_of(place: tallyprof_rewrite::Place) -> tallyprof_sample::Original {
@@ -197,13 +195,7 @@ impl tallyprof_sample::ShadowMap for SamplerView {
     }
 
     fn follows_probe(&self, address: u64) -> bool {
-        let (address, in_copy) = (ProcessAddress(address), self.mapped.in_copy(ProcessAddress(address)));
-        let Some((in_copy, start)) = in_copy.and_then(|at| Some((at, self.mapped.copy_start(at)?))) else {
-            return self.mapped.in_routines(address) || self.mapped.is_call_at_home(address);
-        };
-        let mut known = self.after_probes.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-        let offsets = known.entry(start).or_insert_with(|| self.mapped.after_probes(in_copy));
-        offsets.binary_search(&(in_copy.0 - start.0)).is_ok()
+        self.mapped.follows_probe(ProcessAddress(address))
     }
 
     fn home(&self) -> std::ops::Range<u64> {

@@ -1,13 +1,12 @@
 //! One process's raw counts, gathered from its slabs.
 
-use crate::arena::{Slab, Touched};
+use crate::reading::{Reading, distinct};
 use crate::space::Space;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
-use std::io;
 use std::sync::Arc;
 use tallyprof_binary::{Binary, FileAddress, ProcessAddress};
-use tallyprof_rewrite::{FlowPoint, Mapped, Shadow, slab};
+use tallyprof_rewrite::{FlowPoint, Mapped, Shadow};
 
 /// An address in a module.
 pub type Code = (Arc<Binary>, FileAddress);
@@ -109,8 +108,7 @@ impl Tally {
         for mapped in distinct(space) {
             // A module with only probes has no counters, and so the same offset as the next.
             let own = (!mapped.counters().is_empty()).then(|| reading.counters.remove(&mapped.counters_offset));
-            let sums = own.flatten().unwrap_or_default();
-            self.module(&mapped.shadow).counters = (0..).zip(sums).filter(|&(_, sum)| sum != 0).collect();
+            self.module(&mapped.shadow).counters = own.flatten().unwrap_or_default().finish();
         }
     }
 
@@ -131,104 +129,4 @@ impl Tally {
         self.settle_arcs(space, reading);
         self.modules.iter_mut().for_each(|module| module.indirect.clear());
     }
-}
-
-/// What one slab held at one moment.
-#[derive(Default)]
-pub struct SlabCopy {
-    lost_arcs: Vec<Touched>,
-    arcs: Vec<Touched>,
-    /// By the offset of each module's first.
-    counters: Vec<(u32, Vec<Touched>)>,
-}
-
-impl SlabCopy {
-    pub fn of(space: &Space, slab: Slab) -> io::Result<Self> {
-        let Some(link) = space.link.as_ref().filter(|_| space.is_counting()) else { return Ok(Self::default()) };
-        let arena = link.arena.borrow();
-        let counters = |mapped: &Mapped| Ok((mapped.counters_offset, arena.touched(slab, mapped.counters())?));
-        Ok(Self {
-            lost_arcs: arena.touched(slab, slab::LOST_ARCS..slab::LOST_ARCS + 8)?,
-            arcs: arena.touched(slab, slab::ARC_TABLE..slab::COUNTERS)?,
-            counters: distinct(space).map(counters).collect::<io::Result<_>>()?,
-        })
-    }
-}
-
-/// The sum of some slabs.
-#[derive(Default)]
-pub struct Reading {
-    /// By the offset of each module's first.
-    counters: FxHashMap<u32, Vec<u64>>,
-    /// By the offset of a site's counters, and the target.
-    arcs: FxHashMap<(u32, u64), u64>,
-    lost_arcs: u64,
-}
-
-impl Reading {
-    pub fn of(space: &Space, slabs: &[Slab]) -> io::Result<Self> {
-        let mut reading = Self::default();
-        for &slab in slabs {
-            reading.add(space, &SlabCopy::of(space, slab)?);
-        }
-        Ok(reading)
-    }
-
-    pub fn add(&mut self, space: &Space, copy: &SlabCopy) {
-        for &lost in copy.lost_arcs.iter().flat_map(|run| &run.words) {
-            self.lost_arcs = self.lost_arcs.saturating_add(u64::from_le_bytes(lost));
-        }
-        for &[site, target, count, _] in copy.arcs.iter().flat_map(|run| run.words.as_chunks().0) {
-            self.add_arc(u64::from_le_bytes(site) as u32, target, count);
-        }
-        for (first, runs) in &copy.counters {
-            if let Some(mapped) = space.shadows.iter().find(|mapped| mapped.counters().contains(first)) {
-                runs.iter().for_each(|run| self.add_counters(mapped, run));
-            }
-        }
-    }
-
-    fn add_counters(&mut self, mapped: &Mapped, Touched { offset, words }: &Touched) {
-        let first = (offset - mapped.counters_offset) / 8;
-        // What lies past the last counter is no count.
-        let words = &words[..words.len().min(mapped.shadow.counters().saturating_sub(first) as usize)];
-        let (sums, end) = (self.counters.entry(mapped.counters_offset).or_default(), first + words.len() as u32);
-        sums.resize(sums.len().max(if words.is_empty() { 0 } else { end as usize }), 0);
-        for (sum, &word) in sums.iter_mut().skip(first as usize).zip(words) {
-            *sum = sum.wrapping_add(u64::from_le_bytes(word));
-        }
-        for site in mapped.shadow.indirect_sites(first..end) {
-            let pair = |way: u32| words.get((site + 2 * way).checked_sub(first)? as usize..)?.first_chunk();
-            for &[target, count] in (0..slab::SITE_WAYS).filter_map(pair) {
-                self.add_arc(mapped.counters_offset + 8 * site, target, count);
-            }
-        }
-    }
-
-    fn add_arc(&mut self, site: u32, target: [u8; 8], count: [u8; 8]) {
-        if count != [0; 8] {
-            let total = self.arcs.entry((site, u64::from_le_bytes(target))).or_default();
-            *total = total.saturating_add(u64::from_le_bytes(count));
-        }
-    }
-}
-
-/// Gives `found` each module's counters that are not zero in the slab.
-pub fn used_counters(space: &Space, slab: Slab, mut found: impl FnMut(Arc<Shadow>, Vec<u32>)) -> io::Result<()> {
-    let Some(link) = &space.link else { return Ok(()) };
-    for mapped in distinct(space) {
-        let mut used = Vec::new();
-        for Touched { offset, words } in link.arena.borrow().touched(slab, mapped.counters())? {
-            let counters = ((offset - mapped.counters_offset) / 8..).zip(words);
-            used.extend(counters.filter(|(_, word)| *word != [0; 8]).map(|(counter, _)| counter));
-        }
-        found(mapped.shadow.clone(), used);
-    }
-    Ok(())
-}
-
-/// A module that was loaded at several addresses has one set of counters.
-fn distinct(space: &Space) -> impl Iterator<Item = &Mapped> {
-    let mut seen = FxHashSet::default();
-    space.shadows.iter().filter(move |mapped| seen.insert(Arc::as_ptr(&mapped.shadow)))
 }

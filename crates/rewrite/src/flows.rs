@@ -2,11 +2,12 @@
 //!
 //! `docs/rewriting.md` says why that holds across signals and deaths.
 
+use crate::body::Body;
 use crate::counts::{BlockRun, BranchRun, EdgeRun, FunctionRun, JumpRun};
-use crate::graph::{Block, EDGES, Edge, Graph, OUTSIDE, Way, node_after, node_before};
+use crate::digest::{Block, Digest};
+use crate::graph::{EDGES, Edge, Node, OUTSIDE, Way, node_after, node_before};
 use crate::mapped::FlowPoint;
 use crate::plan::Detail;
-use crate::slab::SITE_WAYS;
 use rustc_hash::FxHashMap;
 
 /// No real count comes near this, and sums of those below it cannot overflow.
@@ -23,35 +24,36 @@ pub fn parts_of(count: i64) -> (i64, i64) {
 
 /// How often each edge of a unit was crossed. A block's `Body` edge is crossed where its counter would stand.
 pub struct Flows<'a> {
-    pub graph: &'a Graph,
+    pub digest: &'a Digest,
     flows: Vec<[i64; 4]>,
     /// Sorted.
     departures: Vec<(FlowPoint, i64)>,
     pub inconsistent: bool,
 }
 
+/// A node, while its edges are being worked out.
+#[derive(Clone, Copy, Default)]
+struct Junction {
+    /// What has flowed in and not yet out.
+    surplus: i64,
+    /// The number of its unknown edges, and their ids xor-ed.
+    unknown: u32,
+    ids: u32,
+}
+
 impl<'a> Flows<'a> {
-    pub fn read(graph: &'a Graph, counters: &[u64], departures: Vec<(FlowPoint, i64)>) -> Self {
-        let sum = |first: u32, count: u32, step: u32| {
-            (0..count).fold(0i64, |sum, nth| sum.wrapping_add(counters[(first + nth * step) as usize] as i64))
-        };
-        let read = |block: &Block| {
-            let mut flows = [0; 4];
-            for edge in EDGES {
-                flows[edge as usize] = block.counter(edge).map_or(0, |first| sum(first, block.counters_on(edge), 1));
-            }
-            if let Some(site) = block.site_counter().filter(|_| graph.counts_exit_by_target(block)) {
-                let by_arms = block.arm_counters().map_or(0, |arms| sum(arms.start, block.arms.into(), 1));
-                let by_target = sum(site + 1, SITE_WAYS, 2).wrapping_add(by_arms);
-                flows[Edge::Taken as usize] = flows[Edge::Taken as usize].wrapping_add(by_target);
-            }
-            flows
-        };
-        let mut flows: Vec<[i64; 4]> = graph.blocks.iter().map(read).collect();
+    pub fn read(digest: &'a Digest, counters: &[u64], departures: Vec<(FlowPoint, i64)>) -> Self {
+        let add = |sum: i64, counter: u32| sum.wrapping_add(counters[counter as usize] as i64);
+        let read = |block: &Block| block.counters().map(|counters| counters.fold(0, add));
+        let mut flows: Vec<[i64; 4]> = digest.blocks.iter().map(read).collect();
+        for site in digest.sites.iter().filter(|site| site.counts_exit) {
+            let taken = &mut flows[site.block][Edge::Taken as usize];
+            *taken = site.pair_counters().chain(site.arm_counters()).fold(*taken, add);
+        }
         let inconsistent = flows.as_flattened().iter().any(|count| !(-IMPLAUSIBLE..IMPLAUSIBLE).contains(count));
         let entries = &mut flows[0][Edge::Arrival as usize];
         *entries = entries.saturating_add(MANY);
-        Self { graph, flows, departures, inconsistent }
+        Self { digest, flows, departures, inconsistent }
     }
 
     pub fn settle(&mut self, uncounted_entries: i64) {
@@ -63,38 +65,34 @@ impl<'a> Flows<'a> {
 
     /// Works inwards from the leaves of the spanning tree.
     pub fn complete(&mut self) {
-        let nodes = node_after(self.graph.blocks.len() - 1) as usize + 1;
-        // What has flowed into each node and not yet out, and its unknown edges: their number, and their ids xor-ed.
-        let (mut surplus, mut unknown) = (vec![0i64; nodes], vec![(0u32, 0usize); nodes]);
-        let cross = |surplus: &mut [i64], (from, to): (u32, u32), flow: i64| {
-            surplus[from as usize] = surplus[from as usize].wrapping_sub(flow);
-            surplus[to as usize] = surplus[to as usize].wrapping_add(flow);
+        let mut junctions = vec![Junction::default(); node_after(self.flows.len() - 1) as usize + 1];
+        // `unknown` is added to the number of unknown edges at both ends.
+        let cross = |junctions: &mut [Junction], (from, to): (Node, Node), flow: i64, unknown: i32, id: u32| {
+            for (node, flow) in [(from, flow.wrapping_neg()), (to, flow)] {
+                let junction = &mut junctions[node as usize];
+                junction.surplus = junction.surplus.wrapping_add(flow);
+                junction.unknown = junction.unknown.wrapping_add_signed(unknown);
+                junction.ids ^= id;
+            }
         };
-        self.departures.iter().for_each(|&(point, count)| cross(&mut surplus, (point.node, OUTSIDE), count));
-        for (index, block) in self.graph.blocks.iter().enumerate() {
+        self.departures.iter().for_each(|&(point, count)| cross(&mut junctions, (point.node, OUTSIDE), count, 0, 0));
+        for (index, block) in self.digest.blocks.iter().enumerate() {
             for edge in EDGES {
-                let Some((from, to)) = self.graph.ends(index, edge) else { continue };
-                if block.counter(edge).is_some() {
-                    cross(&mut surplus, (from, to), self.flows[index][edge as usize]);
-                } else {
-                    for node in [from, to] {
-                        let (count, ids) = &mut unknown[node as usize];
-                        (*count, *ids) = (*count + 1, *ids ^ (index * 4 + edge as usize));
-                    }
-                }
+                let Some(ends) = self.digest.ends(index, edge) else { continue };
+                let is_unknown = !block.is_counted(edge);
+                let id = u32::from(is_unknown) * (4 * index as u32 + edge as u32);
+                let flow = i64::from(!is_unknown) * self.flows[index][edge as usize];
+                cross(&mut junctions, ends, flow, is_unknown.into(), id);
             }
         }
-        for mut node in 1..nodes {
-            while let ((1, id), 1..) = (unknown[node], node) {
-                let Some((from, to)) = self.graph.ends(id / 4, EDGES[id % 4]) else { break };
-                let flow = if from as usize == node { surplus[node] } else { surplus[node].wrapping_neg() };
-                self.flows[id / 4][id % 4] = flow;
-                cross(&mut surplus, (from, to), flow);
-                for end in [from, to] {
-                    let (count, ids) = &mut unknown[end as usize];
-                    (*count, *ids) = (*count - 1, *ids ^ id);
-                }
-                node ^= (from ^ to) as usize;
+        for mut node in 1..junctions.len() as Node {
+            while let (Junction { surplus, unknown: 1, ids: id }, 1..) = (junctions[node as usize], node) {
+                let (block, edge) = (id as usize / 4, id as usize % 4);
+                let Some((from, to)) = self.digest.ends(block, EDGES[edge]) else { break };
+                let flow = if from == node { surplus } else { surplus.wrapping_neg() };
+                self.flows[block][edge] = flow;
+                cross(&mut junctions, (from, to), flow, -1, id);
+                node ^= from ^ to;
             }
         }
     }
@@ -135,33 +133,43 @@ impl<'a> Flows<'a> {
     }
 
     fn added_steps(&mut self) -> u64 {
-        let (graph, mut steps) = (self.graph, 0u64);
-        for (index, block) in graph.blocks.iter().enumerate() {
-            let is_counted = |&edge: &Edge| block.counter(edge).is_some() && (index, edge) != (0, Edge::Arrival);
+        let (digest, mut steps) = (self.digest, 0u64);
+        for (index, block) in digest.blocks.iter().enumerate() {
+            if self.flows[index] == [0; 4] {
+                continue;
+            }
+            let is_counted = |&edge: &Edge| block.is_counted(edge) && (index, edge) != (0, Edge::Arrival);
             let increments: u64 = EDGES.into_iter().filter(is_counted).map(|edge| self.on(index, edge)).sum();
             // A call that is made from the original code takes a jump there, and another back.
-            let calls_at_home = block.taken == Way::Away && graph.last(block).flow.is_call();
-            let on_leaving = 2 * u64::from(calls_at_home) + u64::from(block.has_site);
-            steps = steps.saturating_add(increments + on_leaving * self.on(index, Edge::Taken));
+            let calls_at_home = block.taken() == Way::Away && block.flow.is_call();
+            steps = steps.saturating_add(increments + 2 * u64::from(calls_at_home) * self.on(index, Edge::Taken));
         }
-        steps
+        digest.sites.iter().map(|site| self.on(site.block, Edge::Taken)).fold(steps, u64::saturating_add)
     }
 
-    pub fn run(&mut self, entry: u64, detail: Detail, jumps: Vec<JumpRun>) -> FunctionRun {
+    /// `body` gives the unit's instructions, which only a departure calls for.
+    pub fn run<'b>(
+        &mut self,
+        entry: u64,
+        detail: Detail,
+        jumps: Vec<JumpRun>,
+        body: impl Fn() -> &'b Body,
+    ) -> FunctionRun {
         let mut run = FunctionRun { entry, calls: self.on(0, Edge::Arrival), ..FunctionRun::default() };
         if detail != Detail::Blocks {
             return run;
         }
         run.added_steps = self.added_steps();
-        let graph = self.graph;
-        let mut order: Vec<usize> = (0..graph.blocks.len()).collect();
-        order.sort_by_key(|&index| graph.first(&graph.blocks[index]).address);
+        let digest = self.digest;
+        let mut order: Vec<usize> = (0..digest.blocks.len()).collect();
+        order.sort_by_key(|&index| digest.code(&digest.blocks[index]).start);
         // A block in which a thread stopped for good falls into pieces.
         let mut pieces = vec![(0, 0); order.len()];
         run.blocks.reserve_exact(order.len());
+        run.branches.reserve_exact(digest.blocks.iter().filter(|block| block.flow.is_branch()).count());
         for &index in &order {
             let first = run.blocks.len() as u32;
-            self.add_pieces(index, &mut run);
+            self.add_pieces(index, &mut run, &body);
             pieces[index] = (first, run.blocks.len() as u32 - 1);
         }
         let mut jumped_to = FxHashMap::<u64, u64>::default();
@@ -172,11 +180,11 @@ impl<'a> Flows<'a> {
             run.add_jump(jump);
         }
         for index in order {
-            let (block, from) = (&graph.blocks[index], pieces[index].1);
+            let (block, from) = (&digest.blocks[index], pieces[index].1);
             let (taken, mut next) = (self.on(index, Edge::Taken), self.on(index, Edge::Next));
-            let mut ways = [(block.taken, taken), (block.next, next)];
+            let mut ways = [(block.taken(), taken), (block.next(), next)];
             if let Some(to) = block.returns_to() {
-                let jumped = jumped_to.get(&graph.first(&graph.blocks[to as usize]).address).copied().unwrap_or(0);
+                let jumped = jumped_to.get(&digest.code(&digest.blocks[to as usize]).start).copied().unwrap_or(0);
                 next = (next + self.on(to as usize, Edge::Arrival).saturating_sub(jumped))
                     .min(run.blocks[from as usize].count);
                 ways[1] = (Way::Block(to), next);
@@ -186,21 +194,20 @@ impl<'a> Flows<'a> {
                     run.edges.push(EdgeRun { from, to: pieces[to as usize].0, count });
                 }
             }
-            let last = graph.last(block);
-            if last.flow.is_branch() {
-                run.branches.push(BranchRun { address: last.address, taken, not_taken: next });
+            if block.flow.is_branch() {
+                run.branches.push(BranchRun { address: digest.last_address(block), taken, not_taken: next });
             }
         }
         run
     }
 
-    fn add_pieces(&mut self, index: usize, run: &mut FunctionRun) {
-        let instructions = &self.graph.body.instructions[self.graph.blocks[index].instructions()];
-        if self.departures_in(index).is_empty() {
-            let (address, end) = (instructions[0].address, instructions[instructions.len() - 1].end());
-            let (size, instructions) = ((end - address) as u32, instructions.len() as u32);
+    fn add_pieces<'b>(&mut self, index: usize, run: &mut FunctionRun, body: &impl Fn() -> &'b Body) {
+        let block @ &Block { size, instructions, .. } = &self.digest.blocks[index];
+        let address = self.digest.code(block).start;
+        let Some(start) = (!self.departures_in(index).is_empty()).then(|| body().index_of(address)).flatten() else {
             return run.blocks.push(BlockRun { address, size, instructions, count: self.on(index, Edge::Body) });
-        }
+        };
+        let instructions = &body().instructions[start..start + instructions as usize];
         let first = run.blocks.len();
         for instruction in instructions {
             let previous = run.blocks[first..].last().map(|piece| piece.count);

@@ -100,7 +100,7 @@ impl Frontier {
                 let Some(moved) = shadow.moved_at(address) else { continue };
                 let mark = moved.mark_to_resume(address).filter(|_| !moved.decision().has_probes);
                 let mark = mark.ok_or(ENTERS_MOVED_CODE)?;
-                found.joins.insert(address, Join { offset: moved.offset() + mark.at, point: moved.flow_point(mark) });
+                found.joins.insert(address, Join { offset: moved.offset() + mark.at, point: moved.flow_point(&mark) });
             }
         }
         Ok(found)

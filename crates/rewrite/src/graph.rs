@@ -28,6 +28,17 @@ pub enum Way {
     Away,
 }
 
+impl Way {
+    /// The one that it leads to.
+    pub fn node(self) -> Option<Node> {
+        match self {
+            Self::None => None,
+            Self::Block(to) => Some(node_before(to as usize)),
+            Self::Away => Some(OUTSIDE),
+        }
+    }
+}
+
 /// The edges that a block can have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Edge {
@@ -40,9 +51,16 @@ pub enum Edge {
     Next,
 }
 
+impl Edge {
+    /// How many counters add up to its count, if it has any, in a block of so many laps.
+    pub fn counters(self, laps: u8) -> u32 {
+        if matches!(self, Self::Body | Self::Next) { laps.into() } else { 1 }
+    }
+}
+
 pub const EDGES: [Edge; 4] = [Edge::Arrival, Edge::Body, Edge::Taken, Edge::Next];
 
-/// Stands for no counter and no block. Graphs are kept for all code that ran, so they do without `Option`.
+/// Stands for no counter and no block, in half the room of an `Option`.
 const NONE: u32 = u32::MAX;
 
 pub struct Block {
@@ -81,19 +99,9 @@ impl Block {
         Some(self.returns_to).filter(|&block| block != NONE)
     }
 
-    /// Whether it ends in a call, or has another way out of its unit.
-    pub fn may_leave(&self) -> bool {
-        self.taken == Way::Away || self.next == Way::Away || self.returns_to != NONE || self.has_site
-    }
-
-    /// The first of [`Block::counters_on`].
+    /// The first of [`Edge::counters`].
     pub fn counter(&self, edge: Edge) -> Option<u32> {
         Some(self.counters[edge as usize]).filter(|&counter| counter != NONE)
-    }
-
-    /// How many counters add up to the count of an edge that has any.
-    pub fn counters_on(&self, edge: Edge) -> u32 {
-        if matches!(edge, Edge::Body | Edge::Next) { self.laps.into() } else { 1 }
     }
 
     pub fn set_counter(&mut self, edge: Edge, counter: u32) {
@@ -302,16 +310,11 @@ impl Graph {
     /// The nodes that an edge joins, if the block has that edge.
     pub fn ends(&self, index: usize, edge: Edge) -> Option<(Node, Node)> {
         let block = &self.blocks[index];
-        let leaving = |way| match way {
-            Way::None => None,
-            Way::Block(to) => Some((node_after(index), node_before(to as usize))),
-            Way::Away => Some((node_after(index), OUTSIDE)),
-        };
         match edge {
             Edge::Arrival => block.has_arrival.then_some((OUTSIDE, node_before(index))),
             Edge::Body => Some((node_before(index), node_after(index))),
-            Edge::Taken => leaving(block.taken),
-            Edge::Next => leaving(block.next),
+            Edge::Taken => Some((node_after(index), block.taken.node()?)),
+            Edge::Next => Some((node_after(index), block.next.node()?)),
         }
     }
 

@@ -25,10 +25,6 @@ pub struct Mapped {
     pub most_counters: u32,
 }
 
-/// An address in a shadow, counted from its start, and so the same in every process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct CopyAddress(pub u32);
-
 /// A place in a unit's graph. Counts derived from a spanning tree are right only if every thread that left the graph, or
 /// joined it, other than along an edge is reported with one of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -86,8 +82,8 @@ impl Mapped {
         self.range().contains(&address.0) || self.home().contains(&address.0)
     }
 
-    pub fn in_copy(&self, address: ProcessAddress) -> Option<CopyAddress> {
-        address.0.checked_sub(self.base)?.try_into().ok().map(CopyAddress)
+    fn offset_of(&self, address: ProcessAddress) -> Option<u32> {
+        address.0.checked_sub(self.base)?.try_into().ok()
     }
 
     /// For the linker, which writes the process's addresses into instructions as plain numbers.
@@ -118,29 +114,24 @@ impl Mapped {
     }
 
     pub fn place_in_copy(&self, address: ProcessAddress) -> Option<Place> {
-        let CopyAddress(offset) = self.in_copy(address)?;
+        let offset = self.offset_of(address)?;
         let Some(moved) = self.shadow.moved_to(offset) else { return self.place_on_ramp(address) };
-        let (within, marks) = (offset - moved.offset(), moved.marks());
-        let place = self.place_of(moved, marks[..marks.partition_point(|mark| mark.at <= within)].last()?);
+        let place = self.place_of(moved, &moved.marks().at(offset - moved.offset())?);
         Some(if place.standing == Standing::InsideProbe { Place { resume: address, ..place } } else { place })
     }
 
-    /// The start of the function's copy that holds `address`.
-    pub fn copy_start(&self, address: CopyAddress) -> Option<CopyAddress> {
-        self.shadow.moved_to(address.0).map(|moved| CopyAddress(moved.offset()))
-    }
-
-    /// In the function's copy that holds `address`: the rising offsets at which a timer finds a thread that has just
-    /// spent its time on an instruction of ours.
-    pub fn after_probes(&self, address: CopyAddress) -> Vec<u32> {
-        let is_call = |home| self.is_call_at_home(self.in_process(home));
-        let offsets = |moved: Moved| skid::after_probes(&moved.emitted().code, moved.marks(), is_call);
-        self.shadow.moved_to(address.0).map(offsets).unwrap_or_default()
+    /// Whether a timer that finds a thread here finds one that has just spent its time on an instruction of ours.
+    pub fn follows_probe(&self, address: ProcessAddress) -> bool {
+        let in_copy = self.offset_of(address).and_then(|offset| Some((offset, self.shadow.moved_to(offset)?)));
+        let Some((offset, moved)) = in_copy else {
+            return self.in_routines(address) || self.is_call_at_home(self.in_file(address));
+        };
+        let is_call = |home| self.is_call_at_home(home);
+        skid::follows_probe(&moved.emitted().code, moved.marks(), offset - moved.offset(), is_call)
     }
 
     /// Only a jump from the copy leads to such a call.
-    pub fn is_call_at_home(&self, address: ProcessAddress) -> bool {
-        let home = self.in_file(address);
+    fn is_call_at_home(&self, home: u64) -> bool {
         self.shadow.patches_over(home).is_some_and(|(_, patches)| patches.call_at(home).is_some())
     }
 
@@ -150,7 +141,7 @@ impl Mapped {
         if let Some(call) = patches.call_at(home) {
             let moved = Moved { shadow: &self.shadow, copies, unit: call.unit as usize };
             let made = |mark: &&Mark| mark.home == call.site.address && mark.kind == MarkKind::Program;
-            let place = self.place_of(moved, moved.marks().iter().find(made)?);
+            let place = self.place_of(moved, moved.marks().list.iter().find(made)?);
             let untouched = call.form == CallForm::Home && call.site.flow != Flow::IndirectCall;
             let standing = if untouched { Standing::Program } else { Standing::InsideProbe };
             let is_counted = call.site.flow == Flow::IndirectCall && self.shadow.plan.detail == Detail::Blocks;
@@ -160,7 +151,7 @@ impl Mapped {
     }
 
     fn place_on_ramp(&self, address: ProcessAddress) -> Option<Place> {
-        let long_jump = self.shadow.arrangement.long_jump_to(self.in_copy(address)?.0.into())?;
+        let long_jump = self.shadow.arrangement.long_jump_to(self.offset_of(address)?.into())?;
         let (_, patches) = self.shadow.patches_over(long_jump)?;
         Some(self.place_in_door(patches.door_through(long_jump).filter(|door| door.long_jump == long_jump)?, address))
     }
@@ -185,16 +176,16 @@ impl Mapped {
     /// Where a thread must go to continue at this instruction of the original.
     pub fn copy_of(&self, address: ProcessAddress) -> Option<Place> {
         let moved = self.shadow.moved_at(self.in_file(address))?;
-        Some(self.place_of(moved, moved.mark_to_resume(self.in_file(address))?))
+        Some(self.place_of(moved, &moved.mark_to_resume(self.in_file(address))?))
     }
 
     /// The copy of the `syscall` instruction at this address of the original, if that is one.
     pub fn system_call_in_copy(&self, address: ProcessAddress) -> Option<ProcessAddress> {
         let (home, moved) = (self.in_file(address), self.shadow.moved_at(self.in_file(address))?);
-        let body = &moved.graph().body;
+        let body = moved.body();
         let is_call = body.instructions[body.index_of(home)?].flow == Flow::SystemCall;
         // Its guard comes before it.
-        let mark = moved.marks().iter().rfind(|mark| is_call && mark.home == home && mark.kind == MarkKind::Program)?;
+        let mark = moved.marks().list.iter().rfind(|mark| is_call && mark.home == home && mark.kind == MarkKind::Program)?;
         Some(self.place_of(moved, mark).resume)
     }
 

@@ -2,6 +2,7 @@
 
 use crate::batch::{Batch, Decision};
 use crate::body::Body;
+use crate::digest::Digest;
 use crate::graph::{Graph, OUTSIDE};
 use crate::instruction::{Flow, Unit};
 use crate::least_share;
@@ -13,17 +14,20 @@ use crate::survey::Survey;
 use crate::tree::place_counters;
 use crate::x86_64::decode::Source;
 use crate::x86_64::emit::{Emitted, emit};
-use crate::x86_64::{Asm, Mark, arms, frame};
+use crate::x86_64::{Asm, Mark, Marks, arms, frame};
 use rayon::prelude::*;
 use std::ops::Range;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-/// What is worked out again, and kept, for the units that turn out to matter.
+/// What is kept only for the units that turn out to matter, and mostly worked out again for that.
 #[derive(Default)]
 struct Details {
-    graph: OnceLock<Box<Graph>>,
-    marks: OnceLock<Vec<Mark>>,
+    digest: OnceLock<Digest>,
+    marks: OnceLock<Marks>,
+    body: OnceLock<Box<Body>>,
     heights: OnceLock<Vec<Option<u32>>>,
+    is_prepared: AtomicBool,
 }
 
 /// Its lists go by the batch's units.
@@ -44,21 +48,28 @@ impl Copies {
     /// They have no offsets yet. `before` is the last batch so far.
     pub fn write(shadow: &Shadow, batch: Batch, surveys: Vec<Survey>, before: Option<&Self>) -> Self {
         let (source, plan) = (shadow.source(), &shadow.plan);
-        let copy = |asm: &mut Asm, (unit, survey): (usize, Survey)| match survey.body {
-            Some(body) if batch.is_moved(unit) && !plan.is_abandoned() => {
-                let graph = counted_graph(source, &batch, plan, unit, body.unpack(batch.unit(unit)));
-                emit(asm, source, &batch, plan, &graph, unit)
+        // A later batch is about to run, while most of a whole module never does.
+        let keeps_details = before.is_some();
+        let copy = |asm: &mut Asm, (unit, survey): (usize, Survey)| {
+            let Some(body) = survey.body.filter(|_| batch.is_moved(unit) && !plan.is_abandoned()) else {
+                return Default::default();
+            };
+            let graph = counted_graph(source, &batch, plan, unit, body.unpack(batch.unit(unit)));
+            let (mut emitted, mut details) = (emit(asm, source, &batch, plan, &graph, unit), Details::default());
+            if keeps_details {
+                details.marks = std::mem::take(&mut emitted.code.marks).into();
+                details.digest = Digest::of(source, &batch.decisions[unit], &graph).into();
             }
-            _ => Emitted::default(),
+            (emitted, details)
         };
         let surveys = surveys.into_par_iter().enumerate().with_min_len(least_share(&batch.outline, &batch.ids));
-        let emitted: Vec<Emitted> = surveys.map_init(|| Asm::new(false), copy).collect();
+        let (emitted, details): (Vec<Emitted>, Vec<Details>) = surveys.map_init(|| Asm::new(keeps_details), copy).unzip();
         let mut first_counters = vec![before.map_or(0, |before| before.counters().end)];
         for (unit, copy) in emitted.iter().enumerate() {
             first_counters.push(first_counters[unit] + copy.counters.next_multiple_of(2));
         }
-        let (number, details) = (before.map_or(0, |it| it.number + 1), emitted.iter().map(|_| Details::default()));
-        Self { number, details: details.collect(), batch, emitted, offsets: Vec::new(), first_counters }
+        let number = before.map_or(0, |before| before.number + 1);
+        Self { number, batch, emitted, offsets: Vec::new(), first_counters, details }
     }
 
     pub fn counters(&self) -> Range<u32> {
@@ -113,33 +124,41 @@ impl<'a> Moved<'a> {
         &self.copies.details[self.unit]
     }
 
-    pub fn graph(self) -> &'a Graph {
-        self.details().graph.get_or_init(|| {
-            let mut body = self.shadow.source().body(self.original());
-            body.instructions.shrink_to_fit();
-            body.references = Vec::new();
-            Box::new(counted_graph(self.shadow.source(), self.batch(), &self.shadow.plan, self.unit, body))
+    fn graph(self) -> Graph {
+        let source = self.shadow.source();
+        counted_graph(source, self.batch(), &self.shadow.plan, self.unit, source.body(self.original()))
+    }
+
+    pub fn body(self) -> &'a Body {
+        self.details().body.get_or_init(|| Box::new(self.shadow.source().body(self.original())))
+    }
+
+    pub fn digest(self) -> &'a Digest {
+        self.details().digest.get_or_init(|| Digest::of(self.shadow.source(), self.decision(), &self.graph()))
+    }
+
+    /// Makes its digest. Returns whether this is the first such call.
+    pub fn prepare(self) -> bool {
+        self.digest();
+        !self.details().is_prepared.swap(true, Ordering::Relaxed)
+    }
+
+    pub fn marks(self) -> &'a Marks {
+        self.details().marks.get_or_init(|| {
+            let (source, graph) = (self.shadow.source(), self.graph());
+            self.details().digest.get_or_init(|| Digest::of(source, self.decision(), &graph));
+            emit(&mut Asm::new(true), source, self.batch(), &self.shadow.plan, &graph, self.unit).code.marks
         })
     }
 
-    pub fn has_graph(self) -> bool {
-        self.details().graph.get().is_some()
-    }
-
-    pub fn marks(self) -> &'a [Mark] {
-        let (source, plan) = (self.shadow.source(), &self.shadow.plan);
-        let marks = || emit(&mut Asm::new(true), source, self.batch(), plan, self.graph(), self.unit).code.marks;
-        self.details().marks.get_or_init(marks)
-    }
-
     /// Where a thread must go to continue at this instruction of the original.
-    pub fn mark_to_resume(self, home: u64) -> Option<&'a Mark> {
-        let body = &self.graph().body;
+    pub fn mark_to_resume(self, home: u64) -> Option<Mark> {
+        let body = self.body();
         // Padding that nothing was known to reach has no copy, and leads to what follows it.
         let mut index = body.index_of(home)?;
         loop {
             let instruction = &body.instructions[index];
-            match self.marks().iter().find(|mark| mark.resumes && mark.home == instruction.address) {
+            match self.marks().resuming(instruction.address) {
                 Some(mark) => return Some(mark),
                 None => index = body.after(index).filter(|_| instruction.flow == Flow::Filler)?,
             }
@@ -156,7 +175,7 @@ impl<'a> Moved<'a> {
         if !self.decision().closed {
             return None;
         }
-        let (source, body) = (self.shadow.source(), &self.graph().body);
+        let (source, body) = (self.shadow.source(), self.body());
         let heights = self.details().heights.get_or_init(|| frame::heights(source, body).unwrap_or_default());
         // On the way out by a tail jump, the frame is gone.
         body.index_of(address).map_or(Some(0), |index| *heights.get(index)?)

@@ -3,7 +3,6 @@
 use crate::batch::{Batch, Coverage, Surroundings};
 use crate::concerned;
 use crate::frontier::{self, Conflict, Frontier};
-use crate::graph::Edge;
 use crate::link::{table_size, text_span};
 use crate::moved::{Copies, Moved};
 use crate::outline::{Outline, UnitId};
@@ -283,28 +282,31 @@ impl Shadow {
             || self.facts.pointers.iter().any(is_call_slot)
     }
 
-    /// The first counter of each indirect call and jump in the units that have some of these counters.
-    pub fn indirect_sites(&self, counters: Range<u32>) -> Vec<u32> {
-        let sites =
-            |moved: Moved<'_>| Vec::from_iter(moved.emitted().sites.iter().map(|it| moved.counters().start + it));
-        self.owners_of(counters).into_iter().flat_map(sites).collect()
+    /// The first counter of each indirect call and jump in the units that have some of these counters. Both are in order.
+    pub fn indirect_sites(&self, counters: impl Iterator<Item = u32>) -> impl Iterator<Item = u32> {
+        self.owners_of(counters).flat_map(|moved| moved.emitted().sites.iter().map(move |it| moved.counters().start + it))
     }
 
-    /// The units that have some of these counters, in order.
-    pub(crate) fn owners_of(&self, counters: Range<u32>) -> Vec<Moved<'_>> {
-        let (index, mut owners) = (self.index(), Vec::new());
-        let first = index.batches.partition_point(|copies| copies.counters().end <= counters.start);
-        for copies in index.batches[first..].iter().take_while(|copies| copies.counters().start < counters.end) {
-            let first = copies.first_counters[1..].partition_point(|&end| end <= counters.start);
-            let units = (first..copies.emitted.len()).take_while(|&unit| copies.first_counters[unit] < counters.end);
-            owners.extend(units.filter_map(|unit| self.moved(copies.batch.ids[unit])));
-        }
-        owners
+    /// The units that have some of these counters, which are in order.
+    pub(crate) fn owners_of(&self, counters: impl Iterator<Item = u32>) -> impl Iterator<Item = Moved<'_>> {
+        let mut end = 0;
+        counters.filter_map(move |counter| {
+            let owner = (end <= counter).then(|| self.owner_of(counter))??;
+            end = owner.counters().end;
+            Some(owner)
+        })
+    }
+
+    fn owner_of(&self, counter: u32) -> Option<Moved<'_>> {
+        let batches = &self.index().batches;
+        let copies = batches.get(batches.partition_point(|copies| copies.counters().end <= counter))?;
+        self.moved(copies.batch.ids[copies.first_counters[1..].partition_point(|&end| end <= counter)])
     }
 
     pub fn entry_counter(&self, entry: FileAddress) -> Option<u32> {
         let moved = self.moved(*self.outline.entries.get(&entry.0)?)?;
-        Some(moved.counters().start + moved.graph().blocks[0].counter(Edge::Arrival)?)
+        let [mut arrivals, ..] = moved.digest().blocks[0].counters();
+        Some(moved.counters().start + arrivals.next()?)
     }
 
     /// The symbol that the dynamic linker binds this slot to.

@@ -11,8 +11,10 @@ use crate::plan::Detail;
 use crate::shadow::Shadow;
 use crate::x86_64::{Target, arms};
 use rayon::prelude::*;
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 const DENSE_PADS: &str = "an exception or panic passed through handlers that lie too close together to be told apart";
 
@@ -48,9 +50,9 @@ impl Shadow {
         let mut solver = Solver { shadow: self, counters, departures: departures.clone() };
         let entries = solver.uncounted_entries();
         let solve = |(moved, mut flows, uncounted_entries): (Moved, Flows, i64)| {
-            let (entry, own) = (moved.original().entry(), solver.counters_of(moved));
+            let (entry, jumps) = (moved.original().entry(), solver.jumps(moved));
             flows.settle(uncounted_entries);
-            let (arcs, run) = (moved.arcs(&mut flows), flows.run(entry, self.plan.detail, moved.jumps(&own)));
+            let (arcs, run) = (moved.arcs(&mut flows), flows.run(entry, self.plan.detail, jumps, || moved.body()));
             match flows.inconsistent {
                 true => Err(entry),
                 false => Ok((run, arcs, moved.passed_kept_jump(&mut flows))),
@@ -76,17 +78,7 @@ impl Shadow {
     /// Builds what solving will need for the functions that own these counters, which are in order. Gives the entry of
     /// each for which that was yet to be done.
     pub fn prepare(&self, counters: impl Iterator<Item = u32>) -> impl Iterator<Item = u64> {
-        let unprepared = self.distinct_owners(counters).filter(|moved| !moved.has_graph());
-        unprepared.map(|moved| moved.graph().first(&moved.graph().blocks[0]).address)
-    }
-
-    fn distinct_owners(&self, counters: impl Iterator<Item = u32>) -> impl Iterator<Item = Moved<'_>> {
-        let mut end = 0;
-        counters.filter_map(move |counter| {
-            let owner = (end <= counter).then(|| self.owners_of(counter..counter.saturating_add(1)).pop())??;
-            end = owner.counters().end;
-            Some(owner)
-        })
+        self.owners_of(counters).filter(|moved| moved.prepare()).map(|moved| moved.original().entry())
     }
 
     /// A jump into the middle of a function is not a call of it.
@@ -107,13 +99,29 @@ impl Shadow {
 }
 
 impl<'a> Solver<'a> {
+    /// Those of these counters of a unit that are not zero, each counted from the first.
+    fn used(&self, moved: Moved, counters: Range<u32>) -> impl Iterator<Item = (usize, u64)> {
+        let (start, end) = (moved.counters().start + counters.start, moved.counters().start + counters.end);
+        let onwards = self.counters[self.counters.partition_point(|&(it, _)| it < start)..].iter();
+        onwards.take_while(move |&&(it, _)| it < end).map(move |&(it, count)| ((it - start) as usize, count))
+    }
+
     fn counters_of(&self, moved: Moved) -> Vec<u64> {
-        let range = moved.counters();
-        let (mut own, first) = (vec![0; range.len()], self.counters.partition_point(|&(it, _)| it < range.start));
-        for &(counter, count) in self.counters[first..].iter().take_while(|&&(it, _)| it < range.end) {
-            own[(counter - range.start) as usize] = count;
-        }
+        let mut own = vec![0; moved.counters().len()];
+        self.used(moved, 0..own.len() as u32).for_each(|(counter, count)| own[counter] = count);
         own
+    }
+
+    /// Those that arms counted. The slab has the others among its arcs.
+    fn jumps(&self, moved: Moved) -> Vec<JumpRun> {
+        let (digest, mut jumps) = (moved.digest(), Vec::new());
+        for site in digest.sites.iter().filter(|site| !site.arm_counters().is_empty()) {
+            let targets = LazyCell::new(|| arms::targets(self.shadow.source(), moved.decision(), site.table));
+            let address = digest.last_address(&digest.blocks[site.block]);
+            let jump = |(arm, count): (usize, u64)| Some(JumpRun { address, target: *targets.get(arm)?, count });
+            jumps.extend(self.used(moved, site.arm_counters()).filter_map(jump));
+        }
+        jumps
     }
 
     /// They are yet to be settled.
@@ -121,7 +129,7 @@ impl<'a> Solver<'a> {
         let bound = |unit: UnitId| FlowPoint { unit, node: 0, next: 0 };
         let departures = self.departures.range(bound(moved.id())..bound(moved.id() + 1));
         let departures = departures.map(|(&point, &count)| (point, count)).collect();
-        let mut flows = Flows::read(moved.graph(), &self.counters_of(moved), departures);
+        let mut flows = Flows::read(moved.digest(), &self.counters_of(moved), departures);
         if self.shadow.plan.detail == Detail::Blocks {
             flows.complete();
         }
@@ -130,7 +138,7 @@ impl<'a> Solver<'a> {
 
     /// The units with a counter that moved, or a departure.
     fn active(&self) -> Vec<Moved<'a>> {
-        let counted = self.shadow.distinct_owners(self.counters.iter().map(|&(counter, _)| counter));
+        let counted = self.shadow.owners_of(self.counters.iter().map(|&(counter, _)| counter));
         counted.chain(self.departures.keys().filter_map(|point| self.shadow.moved(point.unit))).collect()
     }
 
@@ -179,17 +187,18 @@ impl<'a> Solver<'a> {
             let (count, per_entry) = parts_of(both);
             transfers.push(Transfer { inflow, count, per_entry });
         };
-        for (index, block) in flows.graph.blocks.iter().enumerate().filter(|(_, block)| block.may_leave()) {
-            let last = flows.graph.last(block);
-            match (last.flow, block.taken) {
+        let digest = flows.digest;
+        for (index, block) in digest.blocks.iter().enumerate().filter(|(_, block)| block.may_leave()) {
+            let target = digest.target(block);
+            match (block.flow, block.taken()) {
                 (Flow::Call, _) | (Flow::Jump, Way::Away) => {
-                    add(last.target, true, flows.raw_executed(index, last.address))
+                    add(target, true, flows.raw_executed(index, digest.last_address(block)))
                 }
-                (flow, Way::Away) if flow.is_branch() => add(last.target, false, flows.raw_on(index, Edge::Taken)),
+                (flow, Way::Away) if flow.is_branch() => add(target, false, flows.raw_on(index, Edge::Taken)),
                 _ => {}
             }
-            if block.next == Way::Away {
-                add(last.end(), false, flows.raw_on(index, Edge::Next));
+            if block.next() == Way::Away {
+                add(digest.code(block).end, false, flows.raw_on(index, Edge::Next));
             }
         }
         (flows, transfers)
@@ -199,55 +208,35 @@ impl<'a> Solver<'a> {
 impl Moved<'_> {
     /// Whether control came in where the landing pads that stay at home lead, which does not tell which of them ran.
     fn passed_kept_jump(self, flows: &mut Flows) -> bool {
-        let (graph, kept_jumps) = (flows.graph, &self.decision().kept_jumps);
+        let (digest, kept_jumps) = (flows.digest, &self.decision().kept_jumps);
         let targets: BTreeSet<u64> =
             kept_jumps.values().copied().filter(|_| self.shadow.plan.detail == Detail::Blocks).collect();
-        let is_target = |&index: &usize| targets.contains(&graph.first(&graph.blocks[index]).address);
-        !targets.is_empty() && (0..graph.blocks.len()).filter(is_target).any(|index| flows.on(index, Edge::Arrival) > 0)
-    }
-
-    /// Those that arms counted. The slab has the others among its arcs.
-    fn jumps(self, counters: &[u64]) -> Vec<JumpRun> {
-        let (graph, mut jumps) = (self.graph(), Vec::new());
-        for block in &graph.blocks {
-            let Some(arms) = block.arm_counters() else { continue };
-            let counts = &counters[arms.start as usize..arms.end as usize];
-            if counts.iter().any(|&count| count != 0) {
-                let targets = arms::targets(self.shadow.source(), self.decision(), graph, block);
-                let taken = targets.into_iter().zip(counts).filter(|&(_, &count)| count != 0);
-                jumps.extend(taken.map(|(target, &count)| JumpRun {
-                    address: graph.last(block).address,
-                    target,
-                    count,
-                }));
-            }
-        }
-        jumps
+        let is_target = |&index: &usize| targets.contains(&digest.code(&digest.blocks[index]).start);
+        !targets.is_empty() && (0..digest.blocks.len()).filter(is_target).any(|index| flows.on(index, Edge::Arrival) > 0)
     }
 
     fn arcs(self, flows: &mut Flows) -> Vec<ArcRun> {
-        let (graph, mut arcs) = (flows.graph, Vec::new());
-        for (index, block) in graph.blocks.iter().enumerate().filter(|(_, block)| block.may_leave()) {
-            let last = graph.last(block);
+        let (digest, mut arcs) = (flows.digest, Vec::new());
+        let mut sites = digest.sites.iter().peekable();
+        for (index, block) in digest.blocks.iter().enumerate() {
+            let (site, target, tail) = (digest.last_address(block), digest.target(block), !block.flow.is_call());
             let mut add = |calls, callee: &dyn Fn() -> Option<Callee>| {
-                let arc = |callee| ArcRun { site: last.address, callee, calls, tail: !last.flow.is_call() };
-                arcs.extend((calls > 0).then(callee).flatten().map(arc));
+                arcs.extend((calls > 0).then(callee).flatten().map(|callee| ArcRun { site, callee, calls, tail }));
             };
-            let named = &|| self.shadow.callee_at(last.target);
-            match (last.flow, block.taken) {
-                (Flow::Call, _) | (Flow::Jump, Way::Away) => add(flows.executed(index, last.address), named),
-                (Flow::SlotCall | Flow::SlotJump, ..) => {
-                    add(flows.executed(index, last.address), &|| Some(Callee::Slot(last.target)))
-                }
+            let named = &|| self.shadow.callee_at(target);
+            match (block.flow, block.taken()) {
+                (Flow::Call, _) | (Flow::Jump, Way::Away) => add(flows.executed(index, site), named),
+                (Flow::SlotCall | Flow::SlotJump, ..) => add(flows.executed(index, site), &|| Some(Callee::Slot(target))),
                 (flow, Way::Away) if flow.is_branch() => add(flows.on(index, Edge::Taken), named),
                 _ => {}
             }
-            if block.next == Way::Away && !last.flow.is_call() {
-                add(flows.on(index, Edge::Next), &|| self.shadow.function_after(last.end()).map(Callee::Direct));
+            if block.next() == Way::Away && tail {
+                let after = digest.code(block).end;
+                add(flows.on(index, Edge::Next), &|| self.shadow.function_after(after).map(Callee::Direct));
             }
-            if let Some(site) = block.site_counter() {
-                let callee = Callee::Indirect { counter: self.counters().start + site };
-                arcs.push(ArcRun { site: last.address, callee, calls: 0, tail: !last.flow.is_call() });
+            if let Some(own) = sites.next_if(|it| it.block == index) {
+                let callee = Callee::Indirect { counter: self.counters().start + own.counter };
+                arcs.push(ArcRun { site, callee, calls: 0, tail });
             }
         }
         arcs

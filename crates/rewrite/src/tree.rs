@@ -34,7 +34,7 @@ pub fn place_counters(graph: &mut Graph, plan: &Plan) {
         let block = &mut graph.blocks[index];
         for edge in EDGES.into_iter().filter(|&edge| counted[edge as usize]) {
             block.set_counter(edge, next);
-            next += block.counters_on(edge);
+            next += edge.counters(block.laps);
         }
         if block.has_site {
             // On an even counter, so that no pair lies across two pages.

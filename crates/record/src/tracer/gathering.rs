@@ -5,7 +5,8 @@
 
 use super::Tracer;
 use super::signals::depart;
-use crate::tally::{Reading, SlabCopy, Tally};
+use crate::reading::{Reading, SlabCopy};
+use crate::tally::Tally;
 use crate::tracee::{Tracee, next_instruction};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::io;

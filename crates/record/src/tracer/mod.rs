@@ -31,7 +31,8 @@ use crate::packed::PackedTally;
 use crate::results::Measured;
 use crate::session::{Duty, Session};
 use crate::space::SharedSpace;
-use crate::tally::{self, Reading, Tally};
+use crate::reading::{self, Reading};
+use crate::tally::Tally;
 use crate::tracee::{self, Resume, Status, Tracee, gone};
 use memmap2::MmapRaw;
 use occasions::Occasion;
@@ -330,7 +331,7 @@ impl<'a, 'b> Tracer<'a, 'b> {
             let slabs = self.images.values().flat_map(|image| image.slabs.iter().map(move |&slab| (image, slab)));
             for (image, slab) in slabs.take(MOST_SLABS) {
                 let read =
-                    tally::used_counters(&image.space.borrow(), slab, |shadow, used| ahead.running(shadow, used));
+                    reading::used_counters(&image.space.borrow(), slab, |shadow, used| ahead.running(shadow, used));
                 // Naming does the same later.
                 read.unwrap_or_else(|error| log!("cannot look at the counters: {error}"));
             }

@@ -8,6 +8,7 @@ use super::MarkKind;
 use super::decode::Source;
 use super::emit::Emitter;
 use super::mirrors::TableJump;
+use super::tables::Table;
 use crate::batch::Decision;
 use crate::graph::{Block, Graph, OUTSIDE};
 use crate::instruction;
@@ -38,10 +39,15 @@ pub fn allot(source: Source, decision: &Decision, graph: &mut Graph) {
     }
 }
 
-/// Where each arm of a block leads, in the order of their counters.
-pub fn targets(source: Source, decision: &Decision, graph: &Graph, block: &Block) -> Vec<u64> {
-    match TableJump::of(source, decision, graph, block) {
-        Some(jump) => jump.table.entries(source).collect(),
+/// The table whose entries are the block's arms.
+pub fn table_of(source: Source, decision: &Decision, graph: &Graph, block: &Block) -> Option<Table> {
+    (block.arms > 0).then(|| TableJump::of(source, decision, graph, block))?.map(|jump| jump.table)
+}
+
+/// Where each arm of a jump leads, in the order of their counters.
+pub fn targets(source: Source, decision: &Decision, table: Option<Table>) -> Vec<u64> {
+    match table {
+        Some(table) => table.entries(source).collect(),
         None => decision.targets.iter().map(|&(target, _)| target).collect(),
     }
 }

@@ -288,10 +288,11 @@ impl<'a> Emitter<'a> {
             }
             let (own, onwards) = (&bytes[..instruction.length.into()], bytes);
             bytes = &bytes[own.len()..];
-            self.asm.mark(MarkKind::Program);
             if let Some(jump) = table_jump.filter(|jump| jump.position == position) {
+                self.asm.mark(MarkKind::Program);
                 return self.jump_through_mirror(block, jump);
             }
+            if instruction.flow == Flow::Next { self.asm.mark_copy() } else { self.asm.mark(MarkKind::Program) }
             match instruction.flow {
                 Flow::Filler => {}
                 Flow::Next if instruction.displacement_at == 0 => self.asm.copy_first(own.len(), onwards),

@@ -1,47 +1,33 @@
 //! A timer interrupts the instruction after the one that took the time. This finds the places where that one is ours.
 
-use super::{Assembled, Mark, MarkKind};
+use super::{Assembled, MarkKind, Marks};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic};
 
-/// The rising offsets in a function's copy that can only be reached from an instruction of ours.
-pub(crate) fn after_probes(code: &Assembled, marks: &[Mark], is_call_at_home: impl Fn(u64) -> bool) -> Vec<u32> {
-    let kind_at =
-        |offset: u64| marks[..marks.partition_point(|mark| u64::from(mark.at) <= offset)].last().map(|it| it.kind);
-    let (mut offsets, mut is_target) = (Vec::new(), vec![false; code.bytes.len() + 1]);
-    let instructions = &code.bytes[..code.bytes.len() - code.data_size as usize];
-    let (mut marks_ahead, mut kind) = (marks.iter().peekable(), None);
-    for instruction in Decoder::new(64, instructions, DecoderOptions::NONE) {
-        while let Some(mark) = marks_ahead.next_if(|mark| u64::from(mark.at) <= instruction.ip()) {
-            kind = Some(mark.kind);
-        }
-        let (next, target) = (instruction.next_ip(), instruction.near_branch_target());
-        let leads_home = target != 0 && code.home_uses.binary_search(&(next as u32).wrapping_sub(4)).is_ok();
-        if let Some(is_target) = is_target.get_mut(target as usize).filter(|_| !leads_home && target != 0) {
-            // Until it is linked, a jump to another function seems to lead to the next instruction.
-            if kind == Some(MarkKind::Inside) && kind_at(target) == kind && target != next {
-                offsets.push(target as u32);
-            } else {
-                *is_target = true;
-            }
-        }
-        let runs_on = matches!(instruction.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch);
-        // Direct calls may enter past the first instruction.
-        let is_ours = kind.is_some_and(|kind| kind != MarkKind::Program) && instruction.ip() > 0;
-        // What follows a call from home is reached through its door.
-        let goes_home = instruction.is_jmp_near() && leads_home && is_call_at_home(target);
-        if (is_ours && runs_on && instruction.mnemonic() != Mnemonic::Nop) || goes_home {
-            offsets.push(next as u32);
-        }
+/// Whether this offset in a function's copy can only be reached from an instruction of ours.
+pub(crate) fn follows_probe(code: &Assembled, marks: &Marks, offset: u32, is_call_at_home: impl Fn(u64) -> bool) -> bool {
+    let is_inside = |offset: u32| marks.over(offset).is_some_and(|mark| mark.kind == MarkKind::Inside);
+    if marks.jumps_to(offset).next().is_some() {
+        return is_inside(offset) && marks.jumps_to(offset).all(is_inside);
     }
-    offsets.retain(|&offset| !is_target[offset as usize]);
-    offsets.sort_unstable();
-    offsets
+    let Some(mark) = offset.checked_sub(1).and_then(|before| marks.over(before)) else { return false };
+    let bytes = &code.bytes[mark.at as usize..offset as usize];
+    let Some(before) = Decoder::with_ip(64, bytes, mark.at.into(), DecoderOptions::NONE).into_iter().last() else {
+        return false;
+    };
+    let runs_on = matches!(before.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch);
+    // Direct calls may enter past the first instruction.
+    let is_ours = mark.kind != MarkKind::Program && before.ip() > 0;
+    // What follows a call from home is reached through its door.
+    let goes_home = before.is_jmp_near() && code.home_uses.binary_search(&(offset - 4)).is_ok();
+    (is_ours && runs_on && before.mnemonic() != Mnemonic::Nop)
+        || (goes_home && is_call_at_home(before.near_branch_target()))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::graph::OUTSIDE;
+    use crate::x86_64::Mark;
     use MarkKind::{Inside, Probe, Program};
 
     type Piece = (MarkKind, &'static [u8]);
@@ -53,15 +39,18 @@ mod tests {
 
     /// The positions of the pieces that follow a probe.
     fn following(pieces: &[Piece]) -> Vec<usize> {
-        let (mut code, mut marks) = (Assembled::default(), Vec::new());
+        let (mut code, mut marks) = (Assembled::default(), Marks::default());
         for &(kind, bytes) in pieces {
             let at = code.bytes.len() as u32;
-            marks.push(Mark { at, kind, home: 0, node: OUTSIDE, past_block: false, resumes: true });
+            marks.list.push(Mark { at, kind, home: 0, node: OUTSIDE, past_block: false, resumes: true, row: 0 });
             code.home_uses.extend((bytes[0] == 0xe9).then_some(at + 1));
+            if let &[0x75, distance] = bytes {
+                marks.jumps.push(((at + 2).wrapping_add_signed(distance.cast_signed().into()), at));
+            }
             code.bytes.extend_from_slice(bytes);
         }
-        let offsets = after_probes(&code, &marks, |address| address < 100);
-        (0..marks.len()).filter(|&piece| offsets.contains(&marks[piece].at)).collect()
+        let follows = |&piece: &usize| follows_probe(&code, &marks, marks.list[piece].at, |address| address < 100);
+        (0..pieces.len()).filter(follows).collect()
     }
 
     #[test]

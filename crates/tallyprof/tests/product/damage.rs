@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use tallyprof_binary::{Bias, Binary, ProcessAddress};
 use tallyprof_profile::Profile;
-use tallyprof_rewrite::{CopyAddress, Detail, Mapped, OutOfReach, Plan, Shadow};
+use tallyprof_rewrite::{Detail, Mapped, OutOfReach, Plan, Shadow};
 use tallyprof_testkit::{Rng, Scratch, SmallRng, fuzz, fuzz_bytes, mutate};
 
 const SHAPES: &str = include_str!("programs/shapes.cpp");
@@ -51,7 +51,7 @@ fn link_and_solve(rng: &mut SmallRng, shadow: Shadow) -> bool {
     let copies_end = code.iter().rposition(|&byte| byte != 0).unwrap() as u64 + 1;
     let mut departures = BTreeMap::new();
     for (start, size) in patches.into_inner().unwrap() {
-        assert!(mapped.after_probes(CopyAddress(rng.random_range(0..copies_end) as u32)).is_sorted());
+        mapped.follows_probe(ProcessAddress(base + rng.random_range(0..copies_end)));
         for _ in 0..20 {
             let home = ProcessAddress(start + rng.random_range(0..size));
             let copy = ProcessAddress(base + rng.random_range(0..copies_end.min(2 * size)));

@@ -1,6 +1,7 @@
 //! Sizes the jumps and the alignment, which gives every label and reference its offset.
 
-use super::{Asm, Fixup, Label, Mark, Routine, Target};
+use super::{Asm, Fixup, Label, Routine, Target};
+use crate::x86_64::{Mark, Marks};
 
 /// Bytes whose number is not known until the end: a jump with its condition, or alignment.
 #[derive(Clone, Copy)]
@@ -29,7 +30,7 @@ pub(crate) struct Assembled {
     pub home_uses: Vec<u32>,
     /// Of four-byte offsets among the unit's counters, to which their place in the slab must be added.
     pub counter_uses: Vec<u32>,
-    pub marks: Vec<Mark>,
+    pub marks: Marks,
     pub labels: Vec<u32>,
     pub routines: Vec<(Routine, u32)>,
     /// It must start on a cache line.
@@ -60,6 +61,17 @@ impl Asm {
         let at = |position: Position| position.offset + growth[position.flexibles_before as usize];
         let labels: Vec<u32> = self.labels.drain(..).map(at).collect();
         let mut bytes = Vec::with_capacity(self.bytes.len() + growth[self.flexibles.len()] as usize);
+        let mut marks = Marks::default();
+        if let Some(list) = &mut self.marks {
+            marks.list = list.drain(..).map(|(position, mark)| Mark { at: at(position), ..mark }).collect();
+            marks.jumps.reserve_exact(self.flexibles.len());
+            for (&(offset, flexible), grown) in self.flexibles.iter().zip(&growth) {
+                if let Flexible::Jump(_, label) = flexible {
+                    marks.jumps.push((labels[label.0 as usize], offset + grown));
+                }
+            }
+            marks.jumps.sort_unstable();
+        }
         let (mut copied, mut aligned, mut data_size) = (0, false, 0);
         for (index, (offset, flexible)) in self.flexibles.drain(..).enumerate() {
             bytes.extend_from_slice(&self.bytes[copied..offset as usize]);
@@ -117,9 +129,7 @@ impl Asm {
             fixups,
             home_uses,
             counter_uses: self.counter_uses.drain(..).map(at).collect(),
-            marks: self.marks.as_mut().map_or_else(Vec::new, |marks| {
-                marks.drain(..).map(|(position, mark)| Mark { at: at(position), ..mark }).collect()
-            }),
+            marks,
             routines: self.routines.drain(..).map(|(routine, label)| (routine, labels[label.0 as usize])).collect(),
             labels,
             aligned,

@@ -6,7 +6,8 @@ mod scratch;
 pub(crate) use finish::{Assembled, CACHE_LINE};
 pub use scratch::Scratch;
 
-use crate::graph::{Node, OUTSIDE};
+use super::{Mark, MarkKind};
+use crate::graph::OUTSIDE;
 use finish::{Flexible, Position};
 use iced_x86::{ConditionCode, Encoder, IcedError, Instruction, MemoryOperand, Register};
 
@@ -92,31 +93,6 @@ pub(crate) enum Fixup {
     LabelFrom(Label, Option<u64>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum MarkKind {
-    /// The program's own instruction, or what stands for it.
-    Program,
-    /// Ours, but it has changed nothing yet, so it can start over.
-    Probe,
-    /// Ours, and it must run to its end before the program may look.
-    Inside,
-}
-
-/// Says what the code from `at` to the next mark means.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Mark {
-    pub at: u32,
-    pub kind: MarkKind,
-    /// The instruction of the original that is next.
-    pub home: u64,
-    /// How far the counters have followed the thread.
-    pub node: Node,
-    /// On an edge: all of the block has run.
-    pub past_block: bool,
-    /// A thread that is to continue at `home` can start here.
-    pub resumes: bool,
-}
-
 type Rare = Box<dyn FnOnce(&mut Asm) + Send>;
 
 pub struct Asm {
@@ -150,7 +126,7 @@ impl Asm {
             counter_uses: Vec::new(),
             routines: Vec::new(),
             marks: with_marks.then(Vec::new),
-            place: Mark { at: 0, kind: MarkKind::Inside, home: 0, node: OUTSIDE, past_block: false, resumes: false },
+            place: Mark { at: 0, kind: MarkKind::Inside, home: 0, node: OUTSIDE, past_block: false, resumes: false, row: 0 },
             rare: Vec::new(),
             failed: false,
         }
@@ -353,6 +329,20 @@ impl Asm {
 
     pub(crate) fn align_loop(&mut self, end: Label) {
         self.flexibles.push((self.bytes.len() as u32, Flexible::AlignLoop(end)));
+    }
+
+    /// Marks an instruction of the program that neither ends its block nor changes its length.
+    pub(crate) fn mark_copy(&mut self) {
+        let here = self.position(self.bytes.len());
+        if let Some((start, last)) = self.marks.as_mut().and_then(|marks| marks.last_mut())
+            && let Ok(row @ 1..) = u8::try_from(here.offset - start.offset)
+            && (last.kind, last.node, last.home + u64::from(row)) == (MarkKind::Program, self.place.node, self.place.home)
+            && start.flexibles_before == here.flexibles_before
+        {
+            (last.row, self.place.resumes) = (row, false);
+        } else {
+            self.mark(MarkKind::Program);
+        }
     }
 
     pub(crate) fn mark(&mut self, kind: MarkKind) {
