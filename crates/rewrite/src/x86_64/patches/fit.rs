@@ -161,7 +161,7 @@ impl Region {
 
     /// Whether the door before this one has only one byte, and counts on this one's first.
     fn lends_first_byte(&self, index: usize) -> bool {
-        let borrows = |before: &Door| before.is_open() && before.address + 1 == self.doors[index].address;
+        let borrows = |before: &Door| before.is_open() && before.first_jump() + 1 == self.doors[index].address;
         self.doors[..index].last().is_some_and(borrows)
     }
 
@@ -264,7 +264,7 @@ impl Region {
 
     /// A door of one byte is a short jump whose displacement is the first byte of whatever follows.
     fn borrow_displacement(&mut self, source: Source, index: usize, space: &mut Space) -> bool {
-        let following = self.doors[index].address + 1;
+        let following = self.doors[index].first_jump() + 1;
         let lead_to = |region: &mut Self, displacement: u8, space: &mut Space| {
             let target = (following + 1).wrapping_add_signed((displacement as i8).into());
             let direct = space.claim_jump(target, LONG_JUMP);
@@ -306,6 +306,26 @@ impl Region {
             space.set(needed, true);
             space.set(held.clone(), false);
         }
-        false
+        if !self.make_prefixed_borrower(source, index + 1, space) {
+            return false;
+        }
+        let first = HARMLESS_PREFIXES.into_iter().find(|&first| lead_to(self, first, space));
+        self.doors[index + 1].prefix = first.or(Some(NOP));
+        first.is_some()
+    }
+
+    /// Makes a door of two bytes, with another straight after it, a prefix and a door of one byte.
+    fn make_prefixed_borrower(&mut self, source: Source, index: usize, space: &mut Space) -> bool {
+        let door = self.doors[index];
+        let is_hemmed_in = self.doors.get(index + 1).is_some_and(|next| next.address == door.address + SHORT_JUMP);
+        if !is_hemmed_in || space.is_start(door.address + 1) {
+            return false;
+        }
+        (self.doors[index].size, self.doors[index].prefix) = (1, Some(NOP));
+        let has_way = self.borrow_displacement(source, index, space);
+        if !has_way {
+            self.doors[index] = door;
+        }
+        has_way
     }
 }
