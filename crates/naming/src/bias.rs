@@ -1,10 +1,12 @@
 //! Takes the cost of counting out of each function's time, and says how much of the rest is in doubt.
 //!
-//! There are two witnesses to that cost. The exact counts tell how many instructions were added to a function; were
-//! they as slow as its own, their share of its instructions would be their share of its time. And a timer interrupts
-//! the instruction after the one that was slow, so some samples point at ours. Each overstates it where the processor
-//! overlaps our work with the program's. So the lesser is taken out, and the greater is the doubt.
-//! An interrupt that falls due at a call comes in the callee, so the time of its first instruction is in doubt for both.
+//! The sampler has left out the samples that lay wholly within our code. Of the rest, an increment or a jump runs beside
+//! the program's work, and taking those out bends shares more than it mends them. Looking up an indirect call's target
+//! does hold the program up, so its share of a function's instructions, by the exact counts, is taken out.
+//!
+//! There are two witnesses to what may remain: the share of the instructions that were ours, and the samples that came
+//! just after one. The greater is the doubt. An interrupt that falls due at a call comes in the callee, so the time of
+//! its first instruction is in doubt for both.
 
 use crate::{Namer, entry_of};
 use rustc_hash::FxHashMap;
@@ -19,6 +21,7 @@ const DOUBT_WORTH_A_NOTE: f64 = 0.5;
 pub(crate) struct Instructions {
     pub own: f64,
     pub added: f64,
+    pub in_lookups: f64,
     pub calls: f64,
 }
 
@@ -52,10 +55,10 @@ impl Correction {
         if seconds.all <= 0.0 {
             return Self::NONE;
         }
-        let Instructions { own, added, .. } = instructions;
-        let by_counts = if own > 0.0 { added / (own + added) } else { 0.0 };
-        let by_samples = seconds.after_probes / seconds.all;
-        let factor = 1.0 - by_counts.min(by_samples);
+        let Instructions { own, added, in_lookups, .. } = instructions;
+        let share_of = |ours: f64| if own > 0.0 { ours / (own + ours) } else { 0.0 };
+        let (by_counts, by_samples) = (share_of(added + in_lookups), seconds.after_probes / seconds.all);
+        let factor = 1.0 - share_of(in_lookups);
         let doubted = by_counts.max(by_samples) + seconds.at_callees_entries / seconds.all;
         Self { factor, doubt: (doubted / factor + instructions.at_entry()) as f32 }
     }
@@ -109,24 +112,24 @@ impl Namer {
 mod tests {
     use super::*;
 
-    fn of(after_probes: f64, own: f64, added: f64) -> (f64, f32) {
+    fn of(after_probes: f64, own: f64, added: f64, in_lookups: f64) -> (f64, f32) {
         let Correction { factor, doubt } = Correction::of(
             Seconds { all: 8.0, after_probes, ..Seconds::default() },
-            Instructions { own, added, calls: 0.0 },
+            Instructions { own, added, in_lookups, calls: 0.0 },
         );
         (factor, doubt)
     }
 
     #[test]
-    fn the_lesser_witness_is_taken_out_and_the_greater_is_the_doubt() {
-        assert_eq!(of(6.0, 1.0, 1.0), (0.5, 1.5));
-        assert_eq!(of(4.0, 1.0, 3.0), (0.5, 1.5));
-        assert_eq!(of(0.0, 3.0, 1.0), (1.0, 0.25));
+    fn lookups_are_taken_out_and_the_greater_witness_is_the_doubt() {
+        assert_eq!(of(6.0, 1.0, 1.0, 0.0), (1.0, 0.75));
+        assert_eq!(of(4.0, 1.0, 3.0, 0.0), (1.0, 0.75));
+        assert_eq!(of(0.0, 1.0, 2.0, 1.0), (0.5, 1.5));
     }
 
     #[test]
     fn the_first_instruction_of_each_call_is_in_doubt() {
-        let instructions = Instructions { own: 40.0, added: 0.0, calls: 10.0 };
+        let instructions = Instructions { own: 40.0, calls: 10.0, ..Instructions::default() };
         let of_callee = Correction::of(Seconds { all: 8.0, ..Seconds::default() }, instructions);
         assert_eq!(of_callee, Correction { factor: 1.0, doubt: 0.25 });
         let of_caller = Seconds { all: 1.0, at_callees_entries: 2.0, ..Seconds::default() };
@@ -135,7 +138,7 @@ mod tests {
 
     #[test]
     fn without_counts_of_blocks_nothing_is_taken_out() {
-        assert_eq!(of(2.0, 0.0, 0.0), (1.0, 0.25));
-        assert_eq!(of(0.0, 0.0, 0.0), (1.0, 0.0));
+        assert_eq!(of(2.0, 0.0, 0.0, 0.0), (1.0, 0.25));
+        assert_eq!(of(0.0, 0.0, 0.0, 0.0), (1.0, 0.0));
     }
 }

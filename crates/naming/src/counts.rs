@@ -84,6 +84,7 @@ impl Namer {
             let ran = self.binaries[index].instructions.entry(entry).or_default();
             ran.own += instructions.unwrap_or(0) as f64;
             ran.added += run.added_steps as f64;
+            ran.in_lookups += run.lookup_instructions as f64;
             ran.calls += calls as f64;
             rows.functions.push(FunctionCount { function, calls, instructions });
             for (branch, position) in run.branches.iter().zip(branch_positions) {

@@ -5,8 +5,10 @@
 pub struct FunctionRun {
     pub entry: u64,
     pub calls: u64,
-    /// The increments, lookups and jumps that its copy ran besides. 0 when only calls were counted.
+    /// The increments and jumps that its copy ran besides. 0 when only calls were counted.
     pub added_steps: u64,
+    /// Likewise the instructions that found the counter for an indirect call's target.
+    pub lookup_instructions: u64,
     /// In address order, unreached ones included. Empty when only calls were counted.
     pub blocks: Vec<BlockRun>,
     /// The ways between blocks that were taken. What else a block's count holds came from outside: a call of this

@@ -4,10 +4,11 @@
 
 use crate::body::Body;
 use crate::counts::{BlockRun, BranchRun, EdgeRun, FunctionRun, JumpRun};
-use crate::digest::{Block, Digest};
+use crate::digest::{Block, Digest, Site};
 use crate::graph::{EDGES, Edge, Node, OUTSIDE, Way, node_after, node_before};
 use crate::mapped::FlowPoint;
 use crate::plan::Detail;
+use crate::x86_64::LOOKUP_INSTRUCTIONS;
 use rustc_hash::FxHashMap;
 
 /// No real count comes near this, and sums of those below it cannot overflow.
@@ -144,7 +145,12 @@ impl<'a> Flows<'a> {
             let calls_at_home = block.taken() == Way::Away && block.flow.is_call();
             steps = steps.saturating_add(increments + 2 * u64::from(calls_at_home) * self.on(index, Edge::Taken));
         }
-        digest.sites.iter().map(|site| self.on(site.block, Edge::Taken)).fold(steps, u64::saturating_add)
+        steps.saturating_add(self.runs_of_sites(|site| !site.arm_counters().is_empty()))
+    }
+
+    fn runs_of_sites(&mut self, is_wanted: impl Fn(&&Site) -> bool) -> u64 {
+        let sites = self.digest.sites.iter().filter(is_wanted);
+        sites.map(|site| self.on(site.block, Edge::Taken)).fold(0, u64::saturating_add)
     }
 
     /// `body` gives the unit's instructions, which only a departure calls for.
@@ -160,6 +166,8 @@ impl<'a> Flows<'a> {
             return run;
         }
         run.added_steps = self.added_steps();
+        let lookups = self.runs_of_sites(|site| site.arm_counters().is_empty());
+        run.lookup_instructions = lookups.saturating_mul(LOOKUP_INSTRUCTIONS);
         let digest = self.digest;
         let mut order: Vec<usize> = (0..digest.blocks.len()).collect();
         order.sort_by_key(|&index| digest.code(&digest.blocks[index]).start);

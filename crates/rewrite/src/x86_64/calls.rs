@@ -10,6 +10,9 @@ use crate::{instruction, op, slab};
 use iced_x86::Register::{self, RAX, RDX, RSI, RSP};
 use iced_x86::{Code, ConditionCode, MemoryOperand, OpKind};
 
+/// Those that [`Emitter::count_arc`] runs for a target that is among its site's pairs.
+pub const LOOKUP_INSTRUCTIONS: u64 = 7;
+
 /// Scratch slots.
 pub const SAVED_TARGET_REGISTER: i64 = 0;
 const SAVED_FLAGS: i64 = 2;

@@ -28,6 +28,7 @@ pub(crate) mod vacancies;
 
 pub use asm::{Asm, Label, Routine, Scratch, slab_slot};
 pub(crate) use asm::{Assembled, CACHE_LINE, Fixup, Target};
+pub(crate) use calls::LOOKUP_INSTRUCTIONS;
 pub use checks::Check;
 pub use guards::Guards;
 pub use iced_x86;
