@@ -185,7 +185,8 @@ impl Mapped {
         let body = moved.body();
         let is_call = body.instructions[body.index_of(home)?].flow == Flow::SystemCall;
         // Its guard comes before it.
-        let mark = moved.marks().list.iter().rfind(|mark| is_call && mark.home == home && mark.kind == MarkKind::Program)?;
+        let mark =
+            moved.marks().list.iter().rfind(|mark| is_call && mark.home == home && mark.kind == MarkKind::Program)?;
         Some(self.place_of(moved, mark).resume)
     }
 

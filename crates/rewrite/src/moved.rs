@@ -63,7 +63,8 @@ impl Copies {
             (emitted, details)
         };
         let surveys = surveys.into_par_iter().enumerate().with_min_len(least_share(&batch.outline, &batch.ids));
-        let (emitted, details): (Vec<Emitted>, Vec<Details>) = surveys.map_init(|| Asm::new(keeps_details), copy).unzip();
+        let (emitted, details): (Vec<Emitted>, Vec<Details>) =
+            surveys.map_init(|| Asm::new(keeps_details), copy).unzip();
         let mut first_counters = vec![before.map_or(0, |before| before.counters().end)];
         for (unit, copy) in emitted.iter().enumerate() {
             first_counters.push(first_counters[unit] + copy.counters.next_multiple_of(2));

@@ -284,7 +284,8 @@ impl Shadow {
 
     /// The first counter of each indirect call and jump in the units that have some of these counters. Both are in order.
     pub fn indirect_sites(&self, counters: impl Iterator<Item = u32>) -> impl Iterator<Item = u32> {
-        self.owners_of(counters).flat_map(|moved| moved.emitted().sites.iter().map(move |it| moved.counters().start + it))
+        self.owners_of(counters)
+            .flat_map(|moved| moved.emitted().sites.iter().map(move |it| moved.counters().start + it))
     }
 
     /// The units that have some of these counters, which are in order.

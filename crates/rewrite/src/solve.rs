@@ -212,7 +212,8 @@ impl Moved<'_> {
         let targets: BTreeSet<u64> =
             kept_jumps.values().copied().filter(|_| self.shadow.plan.detail == Detail::Blocks).collect();
         let is_target = |&index: &usize| targets.contains(&digest.code(&digest.blocks[index]).start);
-        !targets.is_empty() && (0..digest.blocks.len()).filter(is_target).any(|index| flows.on(index, Edge::Arrival) > 0)
+        !targets.is_empty()
+            && (0..digest.blocks.len()).filter(is_target).any(|index| flows.on(index, Edge::Arrival) > 0)
     }
 
     fn arcs(self, flows: &mut Flows) -> Vec<ArcRun> {
@@ -226,7 +227,9 @@ impl Moved<'_> {
             let named = &|| self.shadow.callee_at(target);
             match (block.flow, block.taken()) {
                 (Flow::Call, _) | (Flow::Jump, Way::Away) => add(flows.executed(index, site), named),
-                (Flow::SlotCall | Flow::SlotJump, ..) => add(flows.executed(index, site), &|| Some(Callee::Slot(target))),
+                (Flow::SlotCall | Flow::SlotJump, ..) => {
+                    add(flows.executed(index, site), &|| Some(Callee::Slot(target)))
+                }
                 (flow, Way::Away) if flow.is_branch() => add(flows.on(index, Edge::Taken), named),
                 _ => {}
             }

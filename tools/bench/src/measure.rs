@@ -224,7 +224,7 @@ fn peak_bytes(pid: i32) -> u64 {
     field.and_then(|kibibytes| kibibytes.trim().parse::<u64>().ok()).unwrap_or(0) * 1024
 }
 
-fn children(pid: i32) -> Vec<i32> {
+pub fn children(pid: i32) -> Vec<i32> {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let lists: String = threads.filter_map(|task| std::fs::read_to_string(task.path().join("children")).ok()).collect();
     lists.split_whitespace().filter_map(|child| child.parse().ok()).collect()

@@ -1,6 +1,7 @@
 //! Compression, and the limits that keep a small file from asking for much memory.
 
 use super::{FormatError, MAX_BYTES};
+use rayon::prelude::*;
 use std::io::{self, Read, Write};
 use zstd::zstd_safe::{find_frame_compressed_size, get_frame_content_size};
 
@@ -10,22 +11,23 @@ const ALWAYS_ALLOWED_BYTES: u64 = 4 << 20;
 const ZSTD_LEVEL: i32 = 1;
 /// A frame ends once it holds this much, so that no part is ever in memory uncompressed.
 const FRAME_BYTES: usize = 1 << 20;
+const FRAMES_AT_ONCE: usize = 4;
 
 /// Turns what is written into zstd frames, each with its size and a checksum.
+#[derive(Default)]
 pub(crate) struct Frames {
-    compressor: zstd::bulk::Compressor<'static>,
     open: Vec<u8>,
     pub(super) compressed: Vec<Vec<u8>>,
     /// Before compression.
     pub(super) size: u64,
 }
 
-impl Frames {
-    pub(super) fn new() -> io::Result<Self> {
-        let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
-        compressor.include_checksum(true)?;
-        Ok(Self { compressor, open: Vec::new(), compressed: Vec::new(), size: 0 })
-    }
+fn compress(bytes: &[u8]) -> io::Result<Vec<u8>> {
+    let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
+    compressor.include_checksum(true)?;
+    let mut frame = compressor.compress(bytes)?;
+    frame.shrink_to_fit();
+    Ok(frame)
 }
 
 impl Write for Frames {
@@ -35,14 +37,15 @@ impl Write for Frames {
 
     #[inline]
     fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if self.open.len() + bytes.len() > FRAMES_AT_ONCE * FRAME_BYTES {
+            self.flush()?;
+        }
         self.open.extend_from_slice(bytes);
-        if self.open.len() < FRAME_BYTES { Ok(()) } else { self.flush() }
+        Ok(())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        let mut frame = self.compressor.compress(&self.open)?;
-        frame.shrink_to_fit();
-        self.compressed.push(frame);
+        self.compressed.extend(self.open.par_chunks(FRAME_BYTES).map(compress).collect::<io::Result<Vec<_>>>()?);
         self.size += self.open.len() as u64;
         self.open.clear();
         Ok(())

@@ -30,7 +30,7 @@ pub(super) fn write(profile: &Profile, most_bytes: u64) -> io::Result<Vec<u8>> {
     let mut profile = Cow::Borrowed(profile);
     loop {
         let encode = |part: &'static dyn Part| {
-            let mut body = Frames::new()?;
+            let mut body = Frames::default();
             part.encode(&profile, &mut body).map_err(io::Error::other)?;
             body.flush().map(|()| (part, body))
         };

@@ -292,7 +292,11 @@ impl<'a> Emitter<'a> {
                 self.asm.mark(MarkKind::Program);
                 return self.jump_through_mirror(block, jump);
             }
-            if instruction.flow == Flow::Next { self.asm.mark_copy() } else { self.asm.mark(MarkKind::Program) }
+            if instruction.flow == Flow::Next {
+                self.asm.mark_copy()
+            } else {
+                self.asm.mark(MarkKind::Program)
+            }
             match instruction.flow {
                 Flow::Filler => {}
                 Flow::Next if instruction.displacement_at == 0 => self.asm.copy_first(own.len(), onwards),

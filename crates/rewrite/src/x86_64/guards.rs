@@ -9,6 +9,7 @@ use super::resident::{GUARD_CLEARANCE, RESIDENT};
 use super::{Asm, Assembled, Target};
 use crate::{OutOfReach, instruction};
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 use std::ops::Range;
 use tallyprof_binary::{Bias, Binary, FileAddress, FunctionBounds};
@@ -32,7 +33,7 @@ pub struct Guards {
 
 impl Guards {
     /// Leaves out what `is_copied` accepts, as a copy has guards of its own.
-    pub fn plan(binary: &Binary, is_for_running: bool, is_copied: impl Fn(u64) -> bool) -> Self {
+    pub fn plan(binary: &Binary, is_for_running: bool, is_copied: impl Fn(u64) -> bool + Sync) -> Self {
         let (mut guards, sections) = (Self { is_for_running, ..Self::default() }, Text::to_search(binary));
         if sections.is_empty() {
             return guards;
@@ -50,6 +51,7 @@ impl Guards {
             };
             guards.sets_gs |= text
                 .likely_gs_writes()
+                .into_iter()
                 .any(|at| function_at(at).into_iter().flatten().any(|it| it.mnemonic() == Mnemonic::Wrgsbase));
             for address in text.likely_system_calls(&is_copied) {
                 let Some(function) = function_at(address) else { continue };
@@ -145,28 +147,40 @@ impl<'a> Text<'a> {
         self.decoder(function).into_iter().collect()
     }
 
+    /// The addresses of these bytes where `is_likely` accepts their offset. A library may have a hundred megabytes.
+    fn find(&self, wanted: &[u8], is_likely: impl Fn(&usize) -> bool + Sync) -> Vec<u64> {
+        const PIECE: usize = 1 << 20;
+        let find = |start: usize| {
+            let piece = &self.bytes[start..self.bytes.len().min(start + PIECE + wanted.len() - 1)];
+            let offsets = memchr::memmem::find_iter(piece, wanted).map(move |offset| start + offset);
+            offsets.filter(&is_likely).map(|offset| self.start + offset as u64)
+        };
+        (0..self.bytes.len()).into_par_iter().step_by(PIECE).with_min_len(2).flat_map_iter(find).collect()
+    }
+
     /// Rules out, cheaply, most of the places where the bytes are only part of another instruction, and the calls whose
     /// number was just loaded and is of no interest.
-    fn likely_system_calls(&self, is_copied: &impl Fn(u64) -> bool) -> impl Iterator<Item = u64> {
-        let offsets = memchr::memmem::find_iter(self.bytes, SYSCALL).filter(|&offset| match self.bytes[..offset] {
-            [.., 0xb8, low, high, 0, 0] | [.., 0x48, 0xc7, 0xc0, low, high, 0, 0] => {
-                Check::concerns(Some(u16::from_le_bytes([low, high]).into()))
-            }
-            _ => true,
-        });
-        // Decoding from a wrong place falls into step after a few instructions.
-        offsets.map(|offset| self.start + offset as u64).filter(|&address| !is_copied(address)).filter(|&address| {
+    fn likely_system_calls(&self, is_copied: &(impl Fn(u64) -> bool + Sync)) -> Vec<u64> {
+        self.find(SYSCALL, |&offset| {
+            let may_concern = match self.bytes[..offset] {
+                [.., 0xb8, low, high, 0, 0] | [.., 0x48, 0xc7, 0xc0, low, high, 0, 0] => {
+                    Check::concerns(Some(u16::from_le_bytes([low, high]).into()))
+                }
+                _ => true,
+            };
+            // Decoding from a wrong place falls into step after a few instructions.
+            let address = self.start + offset as u64;
             let run_up = |length| address.saturating_sub(length).max(self.start)..address + SYSCALL.len() as u64;
-            [48, 29, 17].into_iter().any(|length| self.decoder(run_up(length)).iter().any(|it| it.ip() == address))
+            let is_in_step = |length| self.decoder(run_up(length)).iter().any(|it| it.ip() == address);
+            may_concern && !is_copied(address) && [48, 29, 17].into_iter().any(is_in_step)
         })
     }
 
-    fn likely_gs_writes(&self) -> impl Iterator<Item = u64> {
-        let is_write = |&offset: &usize| {
+    fn likely_gs_writes(&self) -> Vec<u64> {
+        self.find(WRGSBASE, |&offset| {
             matches!(self.bytes.get(offset + 2), Some(0xd8..=0xdf))
                 && matches!(self.bytes[..offset], [.., 0xf3] | [.., 0xf3, 0x40..=0x4f])
-        };
-        memchr::memmem::find_iter(self.bytes, WRGSBASE).filter(is_write).map(|offset| self.start + offset as u64)
+        })
     }
 
     fn copy(&self, instruction: &Instruction, asm: &mut Asm) {

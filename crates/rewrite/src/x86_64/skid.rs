@@ -4,7 +4,12 @@ use super::{Assembled, MarkKind, Marks};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic};
 
 /// Whether this offset in a function's copy can only be reached from an instruction of ours.
-pub(crate) fn follows_probe(code: &Assembled, marks: &Marks, offset: u32, is_call_at_home: impl Fn(u64) -> bool) -> bool {
+pub(crate) fn follows_probe(
+    code: &Assembled,
+    marks: &Marks,
+    offset: u32,
+    is_call_at_home: impl Fn(u64) -> bool,
+) -> bool {
     let is_inside = |offset: u32| marks.over(offset).is_some_and(|mark| mark.kind == MarkKind::Inside);
     if marks.jumps_to(offset).next().is_some() {
         return is_inside(offset) && marks.jumps_to(offset).all(is_inside);

@@ -2,8 +2,8 @@
 
 use crate::{Fixture, Server, samples_in, state_of};
 use std::time::Duration;
-use tallyprof_profile::Note;
-use tallyprof_testkit::eventually;
+use tallyprof_profile::{Note, Profile};
+use tallyprof_testkit::{Running, Scratch, eventually};
 
 fn assert_ends_with_a_profile(signal: i32, send: fn(&Server, i32)) {
     let fixture = Fixture::new();
@@ -27,6 +27,20 @@ fn a_signal_to_the_whole_job_leaves_a_whole_profile() {
     for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
         assert_ends_with_a_profile(signal, |server, signal| server.command.signal_group(signal));
     }
+}
+
+#[test]
+fn ctrl_c_gives_up_rewriting_a_large_program() {
+    let folder = Scratch::new();
+    let compiler = folder.run("gcc", &["-print-prog-name=cc1"]).success().stdout;
+    let mut recording = Running::start(folder.record_command(&[], compiler.trim(), &[]).env("TALLYPROF_LOG", "1"));
+    recording.wait_for_stderr(" runs ");
+    recording.signal_group(libc::SIGINT);
+    recording.wait().exits_with(128 + libc::SIGINT);
+    let notes = Profile::load(&folder.join("tally.prof")).unwrap().notes;
+    let is_given_up =
+        |note: &Note| matches!(note, Note::ModuleUncounted { reason, .. } if reason.contains("interrupted"));
+    assert!(notes.iter().any(is_given_up), "{notes:?}");
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod distortion;
 mod growth;
 mod heap;
 mod imports;
+mod interrupt;
 mod jobs;
 mod locality;
 mod order;
@@ -26,6 +27,7 @@ type Suite = (&'static str, fn(&crate::Bench));
 pub const ALL: &[Suite] = &[
     ("overhead", overhead::run),
     ("jobs", jobs::run),
+    ("interrupt", interrupt::run),
     ("startup", startup::run),
     ("growth", growth::run),
     ("attach", attach::run),

@@ -126,7 +126,15 @@ impl Asm {
             counter_uses: Vec::new(),
             routines: Vec::new(),
             marks: with_marks.then(Vec::new),
-            place: Mark { at: 0, kind: MarkKind::Inside, home: 0, node: OUTSIDE, past_block: false, resumes: false, row: 0 },
+            place: Mark {
+                at: 0,
+                kind: MarkKind::Inside,
+                home: 0,
+                node: OUTSIDE,
+                past_block: false,
+                resumes: false,
+                row: 0,
+            },
             rare: Vec::new(),
             failed: false,
         }
@@ -336,7 +344,8 @@ impl Asm {
         let here = self.position(self.bytes.len());
         if let Some((start, last)) = self.marks.as_mut().and_then(|marks| marks.last_mut())
             && let Ok(row @ 1..) = u8::try_from(here.offset - start.offset)
-            && (last.kind, last.node, last.home + u64::from(row)) == (MarkKind::Program, self.place.node, self.place.home)
+            && (last.kind, last.node, last.home + u64::from(row))
+                == (MarkKind::Program, self.place.node, self.place.home)
             && start.flexibles_before == here.flexibles_before
         {
             (last.row, self.place.resumes) = (row, false);
