@@ -8,9 +8,8 @@ use nix::fcntl::{FallocateFlags, fallocate};
 use nix::unistd::{Whence, lseek};
 use std::fs::File;
 use std::io;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use tallyprof_rewrite::x86_64::Request;
 use tallyprof_rewrite::x86_64::resident::{RESIDENT, layout};
@@ -20,14 +19,13 @@ use tallyprof_rewrite::x86_64::resident::{RESIDENT, layout};
 pub struct Slab(pub u64);
 
 pub struct Arena {
-    file: Arc<File>,
     length: u64,
     pub slab_size: u64,
     free_slabs: Vec<Slab>,
     anchor: MmapRaw,
     _life_sign: LifeSign,
-    /// Fields are dropped in order.
-    _last_holder: LastHolder,
+    /// Last, so that it is closed after our mappings are gone.
+    file: MemoryFile,
 }
 
 impl Arena {
@@ -38,9 +36,8 @@ impl Arena {
         let life_sign =
             LifeSign::new(MmapOptions::new().offset(layout::RECORDER_STATE).len(PAGE as usize).map_raw(&file)?)?;
         let anchor = MmapOptions::new().offset(layout::ANCHOR).len(PAGE as usize).map_raw(&file)?;
-        let file = Arc::new(file);
-        let _last_holder = LastHolder(Some(file.clone()));
-        Ok(Self { file, length, slab_size, free_slabs: Vec::new(), anchor, _life_sign: life_sign, _last_holder })
+        let file = MemoryFile::from(file);
+        Ok(Self { file, length, slab_size, free_slabs: Vec::new(), anchor, _life_sign: life_sign })
     }
 
     /// See [`layout::UNANSWERED`].
@@ -62,7 +59,7 @@ impl Arena {
 
     pub fn release_slab(&mut self, slab: Slab) -> io::Result<()> {
         let flags = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        fallocate(&self.file, flags, slab.0 as i64, self.slab_size as i64)?;
+        fallocate(&*self.file, flags, slab.0 as i64, self.slab_size as i64)?;
         self.free_slabs.push(slab);
         Ok(())
     }
@@ -81,7 +78,7 @@ impl Arena {
     pub fn used(&self, slab: Slab, part: Range<u32>) -> io::Result<Vec<(u32, u64)>> {
         /// Small enough to stay in the cache.
         const PIECE: u64 = 64 << 10;
-        let seek = |from: u64, whence| match lseek(&self.file, from as i64, whence) {
+        let seek = |from: u64, whence| match lseek(&*self.file, from as i64, whence) {
             Ok(found) => Ok(found as u64),
             // There are only holes from there on.
             Err(Errno::ENXIO) => Ok(u64::MAX),
@@ -106,17 +103,30 @@ impl Arena {
     }
 }
 
-/// Holds a file open, to close it on another thread if it is large. The kernel takes long to free it, and the tracer has
-/// other processes to see to.
-struct LastHolder(Option<Arc<File>>);
+/// A large one is closed on another thread. The kernel takes long to free it, and the tracer has others to see to.
+pub struct MemoryFile(Option<File>);
 
-impl Drop for LastHolder {
+impl From<File> for MemoryFile {
+    fn from(file: File) -> Self {
+        Self(Some(file))
+    }
+}
+
+impl Deref for MemoryFile {
+    type Target = File;
+
+    fn deref(&self) -> &File {
+        self.0.as_ref().expect("it is taken only when dropped")
+    }
+}
+
+impl Drop for MemoryFile {
     fn drop(&mut self) {
         const LARGE: u64 = 4 << 20;
         const BLOCK: u64 = 512;
         if let Some(file) = self.0.take_if(|file| file.metadata().is_ok_and(|it| it.blocks() * BLOCK >= LARGE)) {
             // Without the thread, it is closed here.
-            _ = std::thread::Builder::new().name("free an arena".into()).spawn(move || drop(file));
+            _ = std::thread::Builder::new().name("free a file".into()).spawn(move || drop(file));
         }
     }
 }

@@ -13,6 +13,7 @@ mod inbox;
 mod inject;
 mod launch;
 mod link;
+mod linked;
 mod log;
 pub mod memory;
 mod named_counts;

@@ -163,7 +163,9 @@ impl Link {
         };
         self.slabs.retain(|slab, view| offset_at(view) == Some(slab.0));
         self.outgrown.retain(|view| offset_at(view).is_some());
-        self.copies.retain(|copy| offset_at(copy).is_some());
+        // Only the routines of a shadow that is shared lie in the arena.
+        let ends_of = |copy: &Range<u64>| [copy.start..copy.start + PAGE, copy.end - PAGE..copy.end];
+        self.copies.retain(|copy| ends_of(copy).iter().all(|page| offset_at(page).is_some()));
     }
 
     /// Where the process has this slab. If it has too little of it, it gets a longer view elsewhere.

@@ -44,6 +44,11 @@ impl Shadow {
         if self.grows() { last.end } else { self.table_start() + table_size(&self.facts, self.has_planes) }
     }
 
+    /// The pages at its start, which alone depend on where the process's resident pages are.
+    pub fn routines_size(&self) -> u64 {
+        (self.routines.bytes.len() as u64).next_multiple_of(PAGE)
+    }
+
     pub(crate) fn table_start(&self) -> u64 {
         self.arrangement.end.next_multiple_of(PAGE)
     }

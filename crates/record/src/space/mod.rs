@@ -14,6 +14,7 @@ pub(crate) use modules::modules_of;
 
 use crate::inject::Injector;
 use crate::link::Link;
+use crate::linked::Linked;
 use crate::log::log;
 use crate::memory::{Mapping, Memory, PAGE};
 use growth::Growth;
@@ -139,11 +140,17 @@ impl Space {
     }
 
     /// Maps the shadow and turns the module's own code towards it. No thread may be in that code.
-    pub fn instrument(&mut self, injector: &mut Injector, shadow: Arc<Shadow>, bias: Bias) -> io::Result<Mapped> {
+    pub(crate) fn instrument(
+        &mut self,
+        injector: &mut Injector,
+        shadow: Arc<Shadow>,
+        bias: Bias,
+        linked: &mut Linked,
+    ) -> io::Result<Mapped> {
         let is_same = |mapped: &&Mapped| Arc::ptr_eq(&mapped.shadow, &shadow) && mapped.bias == bias;
         let mapped = match self.shadows.iter().find(is_same) {
             Some(mapped) => mapped.clone(),
-            None => self.map_shadow(injector, shadow, bias)?,
+            None => self.map_shadow(injector, shadow, bias, linked)?,
         };
         let mut batches = 1;
         if let Some(growth) = self.growths.iter_mut().find(|growth| growth.mapped.base == mapped.base) {
@@ -170,7 +177,13 @@ impl Space {
         Ok(mapped)
     }
 
-    fn map_shadow(&mut self, injector: &mut Injector, shadow: Arc<Shadow>, bias: Bias) -> io::Result<Mapped> {
+    fn map_shadow(
+        &mut self,
+        injector: &mut Injector,
+        shadow: Arc<Shadow>,
+        bias: Bias,
+        linked: &mut Linked,
+    ) -> io::Result<Mapped> {
         let link = self.link.as_mut().ok_or(io::ErrorKind::NotConnected)?;
         // A module that is loaded at several addresses has one set of counters.
         let counters = match self.shadows.iter().find(|mapped| Arc::ptr_eq(&mapped.shadow, &shadow)) {
@@ -189,7 +202,7 @@ impl Space {
         if mapped.shadow.grows() {
             link.watch(&self.memory, mapped.porch_range())?;
             self.growths.push(Growth::new(mapped.clone(), bytes));
-        } else {
+        } else if !linked.share(injector, &self.memory, &mapped)? {
             mapped.write_batches(&mut bytes, 0..1)?;
         }
         self.shadows.push(mapped.clone());

@@ -233,7 +233,9 @@ impl Tracer<'_, '_> {
             space.borrow_mut().watch_for_look_at_tracer()?;
         }
         if let Some(shadow) = choice.shadow.clone().filter(|_| !has_retired) {
-            let mapped = self.inject(tracee, |injector| space.borrow_mut().instrument(injector, shadow, module.bias));
+            let (linked, bias) = (self.linked.clone(), module.bias);
+            let mapped =
+                self.inject(tracee, |it| space.borrow_mut().instrument(it, shadow, bias, &mut linked.borrow_mut()));
             let known = self.session.shadows.find_mut(&binary).ok_or_else(gone)?;
             match mapped.map_err(|error| tracee.setback(error)) {
                 Ok(mapped) => (module.mapped, known.used) = (Some(mapped), true),

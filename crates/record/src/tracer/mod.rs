@@ -26,6 +26,7 @@ use crate::arena::Slab;
 use crate::extension::{Extension, Stopped};
 use crate::inject::Backlog;
 use crate::launch::Child;
+use crate::linked::Linked;
 use crate::log::log;
 use crate::packed::PackedTally;
 use crate::reading::{self, Reading};
@@ -37,8 +38,10 @@ use crate::tracee::{self, Resume, Status, Tracee, gone};
 use memmap2::MmapRaw;
 use occasions::Occasion;
 use rustc_hash::FxHashMap;
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tallyprof_binary::{Binary, ProcessAddress};
@@ -140,6 +143,7 @@ struct Tracer<'a, 'b> {
     failure: Option<Error>,
     /// Until the program ends.
     read_ahead: Option<ReadAhead>,
+    linked: Rc<RefCell<Linked>>,
 }
 
 pub fn run_child(session: &mut Session, mut child: Child) -> Result<Profile, Error> {
@@ -204,6 +208,7 @@ impl<'a, 'b> Tracer<'a, 'b> {
             respites: Vec::new(),
             failure: None,
             read_ahead: Some(ReadAhead::start()),
+            linked: Rc::default(),
         }
     }
 
@@ -247,6 +252,7 @@ impl<'a, 'b> Tracer<'a, 'b> {
         self.leave();
         // Naming would hold up a transfer that is nearly over.
         self.session.unfinished.see_through(Some(Instant::now() + PATIENCE));
+        drop(self.linked);
         match self.failure {
             Some(error) => Err(error),
             None => Ok(self.session.profile(self.ended, true)),

@@ -70,3 +70,25 @@ fn a_library_keeps_its_counts_after_one_that_has_only_probes() {
         assert_eq!(tallyprof_testkit::named(&report["functions"], "loaded")["calls"], 2, "{feature}");
     }
 }
+
+#[test]
+fn the_processes_of_a_large_executable_map_one_copy_that_none_can_write() {
+    const SHOWS_COPY: &str = r#"
+        #include <stdio.h>
+        #include <sys/mman.h>
+        __asm__(".pushsection .filling, \"ax\"; .zero 8 << 20; .popsection");
+        int main(void) {
+            unsigned long start, end, inode;
+            char line[512], access[5];
+            for (FILE *maps = fopen("/proc/self/maps", "r"); fgets(line, sizeof line, maps);)
+                if (sscanf(line, "%lx-%lx %4s %*x %*s %lu", &start, &end, access, &inode) == 4)
+                    if (access[2] == 'x' && access[3] == 's' && end - start > 8 << 20)
+                        return printf("%lu %d\n", inode, mprotect((void *)start, 4096, PROT_WRITE)) < 0;
+        }"#;
+    for folder in Scratch::for_each_user() {
+        let program = folder.compile_text("gcc", "large.c", SHOWS_COPY, &["-no-pie"]);
+        let shown = folder.record(&["-q"], "sh", &["-c", "$0; $0", program.to_str().unwrap()]).success().stdout;
+        let [first, second] = Vec::from_iter(shown.lines())[..] else { panic!("{shown}") };
+        assert!(first == second && first.ends_with(" -1"), "{shown}");
+    }
+}
