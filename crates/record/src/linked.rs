@@ -5,6 +5,7 @@
 
 use crate::arena::MemoryFile;
 use crate::inject::Injector;
+use crate::log::log;
 use crate::memory::Memory;
 use crate::process::{own_pid, path_of};
 use memmap2::MmapMut;
@@ -34,7 +35,8 @@ impl Linked {
         if injector.tracee().status().number("Threads") != Some(1) {
             return Ok(false);
         }
-        let Ok(file) = self.file_for(mapped) else { return Ok(false) };
+        let file = self.file_for(mapped).inspect_err(|error| log!("cannot link a shadow to share: {error}"));
+        let Ok(file) = file else { return Ok(false) };
         let Some(descriptor) = open_in_process(injector, memory, mapped, file)? else { return Ok(false) };
         let (skipped, access) = (shadow.routines_size(), (libc::PROT_READ | libc::PROT_EXEC) as u64);
         let flags = (libc::MAP_SHARED | libc::MAP_FIXED) as u64;

@@ -163,15 +163,9 @@ pub fn guards_for(binary: &Binary, shadow: Option<&Shadow>, options: &Options) -
 }
 
 /// Leads the sampler from a shadow back to its module.
-pub struct SamplerView {
-    mapped: tallyprof_rewrite::Mapped,
-}
+pub struct SamplerView(pub tallyprof_rewrite::Mapped);
 
 impl SamplerView {
-    pub fn new(mapped: tallyprof_rewrite::Mapped) -> Self {
-        Self { mapped }
-    }
-
     fn original_of(place: tallyprof_rewrite::Place) -> tallyprof_sample::Original {
         tallyprof_sample::Original {
             address: place.original.0,
@@ -182,28 +176,25 @@ impl SamplerView {
 
 impl tallyprof_sample::ShadowMap for SamplerView {
     fn range(&self) -> std::ops::Range<u64> {
-        self.mapped.range()
+        self.0.range()
     }
 
     fn original(&self, address: u64) -> Option<tallyprof_sample::Original> {
         let address = ProcessAddress(address);
-        let in_routine = || tallyprof_sample::Original { address: self.mapped.home().start, in_probe: true };
-        self.mapped
-            .place_in_copy(address)
-            .map(Self::original_of)
-            .or_else(|| self.mapped.in_routines(address).then(in_routine))
+        let in_routine = || tallyprof_sample::Original { address: self.0.home().start, in_probe: true };
+        self.0.place_in_copy(address).map(Self::original_of).or_else(|| self.0.in_routines(address).then(in_routine))
     }
 
     fn follows_probe(&self, address: u64) -> bool {
-        self.mapped.follows_probe(ProcessAddress(address))
+        self.0.follows_probe(ProcessAddress(address))
     }
 
     fn home(&self) -> std::ops::Range<u64> {
-        self.mapped.home()
+        self.0.home()
     }
 
     fn patched(&self, address: u64) -> Option<tallyprof_sample::Original> {
-        self.mapped.place(ProcessAddress(address)).map(Self::original_of)
+        self.0.place(ProcessAddress(address)).map(Self::original_of)
     }
 }
 

@@ -1,7 +1,7 @@
 //! What solving needs of a unit's graph, in a quarter of the memory. It is kept for all code that ran.
 
 use crate::batch::Decision;
-use crate::graph::{EDGES, Edge, Graph, Node, OUTSIDE, Way, node_after, node_before};
+use crate::graph::{EDGES, Edge, Graph, Node, Way};
 use crate::instruction::Flow;
 use crate::slab::SITE_WAYS;
 use crate::x86_64::arms;
@@ -122,12 +122,7 @@ impl Digest {
     /// The nodes that an edge joins, if the block has that edge.
     pub fn ends(&self, index: usize, edge: Edge) -> Option<(Node, Node)> {
         let block = &self.blocks[index];
-        match edge {
-            Edge::Arrival => block.has_arrival.then_some((OUTSIDE, node_before(index))),
-            Edge::Body => Some((node_before(index), node_after(index))),
-            Edge::Taken => Some((node_after(index), block.taken().node()?)),
-            Edge::Next => Some((node_after(index), block.next().node()?)),
-        }
+        edge.ends(index, block.has_arrival, block.taken(), block.next())
     }
 }
 
@@ -172,7 +167,6 @@ impl Site {
     }
 
     pub fn arm_counters(&self) -> Range<u32> {
-        let first = self.counter + 2 * SITE_WAYS;
-        first..first + u32::from(self.arms)
+        arms::counters(self.counter, self.arms)
     }
 }

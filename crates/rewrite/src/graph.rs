@@ -6,7 +6,6 @@
 use crate::batch::{Batch, Decision};
 use crate::body::Body;
 use crate::instruction::{ALL_FLAGS, Flags, Flow, Instruction};
-use crate::slab::SITE_WAYS;
 use crate::tight_loops::TightLoop;
 use std::ops::Range;
 
@@ -30,7 +29,7 @@ pub enum Way {
 
 impl Way {
     /// The one that it leads to.
-    pub fn node(self) -> Option<Node> {
+    fn node(self) -> Option<Node> {
         match self {
             Self::None => None,
             Self::Block(to) => Some(node_before(to as usize)),
@@ -52,6 +51,16 @@ pub enum Edge {
 }
 
 impl Edge {
+    /// The nodes that it joins, if the block with this index and these ways in and out has it.
+    pub fn ends(self, index: usize, has_arrival: bool, taken: Way, next: Way) -> Option<(Node, Node)> {
+        match self {
+            Self::Arrival => has_arrival.then_some((OUTSIDE, node_before(index))),
+            Self::Body => Some((node_before(index), node_after(index))),
+            Self::Taken => Some((node_after(index), taken.node()?)),
+            Self::Next => Some((node_after(index), next.node()?)),
+        }
+    }
+
     /// How many counters add up to its count, if it has any, in a block of so many laps.
     pub fn counters(self, laps: u8) -> u32 {
         if matches!(self, Self::Body | Self::Next) { laps.into() } else { 1 }
@@ -111,12 +120,6 @@ impl Block {
     /// The first counter of the pairs of an indirect call or jump. A `Taken` counter has what they miss.
     pub fn site_counter(&self) -> Option<u32> {
         Some(self.site_counter).filter(|&counter| counter != NONE)
-    }
-
-    /// They follow the pairs.
-    pub fn arm_counters(&self) -> Option<Range<u32>> {
-        let first = self.site_counter().filter(|_| self.arms > 0)? + 2 * SITE_WAYS;
-        Some(first..first + u32::from(self.arms))
     }
 
     pub fn set_site_counter(&mut self, counter: u32) {
@@ -310,12 +313,7 @@ impl Graph {
     /// The nodes that an edge joins, if the block has that edge.
     pub fn ends(&self, index: usize, edge: Edge) -> Option<(Node, Node)> {
         let block = &self.blocks[index];
-        match edge {
-            Edge::Arrival => block.has_arrival.then_some((OUTSIDE, node_before(index))),
-            Edge::Body => Some((node_before(index), node_after(index))),
-            Edge::Taken => Some((node_after(index), block.taken.node()?)),
-            Edge::Next => Some((node_after(index), block.next.node()?)),
-        }
+        edge.ends(index, block.has_arrival, block.taken, block.next)
     }
 
     /// Whether counting the targets of a block's call or jump also counts the edge that it leaves by.

@@ -46,7 +46,7 @@ impl Shadow {
 
     /// The pages at its start, which alone depend on where the process's resident pages are.
     pub fn routines_size(&self) -> u64 {
-        (self.routines.bytes.len() as u64).next_multiple_of(PAGE)
+        self.arrangement.head
     }
 
     pub(crate) fn table_start(&self) -> u64 {

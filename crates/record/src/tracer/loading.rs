@@ -284,7 +284,7 @@ impl Tracer<'_, '_> {
 }
 
 fn announce_shadow(sampling: &mut Sampling, image: ImageId, mapped: &Mapped) {
-    sampling.shadow_mapped(image, Arc::new(SamplerView::new(mapped.clone())));
+    sampling.shadow_mapped(image, Arc::new(SamplerView(mapped.clone())));
     if mapped.porch.is_some() {
         sampling.shadow_mapped(image, Arc::new(OwnCode(mapped.porch_range())));
     }

@@ -13,7 +13,9 @@ use crate::batch::Decision;
 use crate::graph::{Block, Graph, OUTSIDE};
 use crate::instruction;
 use crate::instruction::Flow;
+use crate::slab::SITE_WAYS;
 use iced_x86::{MemoryOperand, Register};
+use std::ops::Range;
 
 /// Jumps times targets can grow as the square of a unit's size. Jumps past this limit count as indirect calls do.
 const ARMS_PER_INSTRUCTION: usize = 16;
@@ -39,6 +41,12 @@ pub fn allot(source: Source, decision: &Decision, graph: &mut Graph) {
     }
 }
 
+/// Those of a site's arms, which follow its pairs.
+pub fn counters(site: u32, arms: u16) -> Range<u32> {
+    let first = site + 2 * SITE_WAYS;
+    first..first + u32::from(arms)
+}
+
 /// The table whose entries are the block's arms.
 pub fn table_of(source: Source, decision: &Decision, graph: &Graph, block: &Block) -> Option<Table> {
     (block.arms > 0).then(|| TableJump::of(source, decision, graph, block))?.map(|jump| jump.table)
@@ -55,8 +63,8 @@ pub fn targets(source: Source, decision: &Decision, table: Option<Table>) -> Vec
 impl Emitter<'_> {
     /// `arm` holds a number below [`Block::arms`]. Once it is counted, the thread has left the graph.
     pub(super) fn count_arm(&mut self, block: &Block, arm: Register) {
-        let Some(counters) = block.arm_counters() else { return };
-        let first = i64::from(counters.start) * 8;
+        let Some(site) = block.site_counter().filter(|_| block.arms > 0) else { return };
+        let first = i64::from(counters(site, block.arms).start) * 8;
         let counter = MemoryOperand::new(Register::None, arm, 8, first, 8, false, Register::GS);
         self.asm.add_at_counter(instruction!(Inc_rm64, counter));
         self.asm.place.node = OUTSIDE;

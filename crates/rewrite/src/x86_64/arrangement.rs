@@ -51,7 +51,7 @@ pub(crate) struct Arrangement {
     /// The page on which the module's code starts.
     pub origin: u64,
     /// The offset that is to the shadow what `origin` is to the file. The routines lie before it.
-    head: u64,
+    pub head: u64,
     /// How many rows after the ramps each lane starts.
     lane_rows: Vec<u64>,
     ramps_end: u64,
